@@ -1,0 +1,99 @@
+"""`kasr.json`: what a model or export folder holds. It is written last, and so marks the folder complete."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+from kasr import registry, storage
+from kasr.contracts import Features, Model, Text
+from kasr.errors import KasrError, UsageError
+from kasr.recipe import Recipe, choose
+from kasr.recipe.paths import names_corpus
+from kasr.version import __version__
+
+FORMAT_VERSION = 1
+MARKER = "kasr.json"
+WEIGHTS = "model.weights.h5"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The content of `kasr.json`. docs/formats.md describes each field."""
+
+    task: str
+    plugin: dict[str, str]
+    model: dict[str, Any]
+    features: dict[str, Any]
+    text: dict[str, Any]
+    sample_rate: int
+    frame_seconds: float
+    blank_id: int
+    decode: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, list[str]] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+    export: dict[str, Any] | None = None
+    signatures: dict[str, Any] | None = None
+    chunk_size: int | None = None
+
+    @classmethod
+    def describe(cls, model: Model, features: Features, text: Text, blank_id: int, **rest: Any) -> Self:
+        entry = registry.find("models", model.name)
+        # Edge effects vanish in the difference between two long inputs.
+        span = features.sample_rate * 7200
+        frames = [model.output_length(features.output_length(samples)) for samples in (span, 2 * span)]
+        return cls(
+            task=model.task,
+            plugin={"name": entry.name, "package": entry.owner, "version": entry.version},
+            model=model.model_dump(mode="json"),
+            features=features.model_dump(mode="json"),
+            text=text.model_dump(mode="json"),
+            sample_rate=features.sample_rate,
+            frame_seconds=round(span / (frames[1] - frames[0])) / features.sample_rate,
+            blank_id=blank_id,
+            **rest,
+        )
+
+    @classmethod
+    def of_recipe(cls, recipe: Recipe, blank_id: int) -> Self:
+        # Corpora have the same name on every machine; paths do not, and stay in the run's recipe.
+        splits = {"dev": recipe.data.dev, "test": recipe.data.test}
+        data = {role: list(names) for role, names in splits.items() if all(map(names_corpus, names))}
+        decode = recipe.decode.model_dump()
+        return cls.describe(recipe.model, recipe.features, recipe.text, blank_id, decode=decode, data=data)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        values = read_versioned(folder / MARKER)
+        try:
+            return cls(**{item.name: values[item.name] for item in fields(cls) if item.name in values})
+        except TypeError as error:
+            raise KasrError(f"{folder / MARKER}: fields are missing. Restore it from a copy.") from error
+
+    def write(self, folder: Path) -> None:
+        write_versioned(folder / MARKER, asdict(self))
+
+    def options(self, kind: str, key: str) -> Any:
+        """The plugin of the section `key`, with its stored options."""
+        try:
+            return choose(kind, getattr(self, key), key)
+        except UsageError as error:
+            needs = f" The model was made with {self.plugin['package']} {self.plugin['version']}."
+            raise KasrError(f"{MARKER}: {error}{needs}") from error
+
+
+def is_complete(folder: Path) -> bool:
+    return (folder / MARKER).is_file()
+
+
+def write_versioned(path: Path, values: dict[str, Any]) -> None:
+    storage.write_json(path, {"format_version": FORMAT_VERSION, "kasr_version": __version__, **values})
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    values = storage.read_json(path)
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(version, int):
+        raise KasrError(f"{path}: there is no format_version, so kasr did not write this file.")
+    if version > FORMAT_VERSION:
+        raise KasrError(f"{path}: format {version} is newer than kasr {__version__} reads. Upgrade kasr.")
+    return {key: value for key, value in values.items() if key not in ("format_version", "kasr_version")}

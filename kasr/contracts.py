@@ -1,0 +1,198 @@
+"""What a plugin that a recipe can name must provide.
+
+A plugin is a frozen pydantic class: its fields are its recipe keys. The module that holds it imports
+no Keras, so that recipes are checked at once; methods that need Keras import it themselves.
+"""
+
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic_core import PydanticCustomError
+
+from kasr.errors import suggest
+
+Tensor: TypeAlias = Any
+Stage = Literal["samples", "spectrogram", "features", "normalized"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Options(BaseModel):
+    """A section of a recipe."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in known:
+                context = {"key": str(key), "hint": suggest(str(key), known)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+        return values
+
+
+class Plugin(Options):
+    """A section that is chosen by its `name`."""
+
+    name: str = ""
+
+
+class Model(Plugin):
+    """A network from features to logits."""
+
+    task: ClassVar[str] = "ctc"
+    #: Options for a version so small that `kasr.testing` trains and exports it in seconds.
+    tiny: ClassVar[Mapping[str, Any]] = {}
+
+    @abstractmethod
+    def output_length(self, frames: int) -> int:
+        """How many frames come out for so many going in."""
+
+    @abstractmethod
+    def build(self, inputs: int, classes: int) -> Any:
+        """A `keras.Model`: (features [B, T, inputs], lengths [B]) to (logits [B, T', classes], lengths)."""
+
+
+class Features(Plugin):
+    """A front end from samples to feature frames."""
+
+    sample_rate: int = Field(16000, ge=1000, le=192000)
+    normalize: Literal["global", "utterance", "none"] = "global"
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """Values per frame."""
+
+    @abstractmethod
+    def output_length(self, samples: int) -> int:
+        """How many frames come out for so many samples."""
+
+    @abstractmethod
+    def build(self) -> tuple[Any, Any]:
+        """Two Keras layers, samples to spectrogram and spectrogram to features; each maps (x, lengths)."""
+
+
+class Normalization(Options):
+    """How transcripts are tidied, for training and for scoring alike."""
+
+    form: Literal["NFC", "NFKC", "NFD", "NFKD"] = "NFC"
+    case: Literal["lower", "upper", "keep"] = "lower"
+    punctuation: Literal["remove", "keep"] = "remove"
+
+
+class Text(Plugin):
+    """A way of cutting text into tokens. Both methods return a `kasr.text.Tokenizer`."""
+
+    normalize: Normalization = Field(default_factory=Normalization)
+
+    @abstractmethod
+    def fit(self, texts: Sequence[str]) -> Any:
+        """Learns the tokens from normalised transcripts."""
+
+    @abstractmethod
+    def load(self, folder: Path) -> Any:
+        """Reopens what `Tokenizer.save` wrote."""
+
+
+class Augmentation(Plugin):
+    """A random change to training clips. Derive from one of the two kinds below."""
+
+    p: Share = 1.0
+
+
+class WaveformAugmentation(Augmentation):
+    """Runs on one clip at a time, in NumPy."""
+
+    @abstractmethod
+    def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
+        """The changed samples. `progress` goes from 0 to 1 over the run."""
+
+
+class TensorAugmentation(Augmentation):
+    """Runs on a batch inside the front end. Its random numbers are drawn per clip beforehand."""
+
+    @property
+    @abstractmethod
+    def stage(self) -> Stage:
+        """The stage of the front end that it follows."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, progress: float) -> np.ndarray:
+        """One clip's random numbers, always equally many. All zeros must mean no change."""
+
+    @abstractmethod
+    def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Applies draws [B, K] to x [B, T, ...]."""
+
+
+class Exporter(Plugin):
+    """A format for devices."""
+
+    int8: bool = False
+    max_wer_increase: float = Field(1.0, ge=0)
+
+    @property
+    def folder_name(self) -> str:
+        return self.name + ("-int8" if self.int8 else "")
+
+    @abstractmethod
+    def write(self, network: Any, folder: Path) -> dict[str, Any]:
+        """Converts the network into `folder`. Returns what `kasr.json` records: `file`, `signatures`."""
+
+    @abstractmethod
+    def open(self, folder: Path) -> Any:
+        """A `kasr.inference.Runner` on what `write` wrote, in the format's own runtime."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """`a:b~r`: a centre that moves from a to b over the run, and a uniform draw within r of it."""
+
+    start: float
+    end: float
+    radius: float = 0.0
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if isinstance(value, cls):
+            return value
+        match = re.fullmatch(r"([^:~]+)(?::([^:~]+))?(?:~([^:~]+))?", str(value))
+        try:
+            numbers = (
+                [float(part) for part in (match[1], match[2] or match[1], match[3] or 0)] if match else []
+            )
+        except ValueError:
+            numbers = []
+        if not numbers or not all(map(math.isfinite, numbers)) or numbers[2] < 0:
+            raise ValueError("expected a number, or a range written v~r, a:b or a:b~r")
+        return cls(*numbers)
+
+    @property
+    def lowest(self) -> float:
+        return min(self.start, self.end) - self.radius
+
+    @property
+    def highest(self) -> float:
+        return max(self.start, self.end) + self.radius
+
+    def draw(self, rng: np.random.Generator, progress: float) -> float:
+        return self.start + (self.end - self.start) * progress + self.radius * rng.uniform(-1, 1)
+
+    def __str__(self) -> str:
+        end = f":{self.end!r}" if self.end != self.start else ""
+        return f"{self.start!r}{end}" + (f"~{self.radius!r}" if self.radius else "")
+
+
+#: The type of an option that takes a `Span`.
+Range = Annotated[Span, PlainValidator(Span.parse), PlainSerializer(str)]

@@ -1,0 +1,43 @@
+"""Failures that a user can act on. Each message gives the place, the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class KasrError(Exception):
+    """Any failure that is reported as one message rather than a traceback."""
+
+    exit_code = 1
+
+
+class UsageError(KasrError):
+    """A wrong call or recipe."""
+
+    exit_code = 2
+
+
+class DataError(KasrError):
+    """Audio or transcripts that cannot be used."""
+
+
+class ExportError(KasrError):
+    """A model that did not convert, or whose export disagrees with it."""
+
+
+class Interrupted(KasrError):
+    """Training was stopped by a signal, and saved."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `name`, or else lists them all."""
+    choices = sorted(choices)
+    if nearest := difflib.get_close_matches(name, choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def some_of(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
+    """The first few items, and a count of the rest."""
+    names = [str(item) for item in items]
+    rest = [f"and {len(names) - most:,} more"] if len(names) > most else []
+    return separator.join(names[:most] + rest)

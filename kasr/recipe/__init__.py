@@ -1,0 +1,26 @@
+"""Recipes: plain YAML, checked in full before anything heavy is imported."""
+
+from kasr.recipe.loading import (
+    choose,
+    dump_recipe,
+    find_recipe,
+    load_data_section,
+    load_recipe,
+    packaged_recipes,
+)
+from kasr.recipe.overrides import parse_overrides
+from kasr.recipe.schema import Data, Decode, Recipe, Train
+
+__all__ = [
+    "Data",
+    "Decode",
+    "Recipe",
+    "Train",
+    "choose",
+    "dump_recipe",
+    "find_recipe",
+    "load_data_section",
+    "load_recipe",
+    "packaged_recipes",
+    "parse_overrides",
+]

@@ -1,0 +1,121 @@
+"""From a file and overrides to a checked `Recipe`, and back to a file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from kasr import registry, storage
+from kasr.errors import KasrError, UsageError, suggest
+from kasr.recipe import yaml12
+from kasr.recipe.overrides import apply_overrides
+from kasr.recipe.schema import Data, Recipe
+
+#: Recipe key: (kind of plugin, default name).
+_SINGLE = {"text": ("tokenizers", "char"), "features": ("features", "log_mel"), "model": ("models", None)}
+_LISTED = {"augment": "augmentations", "export": "exporters"}
+
+
+def packaged_recipes() -> dict[str, Path]:
+    package = Path(__file__).parent.parent
+    # An editable install has no packaged copy: there the recipes lie beside the source.
+    folder = next(
+        path for path in (package / "packaged_recipes", package.parent / "recipes") if path.is_dir()
+    )
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_recipe(recipe: str | os.PathLike[str]) -> Path:
+    """The file itself, or else the packaged recipe that `NAME` or `recipes/NAME.yaml` stands for."""
+    path, packaged = Path(recipe), packaged_recipes()
+    if path.is_file():
+        return path
+    if path.parent in (Path(), Path("recipes")) and path.suffix in ("", ".yaml") and path.stem in packaged:
+        return packaged[path.stem]
+    raise UsageError(f"{recipe}: no such file or packaged recipe. {suggest(path.stem, packaged)}")
+
+
+def load_recipe(recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Recipe:
+    path = find_recipe(recipe)
+    values = _read(path)
+    for key in _LISTED:
+        values[key] = values.get(key) or []
+    try:
+        return _check(apply_overrides(_spelled_out(values), overrides or {}), path.parent.resolve())
+    except UsageError as error:
+        raise UsageError(f"{recipe}: {error}") from error
+
+
+def load_data_section(path: Path) -> Data:
+    return _validated(Data, _read(path).get("data") or {}, ["data"], path.parent.resolve())
+
+
+def dump_recipe(recipe: Recipe, folder: Path) -> str:
+    """Every option as YAML, with paths relative to `folder`."""
+    return yaml12.dump(recipe.model_dump(mode="json", by_alias=True, context={"base": folder.resolve()}))
+
+
+def choose(kind: str, section: Any, key: str, base: Path = Path()) -> Any:
+    """The plugin that `section` names, holding that section's options. `key` is for messages."""
+    if isinstance(section, str):
+        section = {"name": section}
+    if not isinstance(section, Mapping) or not isinstance(section.get("name"), str):
+        raise UsageError(f"{key}.name: missing. Choose from: {', '.join(registry.names(kind))}.")
+    try:
+        plugin = registry.load(kind, section["name"])
+    except UsageError as error:
+        raise UsageError(f"{key}.name: {error}") from error
+    return _validated(plugin, section, [key], base)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml12.parse(storage.read_text(path), str(path))
+    except KasrError as error:
+        raise UsageError(str(error)) from error
+    if not isinstance(values, dict):
+        raise UsageError(f"{path}: a recipe is a mapping of sections. `kasr recipes demo` prints one.")
+    return values
+
+
+def _spelled_out(values: dict[str, Any]) -> dict[str, Any]:
+    """`model: conformer` as `model: {name: conformer}`, so that overrides can reach inside."""
+    return values | {key: {"name": values[key]} for key in _SINGLE if isinstance(values.get(key), str)}
+
+
+def _check(values: dict[str, Any], base: Path) -> Recipe:
+    for key in values:
+        if key not in Recipe.model_fields:
+            raise UsageError(f"{key}: unknown key. {suggest(str(key), Recipe.model_fields)}")
+    values = {key: section for key, section in values.items() if section is not None}
+    for key, (kind, default) in _SINGLE.items():
+        section = values.get(key, {})
+        values[key] = choose(
+            kind, {"name": default} | section if isinstance(section, dict) else section, key, base
+        )
+    for key, kind in _LISTED.items():
+        items = values.get(key, [])
+        items = items if isinstance(items, list) else [items]
+        values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
+    return _validated(Recipe, values, [], base)
+
+
+def _validated(options: type[BaseModel], values: Mapping[str, Any], parents: list[str], base: Path) -> Any:
+    try:
+        return options.model_validate(dict(values), context={"base": base})
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = [*parents, *map(str, first["loc"])]
+        message = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "unknown_key":
+            place.append(first["ctx"]["key"])
+        elif first["type"] == "missing":
+            message = "missing. Add this key."
+        elif first["type"] == "model_type":
+            message = f"expected a section of keys, found {first['input']!r}."
+        else:
+            found = "" if isinstance(first["input"], dict) else f", found {first['input']!r}"
+            message = f"{message.replace('Input should be', 'expected')}{found}."
+        raise UsageError(f"{'.'.join(place)}: {message}") from error

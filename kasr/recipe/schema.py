@@ -1,0 +1,149 @@
+"""Every key of a recipe that does not belong to a plugin. docs/recipes.md explains each."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
+
+from kasr.contracts import Augmentation, Exporter, Features, Model, Options, Share, Text
+from kasr.recipe.paths import RecipePath, Sources
+
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Limits(Options):
+    train: PositiveInt | None = None
+    dev: PositiveInt | None = None
+    test: PositiveInt | None = None
+    report: PositiveInt | None = None
+
+
+class Data(Options):
+    train: Sources = Field(min_length=1)
+    dev: Sources = ()
+    test: Sources = ()
+    report: Sources = ()
+    dev_share: float = Field(0.1, gt=0, lt=1)
+    limit: Limits = Field(default_factory=Limits)
+    min_seconds: NonNegativeFloat = 0.0
+    max_seconds: PositiveFloat | None = None
+    max_characters: PositiveInt | None = None
+    max_bad_share: Share = 0.1
+    cache: Literal["none", "memory", "disk"] = "none"
+    cache_dir: RecipePath | None = None
+
+
+class Decode(Options):
+    beam: Literal[1] = 1
+    lm: None = None
+
+
+class Plateau(Options):
+    patience: PositiveInt = 3
+    factor: float = Field(0.5, gt=0, lt=1)
+    min_factor: Share = 0.001
+    reload_best: bool = False
+
+
+class EarlyStopping(Options):
+    patience: PositiveInt = 10
+
+
+class TensorBoard(Options):
+    weights: bool = False
+    gradients: bool = False
+    histograms: bool = False
+
+
+class Train(Options):
+    epochs: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    seed: int = Field(0, ge=0, lt=2**31)
+    devices: Literal["auto"] | int = "auto"
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    steps_per_execution: PositiveInt = 1
+
+    batch_seconds: PositiveFloat | None = None
+    batch_size: PositiveInt | None = None
+    order: Literal["shuffled", "shortest_first", "longest_first"] = "shuffled"
+    accumulate: PositiveInt = 1
+
+    optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
+    learning_rate: PositiveFloat = 1e-3
+    schedule: Literal["constant", "cosine", "noam"] = "cosine"
+    warmup_steps: NonNegativeInt = 100
+    weight_decay: NonNegativeFloat | None = None
+    beta1: BelowOne = 0.9
+    beta2: BelowOne = 0.98
+    epsilon: PositiveFloat = 1e-8
+    momentum: BelowOne = 0.0
+    clip_norm: PositiveFloat | None = 5.0
+
+    eval_steps: PositiveInt | None = None
+    eval_epochs: PositiveInt = 1
+    eval_first: bool = False
+    eval_samples: NonNegativeInt = 2
+    monitor: Literal["wer", "cer", "loss"] = "wer"
+    min_gain: NonNegativeFloat = 0.0
+    plateau: Plateau | None = None
+    early_stopping: EarlyStopping | None = None
+
+    checkpoint_steps: PositiveInt | None = 500
+    checkpoint_epochs: PositiveInt | None = None
+    checkpoint_minutes: PositiveFloat | None = None
+    keep_last: PositiveInt = 2
+    keep_best: PositiveInt = 3
+    average: Literal["best", "last", "none"] = "best"
+
+    log_steps: PositiveInt = 10
+    tensorboard: TensorBoard | None = Field(default_factory=TensorBoard)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_alternatives(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            if values.get("epochs") is None and values.get("max_steps") is None:
+                values = values | {"epochs": 100}
+            if values.get("batch_seconds") is None and values.get("batch_size") is None:
+                values = values | {"batch_seconds": 200.0}
+        return values
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _check_devices(cls, value: Any) -> Any:
+        if value != "auto" and not (type(value) is int and value > 0):
+            raise ValueError("expected 'auto' or a number of devices")
+        return value
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.batch_seconds and self.batch_size:
+            raise ValueError("give batch_seconds or batch_size, not both")
+        if self.schedule == "noam" and not self.warmup_steps:
+            raise ValueError("the noam schedule needs warmup_steps above 0")
+        return self
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        """Training ends at `epochs` or `max_steps`, whichever comes first."""
+        return min(
+            steps for steps in (self.epochs and self.epochs * steps_per_epoch, self.max_steps) if steps
+        )
+
+
+class Recipe(Options):
+    data: Data
+    text: SerializeAsAny[Text]
+    features: SerializeAsAny[Features]
+    augment: tuple[SerializeAsAny[Augmentation], ...] = ()
+    model: SerializeAsAny[Model]
+    decode: Decode = Field(default_factory=Decode)
+    train: Train = Field(default_factory=Train)
+    export: tuple[SerializeAsAny[Exporter], ...] = ()

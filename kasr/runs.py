@@ -1,0 +1,189 @@
+"""A run's folder: where its parts lie, and whether a recipe may continue it."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kasr import bundle, console, storage
+from kasr.errors import KasrError, UsageError
+from kasr.recipe import Data, Recipe, dump_recipe, load_data_section, load_recipe
+
+RUNS = Path("runs")
+_LENGTH_KEYS = ("train.epochs", "train.max_steps")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run on disk. It can stand wherever a path or a MODEL is expected."""
+
+    folder: Path
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def recipe_file(self) -> Path:
+        return self.folder / "recipe.yaml"
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "run.json").is_file()
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return bundle.read_versioned(self.folder / "run.json") if self.exists else {}
+
+    @property
+    def finished(self) -> bool:
+        """Whether training, the exports and the test score are all done."""
+        return bool(self.state.get("finished"))
+
+    @property
+    def scores(self) -> dict[str, Any] | None:
+        """The best model's scores on `data.test`, as `kasr evaluate --json` prints them."""
+        return self.state.get("scores")
+
+    @property
+    def recipe(self) -> Recipe:
+        return load_recipe(self.recipe_file)
+
+    @property
+    def data(self) -> Data:
+        """The recipe's data section, which can be read without the model's plugin."""
+        return load_data_section(self.recipe_file)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        return read_metrics(self.folder / "metrics.jsonl")
+
+    def is_finished_for(self, recipe: Recipe) -> bool:
+        """Whether nothing is left to do for a recipe that `continued` accepts. If so, says it."""
+        state = self.state
+        if self.finished and recipe.train.total_steps(state["steps_per_epoch"]) <= state["total_steps"]:
+            console.say(
+                f"{self.folder} is finished, at step {state['step']:,}. "
+                "Raise train.epochs or train.max_steps to go on, or start again with --restart."
+            )
+            return True
+        return False
+
+    def update(self, **changes: Any) -> None:
+        bundle.write_versioned(self.folder / "run.json", self.state | changes)
+
+    def start(self, recipe: Recipe, **state: Any) -> None:
+        """Records the recipe that the run follows from here on."""
+        given = self.state.get("given_keys") or sorted(_keys(recipe, given_only=True))
+        storage.write_text(self.recipe_file, dump_recipe(recipe, self.folder))
+        self.update(given_keys=given, finished=False, scores=None, **state)
+
+    def move_aside(self) -> None:
+        if self.exists:
+            folder = self.folder.resolve()
+            names = (folder.with_name(f"{folder.name}.old-{number}") for number in itertools.count(1))
+            aside = folder.replace(next(name for name in names if not name.exists()))
+            console.say(f"Moved the old run to {os.path.relpath(aside)}.")
+
+    def continued(self, recipe: Recipe, reset_learning_rate: bool = False) -> Recipe:
+        """The recipe to go on with: the stored one, with the changes that a resumed run accepts."""
+        if not self.exists:
+            self._refuse_strangers(recipe)
+            return recipe
+        if not checkpoints(self.folder) and not bundle.is_complete(self.folder / "best"):
+            return recipe  # Nothing was saved, so nothing can be lost.
+        stored, state = self.recipe, self.state
+        old, new = _keys(stored), _keys(recipe)
+        # A key that neither recipe gave can differ only because a default changed; the stored value holds.
+        given = {*state["given_keys"], *_keys(recipe, given_only=True), *_LENGTH_KEYS}
+        changed = [
+            key for key in old | new if old.get(key) != new.get(key) and given & {key, key.rpartition(".")[0]}
+        ]
+        accepted = [key for key in changed if _has_moved(key, old.get(key), new.get(key))]
+        if recipe.train.total_steps(state["steps_per_epoch"]) >= state["total_steps"]:
+            accepted += _LENGTH_KEYS
+        if reset_learning_rate:
+            accepted.append("train.learning_rate")
+        if refused := [key for key in changed if key not in accepted]:
+            lines = [
+                f"  {key}: was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}" for key in refused
+            ]
+            rate = " --reset-learning-rate accepts a new rate." if "train.learning_rate" in refused else ""
+            raise UsageError(
+                f"{self.folder} was started with another recipe:\n" + "\n".join(lines) + "\n"
+                f"Train into a new folder with --out, or move this run aside with --restart.{rate}"
+            )
+        changes = {key: new[key] for key in changed}
+        return load_recipe(self.recipe_file, changes) if changes else stored
+
+    def _refuse_strangers(self, recipe: Recipe) -> None:
+        if self.folder.is_file():
+            raise UsageError(f"{self.folder} is a file. Give --out a new or empty folder.")
+        others = [path for path in self.folder.glob("[!.]*") if path != self.recipe_file]
+        # A kill between the first two writes leaves the resolved recipe alone in the folder.
+        ours = not self.recipe_file.exists() or storage.read_text(self.recipe_file) == dump_recipe(
+            recipe, self.folder
+        )
+        if others or not ours:
+            raise UsageError(f"{self.folder} holds files and is not a run. Give --out a new or empty folder.")
+
+
+def _keys(recipe: Recipe, given_only: bool = False) -> dict[str, Any]:
+    def walk(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, dict | list) and value:
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from walk(f"{prefix}{key}.", item)
+        else:
+            yield prefix[:-1], None if value == [] else value
+
+    return dict(walk("", recipe.model_dump(mode="json", by_alias=True, exclude_unset=given_only)))
+
+
+def _has_moved(key: str, old: Any, new: Any) -> bool:
+    """Whether a stored path leads nowhere, as after the run or its data moved, and `new` has its name."""
+    if not (key.startswith("data.") and isinstance(old, str) and isinstance(new, str) and os.path.isabs(old)):
+        return False
+    return Path(old).name == Path(new).name and not Path(old).exists()
+
+
+def checkpoints(folder: Path, kind: str = "step") -> list[Path]:
+    """A run's complete checkpoints of one kind (`step` or `best`), oldest first."""
+    return [path for path in sorted(folder.glob(f"checkpoints/{kind}-*")) if bundle.is_complete(path)]
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """The lines of `metrics.jsonl`, without a last one that a kill cut short."""
+    lines = storage.read_text(path).split("\n")[:-1] if path.is_file() else []
+    return [json.loads(line) for line in lines if line]
+
+
+def newest_run() -> Run:
+    states = sorted(RUNS.glob("*/run.json"), key=lambda path: path.stat().st_mtime)
+    if not states:
+        raise UsageError(f"There is no run under {RUNS}/. Name a MODEL, or make one with `kasr train demo`.")
+    return Run(states[-1].parent)
+
+
+def run_around(folder: Path) -> Run | None:
+    """The run that a model or export folder lies in, if any."""
+    nearby = [*folder.parents[:2], *folder.resolve().parents[:2]]
+    return next((run for path in nearby if (run := Run(path)).exists), None)
+
+
+def model_folder(model: str | os.PathLike[str]) -> Path:
+    """The folder with `kasr.json` that MODEL stands for."""
+    folder = Path(model)
+    if folder.is_file() and bundle.is_complete(folder.parent):
+        return folder.parent
+    for candidate in (folder, folder / "best"):
+        if bundle.is_complete(candidate):
+            return candidate
+    if bundle.is_complete(folder / "last"):
+        console.warn(f"{folder} has no best model yet, so its last one is used.")
+        return folder / "last"
+    if Run(folder).exists:
+        raise KasrError(f"{folder} has not saved a model yet. Run its `kasr train` command again.")
+    cause = f"there is no {bundle.MARKER} in it" if folder.exists() else "no such folder"
+    raise UsageError(f"{folder}: {cause}. Give a run, model or export folder.")
