@@ -1,0 +1,53 @@
+"""What a corpus plugin provides."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from kasr.data.records import Problem, Record
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A tar file to download. The members under `inner` land in `target`, below the corpus's folder.
+
+    It is checked by `sha256` or, where its host gives no stable bytes, by its count of `audio_files`.
+    """
+
+    url: str
+    size: int
+    inner: str
+    target: str = "."
+    sha256: str | None = None
+    audio_files: int | None = None
+
+
+def data_root() -> Path:
+    if root := os.environ.get("KASR_DATA"):
+        return Path(root).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("kasr") / "data"
+
+
+class Corpus(ABC):
+    """A corpus in its own layout."""
+
+    #: Its folder under `$KASR_DATA`.
+    folder_name: ClassVar[str]
+    #: Each split, and where to download it from.
+    splits: ClassVar[Mapping[str, Archive | None]]
+
+    def home(self) -> Path:
+        return data_root() / self.folder_name
+
+    @abstractmethod
+    def splits_in(self, folder: Path) -> list[str]:
+        """The splits that `folder` holds; none if it is not this corpus."""
+
+    @abstractmethod
+    def read(self, folder: Path, split: str) -> Iterable[Record | Problem]:
+        """The split's rows, always in the same order."""

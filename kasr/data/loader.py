@@ -1,0 +1,92 @@
+"""Padded NumPy batches, each a pure function of its place in the run, so a resumed run sees the same ones."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kasr.contracts import Stage, TensorAugmentation, WaveformAugmentation
+from kasr.data.batching import BatchPlan
+from kasr.data.preparation import Example, output_frames
+from kasr.data.records import Audio, Record
+from kasr.recipe import Recipe
+
+
+def pad_rows(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Rows [T, ...] stacked with zeros after each, and their lengths. The result is at least one long."""
+    lengths = np.array([len(row) for row in rows], np.int32)
+    padded = np.zeros((len(rows), max(1, lengths.max()), *rows[0].shape[1:]), rows[0].dtype)
+    for target, row in zip(padded, rows, strict=True):
+        target[: len(row)] = row
+    return padded, lengths
+
+
+class Loader:
+    """`read` gives a clip at `stage` of the front end, which precedes every augmentation."""
+
+    def __init__(
+        self, recipe: Recipe, examples: Sequence[Example], read: Callable[[Audio], np.ndarray], stage: Stage
+    ) -> None:
+        self.recipe, self.examples, self.read, self.stage = recipe, examples, read, stage
+        self.plan = BatchPlan([example.record.seconds for example in examples], recipe.train)
+        self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
+        self.frame_shape = read(examples[0].record.audio).shape[1:]
+        rng = np.random.default_rng(0)
+        self.draw_counts = {
+            index: len(augmentation.draw(rng, 0.0))
+            for index, augmentation in enumerate(recipe.augment)
+            if isinstance(augmentation, TensorAugmentation)
+        }
+        self._skipped: dict[int, set[int]] = {}
+
+    def records(self, step: int) -> list[Record]:
+        return [self.examples[index].record for batch in self.plan.step(step) for index in batch]
+
+    def take_skipped(self, step: int) -> list[Record]:
+        """The clips that augmentation left too short for their text in this step."""
+        return [self.examples[index].record for index in sorted(self._skipped.pop(step, ()))]
+
+    def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
+        """One replica's share of one of a step's batches. An empty share is one row of length 0."""
+        batches = self.plan.step(step)
+        share = batches[part][replica::replicas] if part < len(batches) else []
+        rows = [row for index in share if (row := self._row(int(index), step))]
+        empty = (
+            np.zeros((0, *self.frame_shape), np.float32),
+            [],
+            np.zeros(sum(self.draw_counts.values())),
+            0.0,
+        )
+        clips, labels, draws, seconds = zip(*(rows or [empty]), strict=True)
+        inputs, lengths = pad_rows(clips)
+        padded_labels, label_lengths = pad_rows([np.array(row, np.int32) for row in labels])
+        return {
+            "inputs": inputs,
+            "lengths": lengths,
+            "labels": padded_labels,
+            "label_lengths": label_lengths,
+            "draws": np.array(draws, np.float32),
+            "seconds": np.array(seconds, np.float32),
+        }
+
+    def _row(self, index: int, step: int) -> tuple[np.ndarray, list[int], np.ndarray, float] | None:
+        example, recipe = self.examples[index], self.recipe
+        clip, draws = self.read(example.record.audio), [np.zeros(0)]
+        rng = np.random.default_rng([recipe.train.seed, step // self.plan.steps_per_epoch, index, 1])
+        progress = min(1.0, step / max(1, self.total_steps - 1))
+        for place, augmentation in enumerate(recipe.augment):
+            chosen = rng.uniform() < augmentation.p
+            if isinstance(augmentation, TensorAugmentation):
+                draws.append(
+                    augmentation.draw(rng, progress) if chosen else np.zeros(self.draw_counts[place])
+                )
+            elif chosen and isinstance(augmentation, WaveformAugmentation):
+                clip = augmentation.apply(clip.copy(), recipe.features.sample_rate, rng, progress)
+        if self.stage == "samples" and output_frames(recipe, len(clip)) < example.frames_needed:
+            self._skipped.setdefault(step, set()).add(index)
+            return None
+        return (
+            clip.astype(np.float32, copy=False),
+            example.labels,
+            np.concatenate(draws),
+            example.record.seconds,
+        )

@@ -1,0 +1,145 @@
+"""Everything that training needs from a recipe's data, and all that is wrong with it."""
+
+import itertools
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from kasr.data import splits
+from kasr.data.records import Dataset, Problem, Record
+from kasr.errors import DataError, some_of
+from kasr.recipe import Data, Recipe
+from kasr.text import Tokenizer, normalize
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    record: Record
+    labels: list[int]
+    frames_needed: int
+
+
+@dataclass
+class Prepared:
+    tokenizer: Tokenizer
+    examples: list[Example]
+    dev: list[Dataset]
+    test: list[Dataset]
+    report: list[Dataset]
+    #: Training rows that cannot be read, and those whose text the model could not produce.
+    unreadable: list[Problem]
+    unlearnable: list[Problem] = field(default_factory=list)
+    #: Rows to score that have characters the model lacks. They are scored all the same.
+    unspellable: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    training_rows: int = 0
+
+    @property
+    def hours(self) -> float:
+        return sum(example.record.seconds for example in self.examples) / 3600
+
+    @property
+    def scored_sets(self) -> list[Dataset]:
+        return [*self.dev, *self.test, *self.report]
+
+    def require_trainable(self, data: Data) -> None:
+        splits.require_whole(self.scored_sets)
+        if len(self.unreadable) > data.max_bad_share * self.training_rows:
+            raise DataError(
+                f"{len(self.unreadable):,} of {self.training_rows:,} training rows cannot be read, which is over "
+                f"data.max_bad_share ({data.max_bad_share:g}). `kasr check` lists them all:\n  "
+                + some_of(self.unreadable, separator="\n  ")
+            )
+        if not self.examples:
+            reasons = some_of([*self.notes, *self.unlearnable], separator="\n  ")
+            raise DataError(f"No training utterance is left:\n  {reasons}")
+
+
+def frames_needed(labels: Sequence[int]) -> int:
+    """CTC needs a frame for each label, and one for a blank between equal neighbours."""
+    return max(1, len(labels) + sum(left == right for left, right in itertools.pairwise(labels)))
+
+
+def output_frames(recipe: Recipe, samples: int) -> int:
+    return recipe.model.output_length(recipe.features.output_length(samples))
+
+
+def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
+    """Reads all the data, and learns the tokens from its training part unless they are given."""
+    data, notes = recipe.data, []
+    train = splits.read_train(data)
+    rows = len(train.records) + len(train.problems)
+    dev, test, report = (
+        splits.read_sets(getattr(data, role), role, getattr(data.limit, role))
+        for role in ("dev", "test", "report")
+    )
+    if not dev:
+        train, held_out, note = splits.hold_out(train, data)
+        dev, notes = [held_out], [note]
+
+    pairs = [(record, normalize(record.text, recipe.text.normalize)) for record in train.records]
+    pairs = _filter_lengths(pairs, data, notes)
+    if pairs and not any(text for _, text in pairs):
+        raise DataError("Every training transcript is empty. Check the manifest's transcript column.")
+    # With no text left there is nothing to learn tokens from; `require_trainable` says why.
+    tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs] or ["a"])
+    prepared = Prepared(tokenizer, [], dev, test, report, train.problems, notes=notes, training_rows=rows)
+
+    prepared.unlearnable += _unknown_characters(pairs, tokenizer)
+    for record, text in pairs:
+        if (labels := tokenizer.encode(text)) is None:
+            if set(text) <= tokenizer.characters:
+                prepared.unlearnable.append(record.problem("the text has a word that the tokens lack."))
+            continue
+        needed = frames_needed(labels)
+        frames = output_frames(recipe, round(record.seconds * recipe.features.sample_rate))
+        if needed <= frames:
+            prepared.examples.append(Example(record, labels, needed))
+        else:
+            message = (
+                f"the text is too long for {record.id}: it needs {needed} output frames, and "
+                f"{record.seconds:.2f} s give {frames}. Correct it, subsample less, or use longer tokens."
+            )
+            prepared.unlearnable.append(record.problem(message))
+    if pairs:
+        scored = (record for dataset in prepared.scored_sets for record in dataset.records)
+        texts = ((record, normalize(record.text, recipe.text.normalize)) for record in scored)
+        prepared.unspellable += _unknown_characters(texts, tokenizer)
+    return prepared
+
+
+def _filter_lengths(
+    pairs: list[tuple[Record, str]], data: Data, notes: list[str]
+) -> list[tuple[Record, str]]:
+    def broken_limit(record: Record, text: str) -> str | None:
+        if record.seconds < data.min_seconds:
+            return f"shorter than data.min_seconds ({data.min_seconds:g})"
+        if data.max_seconds and record.seconds > data.max_seconds:
+            return f"longer than data.max_seconds ({data.max_seconds:g})"
+        if data.max_characters and len(text) > data.max_characters:
+            return f"longer than data.max_characters ({data.max_characters})"
+        return None
+
+    reasons = [broken_limit(*pair) for pair in pairs]
+    for reason, count in Counter(filter(None, reasons)).items():
+        notes.append(f"Dropped {count:,} of {len(pairs):,} training utterances as {reason}.")
+    return [pair for pair, reason in zip(pairs, reasons, strict=True) if not reason]
+
+
+def _unknown_characters(pairs: Iterable[tuple[Record, str]], tokenizer: Tokenizer) -> list[Problem]:
+    strays = [(record, [each for each in text if each not in tokenizer.characters]) for record, text in pairs]
+    counts = Counter(character for _, characters in strays for character in characters)
+
+    def describe(character: str) -> str:
+        name = unicodedata.name(character, "unnamed")
+        return f"{character!r} (U+{ord(character):04X} {name}, {counts[character]} in all)"
+
+    return [
+        record.problem(
+            f"the model's alphabet lacks {some_of(map(describe, dict.fromkeys(characters)), 3)}. "
+            "Correct the text, or add it to text.alphabet or the training text."
+        )
+        for record, characters in strays
+        if characters
+    ]

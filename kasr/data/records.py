@@ -1,0 +1,71 @@
+"""The one record type that every corpus and manifest ends in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+
+@dataclass(frozen=True, slots=True)
+class Audio:
+    """A file, or `duration` seconds of it from `offset`."""
+
+    path: Path
+    offset: float = 0.0
+    duration: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something wrong with a row. The message gives the cause and the remedy."""
+
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One utterance. `file` and `line` say where it is listed; `seconds` is 0 until it is measured."""
+
+    id: str
+    inputs: Mapping[str, Any]
+    targets: Mapping[str, str]
+    speaker: str | None = None
+    file: str = ""
+    line: int | None = None
+    seconds: float = 0.0
+
+    @classmethod
+    def speech(
+        cls, audio: Audio, text: str, *, file: Path, line: int | None = None, speaker: str | None = None
+    ) -> Self:
+        name = audio.path.name + (f"@{audio.offset:g}" if audio.offset else "")
+        return cls(name, {"audio": audio}, {"text": text}, speaker, str(file), line)
+
+    @property
+    def audio(self) -> Audio:
+        return self.inputs["audio"]
+
+    @property
+    def text(self) -> str:
+        return self.targets["text"]
+
+    def problem(self, message: str) -> Problem:
+        return Problem(self.file, self.line, message)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The records of one source, and the rows of it that could not be used."""
+
+    name: str
+    records: list[Record]
+    problems: list[Problem]
+
+    @property
+    def hours(self) -> float:
+        return sum(record.seconds for record in self.records) / 3600

@@ -1,0 +1,84 @@
+"""Subword tokenizers, learnt by SentencePiece."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import Field
+
+from kasr import storage
+from kasr.contracts import Text
+from kasr.errors import DataError, KasrError, UsageError
+from kasr.text.tokenizer import Tokenizer
+
+MODEL_FILE = "sentencepiece.model"
+
+
+class _Pieces(Tokenizer):
+    """SentencePiece's ids less one: its piece 0, the unknown, is never a target and so gets no class."""
+
+    def __init__(self, model: bytes) -> None:
+        import sentencepiece
+
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        super().__init__([self._processor.id_to_piece(index) for index in range(1, len(self._processor))])
+
+    def encode(self, text: str) -> list[int] | None:
+        ids = self._processor.encode(text)
+        return None if 0 in ids else [index - 1 for index in ids]
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        storage.write_bytes(folder / MODEL_FILE, self._model)
+
+
+class _SentencePiece(Text):
+    algorithm: ClassVar[str]
+
+    size: int = Field(256, ge=3)
+
+    def fit(self, texts: Sequence[str]) -> Tokenizer:
+        import sentencepiece
+
+        if not any(texts):
+            raise DataError("Every training transcript is empty, so no subwords can be learnt.")
+        needed = len({" ", *"".join(texts)}) + 1
+        if self.size < needed:
+            raise UsageError(f"text.size: the characters alone need {needed} tokens, found {self.size}.")
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(text for text in texts if text),
+            model_writer=model,
+            model_type=self.algorithm,
+            vocab_size=self.size,
+            hard_vocab_limit=False,  # little text gives fewer pieces, not an error
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            max_sentence_length=1 << 20,
+            unk_piece="\N{DOUBLE QUESTION MARK}unknown",
+            bos_id=-1,
+            eos_id=-1,
+            num_threads=1,
+            minloglevel=2,
+        )
+        return _Pieces(model.getvalue())
+
+    def load(self, folder: Path) -> Tokenizer:
+        try:
+            return _Pieces(storage.read_bytes(folder / MODEL_FILE))
+        except RuntimeError as error:
+            raise KasrError(f"{folder / MODEL_FILE}: the file is damaged. Restore it from a copy.") from error
+
+
+class Bpe(_SentencePiece):
+    """Byte-pair encoding with at most `size` classes."""
+
+    algorithm: ClassVar[str] = "bpe"
+
+
+class Unigram(_SentencePiece):
+    """A unigram model with at most `size` classes."""
+
+    algorithm: ClassVar[str] = "unigram"
