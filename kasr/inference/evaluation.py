@@ -1,0 +1,56 @@
+"""Scores a recogniser on data sets. Every row counts, once."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from kasr import console
+from kasr.data.records import Dataset, Record
+from kasr.data.splits import require_whole
+from kasr.decoding.ctc import negative_log_likelihood
+from kasr.inference.recognizer import Recognizer
+from kasr.scoring import Scores, Utterance, compare
+from kasr.text import normalize
+
+BATCH_SECONDS = 60.0
+
+
+def evaluate_sets(model: Recognizer, sets: Sequence[Dataset]) -> Scores:
+    return Scores.of_sets({each.name: _evaluate(model, each) for each in require_whole(sets)})
+
+
+def _evaluate(model: Recognizer, dataset: Dataset) -> Scores:
+    records = dataset.records
+    results: dict[int, Utterance] = {}
+    with console.progress(f"Scoring {dataset.name}", len(records)) as update:
+        for batch in _batches(records):
+            clips = [model.samples(records[index].audio) for index in batch]
+            for index, clip, log_probs in zip(batch, clips, model.runner.log_probs(clips), strict=True):
+                results[index] = _score(model, records[index], log_probs, len(clip))
+            update(len(results))
+    return Scores([results[index] for index in range(len(records))])
+
+
+def _batches(records: Sequence[Record]) -> list[list[int]]:
+    """Indices grouped by length, longest first."""
+    batches: list[list[int]] = []
+    for index in sorted(range(len(records)), key=lambda index: -records[index].seconds):
+        if not batches or (len(batches[-1]) + 1) * records[batches[-1][0]].seconds > BATCH_SECONDS:
+            batches.append([])
+        batches[-1].append(index)
+    return batches
+
+
+def _score(model: Recognizer, record: Record, log_probs: np.ndarray, samples: int) -> Utterance:
+    reference = normalize(record.text, model.text.normalize)
+    labels = model.tokenizer.encode(reference)
+    loss = math.inf if labels is None else negative_log_likelihood(log_probs, labels, model.bundle.blank_id)
+    return compare(
+        str(record.audio.path),
+        reference,
+        model.decode(log_probs, samples).text,
+        speaker=record.speaker,
+        loss=loss if math.isfinite(loss) else None,
+        tokens=len(labels or ()),
+    )

@@ -1,0 +1,5 @@
+"""Error rates."""
+
+from kasr.scoring.scores import Scores, Utterance, compare
+
+__all__ = ["Scores", "Utterance", "compare"]

@@ -1,0 +1,158 @@
+"""Word and character error rates over a corpus: summed edits over summed reference lengths, through jiwer."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+BOOTSTRAP_SAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Utterance:
+    """One scored utterance. `loss` is -log P(reference) over `tokens` tokens, where it can be had."""
+
+    name: str
+    reference: str
+    hypothesis: str
+    substitutions: int
+    deletions: int
+    insertions: int
+    character_errors: int
+    speaker: str | None = None
+    loss: float | None = None
+    tokens: int = 0
+
+    @property
+    def words(self) -> int:
+        return len(self.reference.split())
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def wer(self) -> float:
+        return self.errors / max(1, self.words)
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields of Coqui STT's `test_output_file`."""
+        return {
+            "wav_filename": self.name,
+            "src": self.reference,
+            "res": self.hypothesis,
+            "loss": self.loss,
+            "char_distance": self.character_errors,
+            "char_length": len(self.reference),
+            "word_distance": self.errors,
+            "word_length": self.words,
+            "cer": self.character_errors / max(1, len(self.reference)),
+            "wer": self.wer,
+        }
+
+
+def compare(name: str, reference: str, hypothesis: str, **details: Any) -> Utterance:
+    import jiwer
+
+    reference, hypothesis = " ".join(reference.split()), " ".join(hypothesis.split())
+    words, characters = (
+        jiwer.process_words(reference, hypothesis),
+        jiwer.process_characters(reference, hypothesis),
+    )
+    edits = characters.substitutions + characters.deletions + characters.insertions
+    counts = words.substitutions, words.deletions, words.insertions
+    return Utterance(name, reference, hypothesis, *counts, edits, **details)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Scores over `details`. Rates are fractions, and can pass 1. `sets` has those of each data set."""
+
+    details: Sequence[Utterance] = field(repr=False)
+    sets: Mapping[str, "Scores"] = field(default_factory=dict)
+
+    @classmethod
+    def of_sets(cls, sets: Mapping[str, "Scores"]) -> "Scores":
+        return cls([utterance for scores in sets.values() for utterance in scores.details], sets)
+
+    def __repr__(self) -> str:
+        return f"Scores(wer={self.wer:.4f}, cer={self.cer:.4f}, utterances={self.utterances})"
+
+    def _total(self, name: str) -> int:
+        return sum(getattr(utterance, name) for utterance in self.details)
+
+    @property
+    def utterances(self) -> int:
+        return len(self.details)
+
+    @property
+    def words(self) -> int:
+        return self._total("words")
+
+    @property
+    def errors(self) -> int:
+        return self._total("errors")
+
+    @property
+    def wer(self) -> float:
+        return self.errors / max(1, self.words)
+
+    @property
+    def cer(self) -> float:
+        return self._total("character_errors") / max(1, sum(len(each.reference) for each in self.details))
+
+    @property
+    def loss(self) -> float | None:
+        """The loss per token, over the utterances whose reference the model could produce."""
+        known = [(each.loss, max(1, each.tokens)) for each in self.details if each.loss is not None]
+        return sum(loss for loss, _ in known) / sum(tokens for _, tokens in known) if known else None
+
+    @functools.cached_property
+    def wer_interval(self) -> tuple[float, float]:
+        """The 95% percentile interval of the WER when utterances are drawn again with replacement."""
+        counts = np.array([(each.errors, each.words) for each in self.details])
+        rng = np.random.default_rng(0)
+        totals = np.array([rng.choice(counts, len(counts)).sum(0) for _ in range(BOOTSTRAP_SAMPLES)])
+        low, high = np.percentile(totals[:, 0] / np.maximum(1, totals[:, 1]), [2.5, 97.5])
+        return float(low), float(high)
+
+    @property
+    def speakers(self) -> dict[str, "Scores"]:
+        groups: dict[str, list[Utterance]] = {}
+        for utterance in self.details:
+            if utterance.speaker is not None:
+                groups.setdefault(utterance.speaker, []).append(utterance)
+        return {speaker: Scores(groups[speaker]) for speaker in sorted(groups)}
+
+    def ranked(self) -> list[Utterance]:
+        """By rising WER, then falling loss."""
+        return sorted(self.details, key=lambda each: (each.wer, -(each.loss or 0.0)))
+
+    def examples(self) -> dict[str, Utterance]:
+        ranked = self.ranked()
+        return {"best": ranked[0], "median": ranked[len(ranked) // 2], "worst": ranked[-1]}
+
+    def samples(self, count: int) -> list[Utterance]:
+        """Evenly spaced utterances, the same ones each time a set is scored."""
+        count = min(count, self.utterances)
+        return [self.details[(2 * index + 1) * self.utterances // (2 * count)] for index in range(count)]
+
+    def rates(self) -> dict[str, Any]:
+        return {"utterances": self.utterances, "words": self.words, "wer": self.wer, "cer": self.cer}
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        result = self.rates()
+        result |= {name: self._total(name) for name in ("errors", "substitutions", "deletions", "insertions")}
+        result["wer_interval"] = list(self.wer_interval)
+        result["loss"] = self.loss
+        result["speakers"] = {speaker: scores.rates() for speaker, scores in self.speakers.items()}
+        result["examples"] = {
+            kind: {"reference": each.reference, "hypothesis": each.hypothesis, "wer": each.wer}
+            for kind, each in self.examples().items()
+        }
+        if len(self.sets) > 1:
+            result["sets"] = {name: scores.to_json() for name, scores in self.sets.items()}
+        return result
