@@ -1,0 +1,51 @@
+"""The CTC loss, on TensorFlow's sparse kernel: some forty times faster on a CPU than `keras.ops.ctc_loss`."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from kasr.contracts import Tensor
+
+# The kernel takes a softmax before its logarithm, which underflows below these log-probabilities.
+FLOAT32_FLOOR = -80.0
+FLOAT64_FLOOR = -700.0
+
+
+def fits(labels: Tensor, label_lengths: Tensor, lengths: Tensor) -> Tensor:
+    """[B]: whether a row has a frame for each label, and for a blank between equal neighbours."""
+    inside = tf.sequence_mask(label_lengths, tf.shape(labels)[1])
+    repeats = tf.cast(tf.equal(labels[:, 1:], labels[:, :-1]) & inside[:, 1:], tf.int32)
+    return (label_lengths + tf.reduce_sum(repeats, 1) <= lengths) & (lengths > 0)
+
+
+def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+    """-log P(labels) [B] from logits [B, T, V] whose last class is the blank; 0 for a row that cannot fit."""
+    usable = fits(labels, label_lengths, lengths)
+    lengths = tf.where(usable, lengths, 0)
+    indices = tf.where(tf.sequence_mask(tf.where(usable, label_lengths, 0), tf.shape(labels)[1]))
+    values = tf.gather_nd(labels, indices)
+
+    def kernel(log_probs: Tensor) -> list[Tensor]:
+        outputs = tf.raw_ops.CTCLoss(
+            inputs=log_probs,
+            labels_indices=indices,
+            labels_values=values,
+            sequence_length=lengths,
+            ignore_longer_outputs_than_inputs=True,
+        )
+        return [tf.cast(output, tf.float32) for output in outputs]
+
+    @tf.custom_gradient
+    def loss(logits: Tensor) -> tuple[Tensor, Any]:
+        valid = tf.sequence_mask(lengths, tf.shape(logits)[1])[:, :, None]
+        log_probs = tf.transpose(tf.nn.log_softmax(tf.where(valid, logits, 0.0)), (1, 0, 2))
+        value, gradient = tf.cond(
+            tf.reduce_min(log_probs) > FLOAT32_FLOOR,
+            lambda: kernel(log_probs),
+            lambda: kernel(tf.maximum(tf.cast(log_probs, tf.float64), FLOAT64_FLOOR)),
+        )
+        # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
+        value = tf.where(tf.reduce_any(tf.math.is_nan(log_probs), (0, 2)), float("nan"), value)
+        return value, lambda upstream: tf.transpose(gradient, (1, 0, 2)) * upstream[:, None, None]
+
+    return loss(tf.cast(logits, tf.float32))

@@ -1,0 +1,80 @@
+"""Samples to normalised features. The same layers train and are exported, so the two cannot drift."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kasr.contracts import STAGES, Features, Stage, Tensor
+from kasr.nn.layers import mask_padding
+
+Hook = Callable[[Stage, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+# An empty band, as in upsampled telephone speech, barely varies; scaling it up would only magnify rounding.
+MIN_VARIANCE = 0.25
+
+
+class Normalizer(keras.layers.Layer):
+    """Gives each band zero mean and unit variance, over the training data or over the clip."""
+
+    def __init__(self, mode: str, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.mode, self.size = mode, size
+
+    def build(self, x_shape: Any) -> None:
+        if self.mode == "global":
+            self.mean = self.add_weight((self.size,), "zeros", trainable=False, name="mean")
+            self.variance = self.add_weight((self.size,), "ones", trainable=False, name="variance")
+
+    def adapt(self, clips: Iterable[np.ndarray]) -> None:
+        """Sets the global statistics from features, each [T, size]."""
+        count, total, squares = 0, np.zeros(self.size), np.zeros(self.size)
+        for clip in clips:
+            count += len(clip)
+            total += clip.sum(0, dtype=np.float64)
+            squares += np.square(clip, dtype=np.float64).sum(0)
+        self.mean.assign(total / count)
+        self.variance.assign(squares / count - (total / count) ** 2)
+
+    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        if self.mode == "none":
+            return x, lengths
+        if self.mode == "global":
+            x, variance = x - self.mean, self.variance
+        else:
+            count = ops.cast(ops.maximum(lengths, 1), x.dtype)[:, None, None]
+            x = mask_padding(x - ops.sum(x, 1, keepdims=True) / count, lengths)
+            variance = ops.sum(ops.square(x), 1, keepdims=True) / count
+        return x * ops.rsqrt(ops.maximum(variance, MIN_VARIANCE)), lengths
+
+
+class FrontEnd(keras.layers.Layer):
+    """Runs the stages from `start` to `stop`, with zeros in the padding after each, and `hook` if given."""
+
+    def __init__(self, options: Features, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.spectrogram, self.features = options.build()
+        self.normalizer = Normalizer(options.normalize, options.size, name="normalizer", dtype="float32")
+
+    def build(self, x_shape: Any) -> None:
+        """The stages build themselves when first called."""
+
+    def call(
+        self,
+        x: Tensor,
+        lengths: Tensor,
+        *,
+        start: Stage = "samples",
+        stop: Stage = "normalized",
+        hook: Hook | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        layers = {"spectrogram": self.spectrogram, "features": self.features, "normalized": self.normalizer}
+        for stage in STAGES[STAGES.index(start) : STAGES.index(stop) + 1]:
+            if stage != start:
+                x, lengths = layers[stage](x, lengths)
+            if hook:
+                x, lengths = hook(stage, x, lengths)
+            x = mask_padding(x, lengths)
+        return x, lengths

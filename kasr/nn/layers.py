@@ -1,0 +1,77 @@
+"""Masks, and the two stock layers that must be replaced for padding and resuming to change nothing."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from kasr.contracts import Tensor
+from kasr.nn import step
+
+
+def valid_frames(lengths: Tensor, time: Tensor, dtype: str = "bool") -> Tensor:
+    """[B, time]: true, or one, on the frames that are not padding."""
+    return ops.cast(ops.arange(time, dtype="int32")[None, :] < lengths[:, None], dtype)
+
+
+def mask_padding(x: Tensor, lengths: Tensor) -> Tensor:
+    """x [B, T, ...] with zeros in its padding, even where that held NaN."""
+    valid = valid_frames(lengths, ops.shape(x)[1])
+    for _ in range(len(x.shape) - 2):
+        valid = ops.expand_dims(valid, -1)
+    return ops.where(valid, x, ops.zeros((), x.dtype))
+
+
+def keep_float(matrix: Tensor, x: Tensor) -> Tensor:
+    """`matrix`, unchanged, in a form that int8 exports leave alone when multiplying `x` by it.
+
+    Quantisers round both sides of any product with a constant, and 8 bits cannot hold a spectrum.
+    Adding a zero that is only known at run time makes the matrix no constant.
+    """
+    first = x[(0,) * len(x.shape)]
+    return ops.convert_to_tensor(matrix) + ops.minimum(ops.abs(ops.stop_gradient(first)), 0.0)
+
+
+class Dropout(keras.layers.Layer):
+    """Dropout that is a function of (seed, step, replica) and so has no state to save."""
+
+    def __init__(self, rate: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rate = rate
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        if not training or not self.rate:
+            return x
+        kept = ops.cast(step.uniform(ops.shape(x)) >= self.rate, x.dtype)
+        return x * (kept * (1 / (1 - self.rate)))
+
+
+class MaskedBatchNorm(keras.layers.Layer):
+    """Batch norm over the valid frames of all replicas. Takes x [..., C] and valid [..., 1] of 0 and 1."""
+
+    def __init__(self, momentum: float = 0.9, epsilon: float = 1e-3, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.momentum, self.epsilon = momentum, epsilon
+
+    def build(self, x_shape: tuple[int, ...]) -> None:
+        def weight(name: str, initializer: str, trainable: bool) -> Any:
+            return self.add_weight(x_shape[-1:], initializer, trainable=trainable, autocast=False, name=name)
+
+        self.gamma, self.beta = weight("gamma", "ones", True), weight("beta", "zeros", True)
+        self.mean = weight("moving_mean", "zeros", False)
+        self.variance = weight("moving_variance", "ones", False)
+
+    def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
+        x, valid = ops.cast(x, "float32"), ops.cast(valid, "float32")
+        if training and self.trainable:
+            axes = list(range(len(x.shape) - 1))
+            count = ops.maximum(step.sum_over_replicas(ops.sum(valid)), 1.0)
+            mean = step.sum_over_replicas(ops.sum(x * valid, axes)) / count
+            centred = x - mean
+            variance = step.sum_over_replicas(ops.sum(ops.square(centred) * valid, axes)) / count
+            for moving, value in ((self.mean, mean), (self.variance, variance)):
+                step.update(moving, moving * self.momentum + value * (1 - self.momentum))
+        else:
+            centred, variance = x - self.mean, self.variance
+        scale = self.gamma * ops.rsqrt(variance + self.epsilon)
+        return ops.cast(centred * scale + self.beta, self.compute_dtype)

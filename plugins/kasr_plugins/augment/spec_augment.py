@@ -1,0 +1,40 @@
+"""SpecAugment's frequency and time masks (Park et al. 2019, 2020)."""
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from kasr.contracts import Share, Stage, Tensor, TensorAugmentation
+
+
+class SpecAugment(TensorAugmentation):
+    """Zeroes bands and spans of the normalised features. The widest masks are shares of the whole."""
+
+    frequency_masks: NonNegativeInt = 2
+    frequency_share: Share = 0.33
+    time_masks: NonNegativeInt = 10
+    time_share: Share = 0.05
+
+    @property
+    def stage(self) -> Stage:
+        return "normalized"
+
+    def draw(self, rng: np.random.Generator, progress: float) -> np.ndarray:
+        """The starts of all masks, then their ends, as shares."""
+        widest = [self.frequency_share] * self.frequency_masks + [self.time_share] * self.time_masks
+        widths = rng.uniform(size=len(widest)) * widest
+        starts = rng.uniform(size=len(widest)) * (1 - widths)
+        return np.concatenate([starts, starts + widths])
+
+    def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        from keras import ops
+
+        starts, ends = ops.split(draws[:, :, None], 2, axis=1)
+
+        def masked(masks: slice, size: Tensor, extent: Tensor) -> Tensor:
+            centres = ops.arange(size, dtype="float32") + 0.5
+            return ops.any((centres >= starts[:, masks] * extent) & (centres < ends[:, masks] * extent), 1)
+
+        bands = masked(slice(self.frequency_masks), x.shape[2], float(x.shape[2]))
+        extent = ops.cast(lengths, "float32")[:, None, None]
+        frames = masked(slice(self.frequency_masks, None), ops.shape(x)[1], extent)
+        return ops.where(bands[:, None, :] | frames[:, :, None], 0.0, x), lengths
