@@ -1,0 +1,1 @@
+"""Exports, each run in its own runtime and compared with Keras before it is kept."""

@@ -1,0 +1,141 @@
+"""Runs an export beside the Keras model that it came from, and refuses it if they differ."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kasr import console
+from kasr.contracts import Exporter
+from kasr.data.records import Record
+from kasr.errors import ExportError
+from kasr.inference import Recognizer
+from kasr.scoring import Scores, compare
+from kasr.text import normalize
+
+MAX_LOG_PROB_ERROR = 1e-3
+#: Two classes this close are a tie, which float32 rounding may decide either way.
+TIE = 2e-5
+#: For int8: the mean share of a frame's probability that may move to other classes.
+MAX_PROBABILITY_SHIFT = 0.1
+MAX_CLIPS = 200
+NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`level` is "transcripts", or "numerics only" when there was no speech or no text to compare."""
+
+    level: str
+    real_clips: int
+    noise_clips: int
+    max_log_prob_error: float
+    mean_probability_shift: float
+    same_transcripts: int
+    keras_wer: float | None
+    export_wer: float | None
+    real_time_speed: float
+
+
+def verify(
+    source: Recognizer, export: Recognizer, records: Sequence[Record], exporter: Exporter
+) -> Verification:
+    records = _spread(records)
+    rng, rate = np.random.default_rng(0), source.sample_rate
+    noise = [
+        rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS
+    ]
+    errors, shifts, texts, elapsed, samples = [], [], [], 0.0, 0
+    with console.progress("Verifying", len(noise) + len(records)) as update:
+        for index in range(len(noise) + len(records)):
+            record = records[index - len(noise)] if index >= len(noise) else None
+            clip = source.samples(record.audio) if record else noise[index]
+            name = record.id if record else f"{len(clip)} samples of noise"
+            expected = source.runner.log_probs([clip])[0]
+            began = time.perf_counter()
+            found = _run(export, clip, expected.shape, name)
+            elapsed, samples = elapsed + time.perf_counter() - began, samples + len(clip)
+
+            errors.append(float(np.abs(found - expected).max()))
+            shifts.append(np.abs(np.exp(found) - np.exp(expected)).sum(-1) / 2)
+            pair = source.decode(expected, len(clip)).text, export.decode(found, len(clip)).text
+            if not exporter.int8:
+                _require_float_match(name, errors[-1], pair, _only_ties_differ(expected, found))
+            if record:
+                texts.append(pair)
+            update(index)
+
+    references = [normalize(record.text, source.text.normalize) for record in records]
+    has_text = any(references) and any(keras or exported for keras, exported in texts)
+    wers = [
+        Scores([compare("", said, pair[side]) for said, pair in zip(references, texts, strict=True)]).wer
+        for side in (0, 1)
+    ]
+    result = Verification(
+        level="transcripts" if has_text else "numerics only",
+        real_clips=len(records),
+        noise_clips=len(noise),
+        max_log_prob_error=max(errors),
+        mean_probability_shift=float(np.concatenate(shifts).mean()),
+        same_transcripts=sum(keras == exported for keras, exported in texts),
+        keras_wer=wers[0] if has_text else None,
+        export_wer=wers[1] if has_text else None,
+        real_time_speed=samples / rate / elapsed,
+    )
+    if exporter.int8:
+        _require_int8_match(result, exporter.max_wer_increase)
+    return result
+
+
+def _spread(records: Sequence[Record]) -> list[Record]:
+    """At most `MAX_CLIPS`, evenly from the shortest to the longest."""
+    ordered = sorted(records, key=lambda record: record.seconds)
+    places = np.linspace(0, len(ordered) - 1, min(len(ordered), MAX_CLIPS))
+    return [ordered[round(place)] for place in places]
+
+
+def _run(export: Recognizer, clip: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
+    try:
+        found = export.runner.log_probs([clip])[0]
+    except (RuntimeError, ValueError) as error:
+        raise ExportError(f"The export does not run on {name}: {error}") from error
+    if found.shape != shape:
+        raise ExportError(f"On {name}, the export gives the shape {found.shape} and Keras {shape}.")
+    if not np.isfinite(found).all():
+        raise ExportError(f"On {name}, the export gives values that are not finite.")
+    return found
+
+
+def _only_ties_differ(expected: np.ndarray, found: np.ndarray) -> bool:
+    chosen = found.argmax(-1)
+    gaps = expected.max(-1) - expected[np.arange(len(chosen)), chosen]
+    return bool((chosen != expected.argmax(-1)).any() and gaps.max() <= TIE)
+
+
+def _require_float_match(name: str, error: float, texts: tuple[str, str], tied: bool) -> None:
+    if not error <= MAX_LOG_PROB_ERROR:
+        raise ExportError(
+            f"On {name}, the export's log-probabilities differ from Keras's by {error:.2g}; "
+            f"the limit is {MAX_LOG_PROB_ERROR:g}. It was not kept."
+        )
+    if texts[0] != texts[1] and not tied:
+        raise ExportError(f"On {name}, Keras says {texts[0]!r} and the export {texts[1]!r}. It was not kept.")
+
+
+def _require_int8_match(result: Verification, max_wer_increase: float) -> None:
+    if result.keras_wer is not None and result.export_wer is not None:
+        increase = 100 * (result.export_wer - result.keras_wer)
+        if increase > max_wer_increase + 1e-9:
+            raise ExportError(
+                f"int8 raises the WER on {result.real_clips} clips from {result.keras_wer:.2%} to "
+                f"{result.export_wer:.2%}; the limit is {max_wer_increase:g} points. It was not kept. "
+                "Export without --int8, or raise --max-wer-increase."
+            )
+        if result.keras_wer < 0.9:
+            return  # Past that, the WER has too little room to rise to show any damage.
+    if not result.mean_probability_shift <= MAX_PROBABILITY_SHIFT:
+        raise ExportError(
+            f"int8 moves {result.mean_probability_shift:.0%} of each frame's probability; the limit is "
+            f"{MAX_PROBABILITY_SHIFT:.0%}. It was not kept. Export without --int8."
+        )
