@@ -1,0 +1,8 @@
+"""Train small speech recognisers with Keras 3 and ship them, verified, to devices."""
+
+from kasr.api import build, evaluate, export, load, train
+from kasr.errors import KasrError
+from kasr.registry import register
+from kasr.version import __version__
+
+__all__ = ["KasrError", "__version__", "build", "evaluate", "export", "load", "register", "train"]

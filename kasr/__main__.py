@@ -1,0 +1,5 @@
+"""`python -m kasr`."""
+
+from kasr.cli import main
+
+main()

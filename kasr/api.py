@@ -1,0 +1,156 @@
+"""The library. Each function imports what it needs, so `import kasr` is instant and exports need no Keras."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from kasr import console
+from kasr.errors import KasrError, UsageError
+
+if TYPE_CHECKING:
+    from kasr.data.records import Dataset
+    from kasr.inference import Recognizer
+    from kasr.recipe import Recipe
+    from kasr.runs import Run
+    from kasr.scoring import Scores
+    from kasr.training.job import Job
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Sources: TypeAlias = PathLike | Sequence[PathLike]
+
+
+def train(
+    recipe: PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: PathLike | None = None,
+    restart: bool = False,
+    reset_learning_rate: bool = False,
+) -> Run:
+    """Trains into `out` (by default `runs/<recipe name>`), or resumes what is there, then scores `data.test`."""
+    options, run = _open(recipe, overrides, out)
+    if restart:
+        data = _prepare(options, None)  # A mistake in the data should not cost the old run its name.
+        run.move_aside()
+        return _job(run.continued(options), data, run).fit()
+    options = run.continued(options, reset_learning_rate)
+    if run.is_finished_for(options):
+        return run
+    return _job(options, _prepare(options, run), run, reset_learning_rate).fit()
+
+
+def build(
+    recipe: PathLike, overrides: Mapping[str, Any] | None = None, *, out: PathLike | None = None
+) -> Job:
+    """The recipe's compiled Keras model and data. Nothing is written until `job.fit()`."""
+    options, run = _open(recipe, overrides, out)
+    try:
+        options, earlier = run.continued(options), run
+    except UsageError:
+        earlier = None  # That matters only to `job.fit`, which will say so.
+    return _job(options, _prepare(options, earlier), run)
+
+
+def load(model: PathLike) -> Recognizer:
+    """A run's best model, a model folder, or an export folder. An export never imports TensorFlow."""
+    from kasr.bundle import Bundle
+    from kasr.inference import load_export
+    from kasr.runs import model_folder
+
+    folder = model_folder(model)
+    bundle = Bundle.read(folder)
+    if bundle.export:
+        return load_export(folder, bundle)
+    from kasr.tasks.model_folder import load_model
+
+    return load_model(folder)
+
+
+def evaluate(model: Recognizer | PathLike, data: Sources = ()) -> Scores:
+    """Scores a model on one source or several; by default on its recipe's test data."""
+    from kasr.data.splits import require_whole
+    from kasr.inference.evaluation import evaluate_sets
+    from kasr.inference.own_data import own_sets
+
+    sets = require_whole(_read(data, "test"))
+    recognizer = _loaded(model)
+    return evaluate_sets(recognizer, sets or own_sets(recognizer, "test"))
+
+
+def export(
+    model: Recognizer | PathLike,
+    format: str = "tflite",
+    *,
+    out: PathLike | None = None,
+    data: Sources = (),
+    **options: Any,
+) -> Path:
+    """Writes a verified export and returns its folder. It is checked on `data`, by default the dev data.
+
+    `options` are the format's: `int8` and `max_wer_increase`, in points.
+    """
+    from kasr.data.splits import require_whole
+    from kasr.inference.own_data import own_sets
+    from kasr.recipe import choose
+    from kasr.runs import run_around
+
+    exporter = choose("exporters", {"name": format, **options}, "export")
+    sets = require_whole(_read(data, "dev"))
+    recognizer = _loaded(model)
+    if recognizer.bundle.export:
+        raise UsageError(
+            f"{recognizer.folder} is an export already. Name the run or model that it came from."
+        )
+    if out is None:
+        if recognizer.folder is None:
+            raise UsageError("This model has no folder of its own. Pass out=.")
+        run = run_around(recognizer.folder)
+        out = (run.folder if run else recognizer.folder) / "exports" / exporter.folder_name
+    try:
+        sets = sets or own_sets(recognizer, "dev")
+    except KasrError as error:
+        console.warn(f"No dev clips were found, so the check is numerics only; --data names some. {error}")
+
+    from kasr.exporting.pipeline import export_model
+
+    return export_model(recognizer, exporter, Path(out), sets)  # type: ignore[arg-type]
+
+
+def _loaded(model: Recognizer | PathLike) -> Recognizer:
+    return load(model) if isinstance(model, str | os.PathLike) else model
+
+
+def _read(data: Sources, role: str) -> list[Dataset]:
+    from kasr.data.splits import read_sets
+
+    return read_sets([data] if isinstance(data, str | os.PathLike) else data, role)
+
+
+def _open(recipe: PathLike, overrides: Mapping[str, Any] | None, out: PathLike | None) -> tuple[Recipe, Run]:
+    from kasr.recipe import find_recipe, load_recipe
+    from kasr.runs import RUNS, Run
+
+    path = find_recipe(recipe)
+    own_run = Run(path.parent)
+    default = own_run.folder if own_run.exists and path == own_run.recipe_file else RUNS / path.stem
+    return load_recipe(recipe, overrides), Run(Path(out) if out is not None else default)
+
+
+def _prepare(recipe: Recipe, earlier: Run | None) -> Any:
+    """The checked data. A resumed run keeps the tokens that it began with."""
+    from kasr.data.preparation import prepare
+    from kasr.runs import checkpoints
+
+    saved = checkpoints(earlier.folder) if earlier else []
+    data = prepare(recipe, recipe.text.load(saved[-1]) if saved else None)
+    data.require_trainable(recipe.data)
+    return data
+
+
+def _job(recipe: Recipe, data: Any, run: Run, reset_learning_rate: bool = False) -> Job:
+    from kasr.training.job import Job
+
+    return Job(recipe, data, run, reset_learning_rate)

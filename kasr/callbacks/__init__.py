@@ -1,0 +1,28 @@
+"""Keras callbacks for `job.model.fit`. They may be given in any order."""
+
+import kasr.nn.backend  # noqa: F401  # isort: skip
+from kasr.callbacks.base import Callback, Evaluation
+from kasr.callbacks.checkpoints import Checkpoint, KeepBest
+from kasr.callbacks.evaluate import Evaluate
+from kasr.callbacks.export import Export
+from kasr.callbacks.logs import MetricsLog, Progress
+from kasr.callbacks.patience import EarlyStopping, ReduceLROnPlateau
+from kasr.callbacks.report import Report
+from kasr.callbacks.signals import StopOnSignal
+from kasr.callbacks.tensorboard import TensorBoard
+
+__all__ = [
+    "Callback",
+    "Checkpoint",
+    "EarlyStopping",
+    "Evaluate",
+    "Evaluation",
+    "Export",
+    "KeepBest",
+    "MetricsLog",
+    "Progress",
+    "ReduceLROnPlateau",
+    "Report",
+    "StopOnSignal",
+    "TensorBoard",
+]

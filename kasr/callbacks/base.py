@@ -1,0 +1,97 @@
+"""What kasr's callbacks add to Keras's: an order, evaluations as events, and state that survives a resume."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+
+from kasr.errors import UsageError, suggest
+from kasr.scoring import Scores
+from kasr.storage import Arrays
+
+METRICS = ("wer", "cer", "loss")
+
+
+class Order(IntEnum):
+    """When a callback runs among the others, on every event."""
+
+    LOG = 1
+    EVALUATE = 2
+    KEEP = 3  # before anything can swap the evaluated weights for others
+    DECIDE = 4
+    SAVE = 5  # after all state has changed
+    FINISH = 6
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`dev` pools the dev sets. `scheduled` is false for the extra pass at the very end of a run."""
+
+    step: int
+    epoch: float
+    dev: Scores
+    report: Mapping[str, Scores]
+    scheduled: bool = True
+
+    def value(self, metric: str) -> float:
+        """One of `METRICS` on the dev sets; lower is better."""
+        value = getattr(self.dev, metric)
+        return math.inf if value is None else value
+
+    @property
+    def sets(self) -> dict[str, Scores]:
+        return {**self.dev.sets, **self.report}
+
+    def logs(self) -> dict[str, float]:
+        return {f"val_{metric}": self.value(metric) for metric in METRICS}
+
+
+class Callback(keras.callbacks.Callback):
+    """A Keras callback with a few more hooks. It works with the model that `kasr.build` makes."""
+
+    order: ClassVar[Order] = Order.DECIDE
+    needs_evaluation: ClassVar[bool] = False
+    #: All of kasr's callbacks in the current `fit`, in order.
+    peers: Sequence["Callback"] = ()
+
+    def set_model(self, model: Any) -> None:
+        if not hasattr(model, "recognizer"):
+            raise UsageError(f"{type(self).__name__} needs the model that kasr.build(recipe).model gives.")
+        super().set_model(model)
+
+    def before_fit(self) -> None:
+        """Runs before Keras reads any data, so the model's step may still be changed."""
+        if self.needs_evaluation and not any(peer.order == Order.EVALUATE for peer in self.peers):
+            raise UsageError(f"{type(self).__name__} acts on dev scores. Add kasr.callbacks.Evaluate().")
+
+    def after_fit(self) -> None:
+        """Runs however `fit` ends."""
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        """Runs whenever `Evaluate` has scored the model."""
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """What `Checkpoint` saves, to give back to `set_state` when the run resumes."""
+        return {}
+
+    def set_state(self, state: Arrays) -> None:
+        """Takes what `get_state` gave."""
+
+
+def checked_metric(monitor: str) -> str:
+    """`wer` for `wer` or, as Keras would call it, `val_wer`."""
+    metric = monitor.removeprefix("val_")
+    if metric not in METRICS:
+        raise UsageError(f"monitor: there is no metric '{monitor}'. {suggest(metric, METRICS)}")
+    return metric
+
+
+def section(arrays: Arrays, name: str) -> dict[str, np.ndarray]:
+    """The arrays stored under `name/`, without that prefix."""
+    return {
+        key.removeprefix(f"{name}/"): array for key, array in arrays.items() if key.startswith(f"{name}/")
+    }

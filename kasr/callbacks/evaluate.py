@@ -1,0 +1,64 @@
+"""Scores the model during training."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from kasr.callbacks.base import Callback, Evaluation, Order
+from kasr.data.records import Dataset
+from kasr.data.splits import read_sets, require_whole
+from kasr.inference.evaluation import evaluate_sets
+
+Sets = str | os.PathLike[str] | Sequence[Any]
+
+
+def _datasets(sets: Sets, role: str) -> Sequence[Dataset]:
+    items = [sets] if isinstance(sets, str | os.PathLike) else sets
+    ready = [item for item in items if isinstance(item, Dataset)]
+    return require_whole(ready + read_sets((item for item in items if not isinstance(item, Dataset)), role))
+
+
+class Evaluate(Callback):
+    """Measures loss, WER and CER every `every_steps` steps or else `every_epochs` epochs, and at the end.
+
+    `dev` (by default the recipe's) steers the other callbacks; `report` is only logged. `first` adds a
+    pass before step 1. The scores also reach Keras's own callbacks, as `val_loss`, `val_wer`, `val_cer`.
+    """
+
+    order = Order.EVALUATE
+
+    def __init__(
+        self,
+        dev: Sets = (),
+        report: Sets = (),
+        every_steps: int | None = None,
+        every_epochs: int = 1,
+        first: bool = False,
+    ) -> None:
+        super().__init__()
+        self._dev, self._report = _datasets(dev, "dev"), _datasets(report, "test")
+        self._every_steps, self._every_epochs, self._first = every_steps, every_epochs, first
+        self.latest: Evaluation | None = None
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if self._first and self.model.step == 0:
+            self._evaluate(scheduled=True)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        model = self.model
+        scheduled = model.passed(self._every_steps or self._every_epochs * model.steps_per_epoch)
+        if scheduled or model.step >= model.last_step:
+            logs.update(self._evaluate(scheduled).logs())
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.latest and self.latest.step > epoch * self.model.steps_per_epoch:
+            logs.update(self.latest.logs())
+
+    def _evaluate(self, scheduled: bool) -> Evaluation:
+        model = self.model
+        dev = evaluate_sets(model.recognizer, self._dev or model.dev_sets())
+        report = evaluate_sets(model.recognizer, self._report).sets
+        self.latest = Evaluation(model.step, model.step / model.steps_per_epoch, dev, report, scheduled)
+        for peer in self.peers:
+            peer.on_evaluation(self.latest)
+        return self.latest

@@ -1,0 +1,131 @@
+"""The record of a run: on the screen, and in `metrics.jsonl`."""
+
+import contextlib
+import json
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from kasr import console, storage
+from kasr.callbacks.base import METRICS, Callback, Evaluation, Order
+from kasr.runs import read_metrics
+
+METRICS_FILE = "metrics.jsonl"
+
+
+class StepLogger(Callback):
+    """Calls `log` after the first step of a `fit`, every `every_steps`, and after the last."""
+
+    order = Order.LOG
+
+    def __init__(self, every_steps: int = 10) -> None:
+        super().__init__()
+        self._every_steps = every_steps
+        self._window: list[dict[str, float]] = []
+        self._first = True
+
+    def log(self, line: dict[str, Any]) -> None:
+        """`line` has the mean loss and the throughput since the call before, and the latest of the rest."""
+        raise NotImplementedError
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._window.append(dict(logs))
+        if self._first or self.model.passed(self._every_steps) or self.model.step >= self.model.last_step:
+            self._flush()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._window:
+            self._flush()
+        self._first = True
+
+    def _flush(self) -> None:
+        window, self._window, self._first = self._window, [], False
+
+        def total(name: str) -> float:
+            return sum(logs[name] for logs in window)
+
+        losses = [logs["loss"] for logs in window if math.isfinite(logs["loss"])]
+        line = {
+            "step": self.model.step,
+            "epoch": round(self.model.step / self.model.steps_per_epoch, 4),
+            "loss": sum(losses) / len(losses) if losses else math.nan,
+            **{name: window[-1][name] for name in ("learning_rate", "gradient_norm", "parameter_norm")},
+            "audio_seconds_per_second": total("audio_seconds") / total("step_seconds"),
+            "utterances_per_second": total("utterances") / total("step_seconds"),
+            "skipped_utterances": int(total("skipped")),
+            "rejected_steps": int(total("rejected")),
+        }
+        self.log({name: value if math.isfinite(value) else None for name, value in line.items()})
+
+
+class MetricsLog(StepLogger):
+    """Writes `folder/metrics.jsonl`: a line for each logged step, and one for each evaluation."""
+
+    def __init__(self, folder: str | os.PathLike[str], every_steps: int = 10) -> None:
+        super().__init__(every_steps)
+        self.path = Path(folder) / METRICS_FILE
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        # Steps past the checkpoint that a run resumes from are about to be taken again.
+        kept = [
+            line for line in read_metrics(self.path) if self.model.step and line["step"] <= self.model.step
+        ]
+        storage.write_text(self.path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in kept))
+
+    def log(self, line: dict[str, Any]) -> None:
+        storage.append_line(self.path, json.dumps(line, ensure_ascii=False))
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        pooled = {f"val_{metric}": getattr(evaluation.dev, metric) for metric in METRICS}
+        sets = {name: scores.rates() | {"loss": scores.loss} for name, scores in evaluation.sets.items()}
+        self.log({"step": evaluation.step, "epoch": round(evaluation.epoch, 4), **pooled, "sets": sets})
+
+
+class Progress(StepLogger):
+    """A bar on a terminal or plain lines in a log, and each evaluation with `samples` of its transcripts."""
+
+    def __init__(self, every_steps: int = 10, samples: int = 2) -> None:
+        super().__init__(every_steps)
+        self._samples, self._skipped = samples, 0
+        self._bar = contextlib.ExitStack()
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._update = self._bar.enter_context(console.progress("Training", self.model.last_step, log=False))
+        self._update(self.model.step, "building the graph")
+        self._said_at = -math.inf
+
+    def log(self, line: dict[str, Any]) -> None:
+        self._skipped += line["skipped_utterances"]
+        loss = "not finite" if line["loss"] is None else f"{line['loss']:.3f}"
+        note = f"epoch {line['epoch']:.1f}, loss {loss}, {line['audio_seconds_per_second']:.0f} x real time"
+        self._update(line["step"], note)
+        due = (
+            time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS
+            or line["step"] >= self.model.last_step
+        )
+        if due and not console.on_terminal():
+            self._said_at = time.monotonic()
+            console.say(
+                f"step {line['step']:,}/{self.model.last_step:,}: {note}, rate {line['learning_rate']:.2e}"
+            )
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        for name, scores in evaluation.sets.items():
+            loss = "" if scores.loss is None else f"loss {scores.loss:.3f}, "
+            place = f"step {evaluation.step:,}, epoch {evaluation.epoch:.4g}"
+            console.say(f"{place}: {name} {loss}WER {scores.wer:.2%}, CER {scores.cer:.2%}")
+        for utterance in evaluation.dev.samples(self._samples):
+            console.say(f"    said:  {utterance.reference}\n    heard: {utterance.hypothesis}")
+
+    def on_train_end(self, logs: Any = None) -> None:
+        super().on_train_end(logs)
+        self.after_fit()
+        if self._skipped:
+            console.say(
+                f"Augmentation made a clip too short for its text {self._skipped:,} times; each was skipped."
+            )
+
+    def after_fit(self) -> None:
+        self._bar.close()

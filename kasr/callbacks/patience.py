@@ -1,0 +1,115 @@
+"""What to do when the dev score stops improving: lower the learning rate, or stop."""
+
+import math
+
+import numpy as np
+
+from kasr import console
+from kasr.callbacks.base import Callback, Evaluation, checked_metric, section
+from kasr.errors import UsageError
+from kasr.nn.weights import get_weights, set_weights
+from kasr.storage import Arrays
+
+
+class _Patience(Callback):
+    """Counts the evaluations since one beat the best by more than `min_gain`."""
+
+    needs_evaluation = True
+
+    def __init__(self, monitor: str, patience: int, min_gain: float) -> None:
+        super().__init__()
+        if patience < 1 or min_gain < 0:
+            raise UsageError(f"Expected patience >= 1 and min_gain >= 0, found {patience} and {min_gain}.")
+        self.monitor, self.patience, self.min_gain = checked_metric(monitor), patience, min_gain
+        self.best, self.stale = math.inf, 0
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        # The extra pass at a run's end must not count, or a lengthened run would differ from a long one.
+        if not evaluation.scheduled:
+            return
+        if (value := evaluation.value(self.monitor)) < self.best - self.min_gain:
+            self.best, self.stale = value, 0
+        else:
+            self.stale += 1
+            if self.stale >= self.patience:
+                self._run_out()
+
+    def _run_out(self) -> None:
+        raise NotImplementedError
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {"best": np.array(self.best), "stale": np.array(self.stale)}
+
+    def set_state(self, state: Arrays) -> None:
+        self.best, self.stale = float(state["best"]), int(state["stale"])
+
+
+class ReduceLROnPlateau(_Patience):
+    """Multiplies the rate of any schedule by `factor`, down to `min_factor` of it in all.
+
+    With `reload_best`, the weights of the best evaluation so far are put back first.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "wer",
+        patience: int = 3,
+        factor: float = 0.5,
+        min_gain: float = 0.0,
+        min_factor: float = 0.001,
+        reload_best: bool = False,
+    ) -> None:
+        super().__init__(monitor, patience, min_gain)
+        if not 0 < factor < 1:
+            raise UsageError(f"Expected a factor between 0 and 1, found {factor}.")
+        self.factor, self.min_factor, self.reload_best = factor, min_factor, reload_best
+        self._lowest = math.inf
+        self._weights: Arrays = {}
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        if self.reload_best and evaluation.scheduled and evaluation.value(self.monitor) <= self._lowest:
+            self._lowest, self._weights = evaluation.value(self.monitor), get_weights(self.model.network)
+        super().on_evaluation(evaluation)
+
+    def _run_out(self) -> None:
+        self.stale = 0
+        variable = self.model.updater.rate_factor
+        lowered = np.float32(max(float(variable) * self.factor, self.min_factor))
+        if lowered < float(variable):
+            variable.assign(lowered)
+            if self._weights:
+                set_weights(self.model.network, self._weights)
+            reloaded = "reloaded the best weights and " * bool(self._weights)
+            console.say(
+                f"No gain in dev {self.monitor}: {reloaded}cut the rate to {lowered:.3g} of the schedule's."
+            )
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        weights = {f"weights/{name}": array for name, array in self._weights.items()}
+        return super().get_state() | weights | {"lowest": np.array(self._lowest)}
+
+    def set_state(self, state: Arrays) -> None:
+        super().set_state(state)
+        self._lowest, self._weights = float(state["lowest"]), section(state, "weights")
+
+
+class EarlyStopping(_Patience):
+    """Ends the run. Lengthening a run that ended this way gives it its full patience again."""
+
+    def __init__(self, monitor: str = "wer", patience: int = 10, min_gain: float = 0.0) -> None:
+        super().__init__(monitor, patience, min_gain)
+
+    def _run_out(self) -> None:
+        self.model.stop_training = self.model.stopped_early = True
+        console.say(f"No gain in dev {self.monitor} for {self.stale} evaluations: stopping early.")
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return super().get_state() | {"last_step": np.array(self.model.last_step)}
+
+    def set_state(self, state: Arrays) -> None:
+        super().set_state(state)
+        if self.stale >= self.patience:
+            if self.model.last_step > state["last_step"]:
+                self.stale = 0
+            else:
+                self.model.stopped_early = True

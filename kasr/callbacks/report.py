@@ -1,0 +1,133 @@
+"""`report.html`: the curves and the worst transcripts, in one file that needs no network."""
+
+import html
+import io
+import math
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kasr import storage
+from kasr.callbacks.base import Callback, Evaluation, Order
+from kasr.callbacks.logs import METRICS_FILE, MetricsLog
+from kasr.errors import UsageError
+from kasr.runs import read_metrics
+
+WORST_SHOWN = 15
+MAX_POINTS = 2000
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+svg { width: 100%; height: auto } table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; vertical-align: top; padding: .3rem .6rem; border-bottom: 1px solid #ddd }
+"""
+
+
+class Report(Callback):
+    """Draws `folder/report.html` from `folder/metrics.jsonl`, at most every `every_seconds` and at the end."""
+
+    order = Order.FINISH
+
+    def __init__(self, folder: str | os.PathLike[str], every_seconds: float = 30.0) -> None:
+        super().__init__()
+        self.folder, self._every_seconds = Path(folder), every_seconds
+        self._written_at = -math.inf
+        self._worst = ""
+
+    def before_fit(self) -> None:
+        if not any(isinstance(peer, MetricsLog) and peer.path.parent == self.folder for peer in self.peers):
+            raise UsageError("Report draws what MetricsLog writes. Add a MetricsLog with the same folder.")
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {"worst": np.frombuffer(self._worst.encode(), np.uint8)}
+
+    def set_state(self, state: storage.Arrays) -> None:
+        self._worst = state["worst"].tobytes().decode()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if time.monotonic() - self._written_at >= self._every_seconds:
+            self._write(running=True)
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        worst = [each for each in evaluation.dev.ranked()[::-1] if each.errors][:WORST_SHOWN]
+        rows = [(Path(each.name).name, f"{each.wer:.0%}", each.reference, each.hypothesis) for each in worst]
+        self._worst = f"<h2>Worst dev transcripts at step {evaluation.step:,}</h2>" + (
+            _table(("Clip", "WER", "Said", "Heard"), rows) if rows else "<p>Every transcript is right.</p>"
+        )
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._write(running=False)
+
+    def _write(self, running: bool) -> None:
+        model, lines = self.model, read_metrics(self.folder / METRICS_FILE)
+        facts = (
+            f"{model.recognizer.bundle.plugin['name']}, {model.network.count_params():,} parameters. "
+            f"Step {model.step:,} of {model.last_step:,}{', still training' * running}."
+        )
+        if evaluations := [line for line in lines if "sets" in line]:
+            best = min(evaluations, key=lambda line: (line["val_wer"], line["val_loss"] or 0))
+            facts += f" Lowest dev WER: {best['val_wer']:.2%}, at step {best['step']:,}."
+        title = html.escape(f"kasr run: {self.folder.resolve().name}")
+        refresh = '<meta http-equiv="refresh" content="30">' * running
+        storage.write_text(
+            self.folder / "report.html",
+            f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{refresh}<title>{title}</title>'
+            f"<style>{_STYLE}</style>\n<h1>{title}</h1><p>{html.escape(facts)}</p>\n"
+            f"{_curves(lines)}\n{self._worst}</html>\n",
+        )
+        self._written_at = time.monotonic()
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>\n"
+
+    return "<table>" + row("th", header) + "".join(row("td", cells) for cells in rows) + "</table>"
+
+
+def _curves(lines: list[dict[str, Any]]) -> str:
+    from matplotlib import rc_context, ticker
+    from matplotlib.figure import Figure
+
+    steps = [line for line in lines if "loss" in line]
+    steps = steps[:: 1 + len(steps) // MAX_POINTS]
+    evaluations = [line for line in lines if "sets" in line]
+    panels = {
+        "loss": "Loss per token",
+        "wer": "Word error rate",
+        "cer": "Character error rate",
+        "learning_rate": "Learning rate",
+        "gradient_norm": "Gradient norm, before clipping",
+        "audio_seconds_per_second": "Seconds of audio per second",
+    }
+    figure = Figure(figsize=(11, 6))
+    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.08, top=0.95, wspace=0.28, hspace=0.38)
+    for axes, (key, title) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
+        if points := [(line["step"], line[key]) for line in steps if line.get(key) is not None]:
+            axes.plot(
+                *zip(*points, strict=True), color="0.45", marker="." * (len(points) < 20), label="train"
+            )
+        for name in dict.fromkeys(name for line in evaluations for name in line["sets"]):
+            values = [(line["step"], line["sets"].get(name, {}).get(key)) for line in evaluations]
+            if points := [point for point in values if point[1] is not None]:
+                axes.plot(*zip(*points, strict=True), marker=".", label=name.replace("$", r"\$"))
+        axes.set(title=title, xlabel="step")
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+        axes.grid(alpha=0.3)
+        if key in ("loss", "gradient_norm") and axes.lines and axes.dataLim.ymin > 0:
+            axes.set_yscale("log")
+        else:
+            axes.set_ylim(bottom=0)
+        if key in ("wer", "cer"):
+            axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+        if key in ("loss", "wer", "cer") and axes.lines:
+            axes.legend(loc="upper right")
+    buffer = io.StringIO()
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    # Inside HTML, an SVG needs neither its XML prologue nor its namespaces.
+    return re.sub(r' xmlns(:\w+)?="[^"]*"', "", "<svg" + buffer.getvalue().partition("<svg")[2], count=2)

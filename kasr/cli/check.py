@@ -1,0 +1,45 @@
+"""`kasr check`."""
+
+import dataclasses
+import json
+
+import click
+
+from kasr import console
+
+
+@click.command()
+@click.argument("target", metavar="RECIPE|DATA")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def check(target: str, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Find what is wrong with data before training does.
+
+    It finds rows and audio that cannot be read, and text too long for its audio; with a recipe, also
+    characters that the model would lack. The exit status is 1 if there is any problem.
+    """
+    from kasr.data.checking import check_data, check_recipe, names_recipe
+    from kasr.recipe import load_recipe, parse_overrides
+
+    if names_recipe(target):
+        findings = check_recipe(load_recipe(target, parse_overrides(overrides)))
+    elif overrides:
+        raise click.UsageError(
+            f"Give one RECIPE or one DATA. Only a recipe takes overrides, found {overrides[0]}."
+        )
+    else:
+        findings = check_data(target)
+    for note in findings.notes:
+        console.say(note)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(findings), ensure_ascii=False))
+    else:
+        for problem in findings.problems:
+            click.echo(problem)
+        count = len(findings.problems)
+        click.echo(
+            f"{findings.utterances:,} usable utterances, {findings.hours:.3g} hours, "
+            f"{count or 'no'} problem{'s' * (count != 1)}."
+        )
+    if findings.problems:
+        raise SystemExit(1)

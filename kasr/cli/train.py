@@ -1,0 +1,69 @@
+"""`kasr train`."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from kasr import api
+from kasr.errors import KasrError
+
+if TYPE_CHECKING:
+    from kasr.runs import Run
+
+
+@click.command()
+@click.argument("recipe")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--out", metavar="RUN", help="The run's folder.  [default: runs/<recipe name>]")
+@click.option("--restart", is_flag=True, help="Move the run that is there aside, and start again.")
+@click.option(
+    "--reset-learning-rate", is_flag=True, help="Resume without the plateau cuts, or with a new rate."
+)
+def train(
+    recipe: str, overrides: tuple[str, ...], out: str | None, restart: bool, reset_learning_rate: bool
+) -> None:
+    """Train a model, or resume, then score it.
+
+    RECIPE is a YAML file or the name of a packaged recipe. Ctrl-C saves; the same command goes on.
+    """
+    from kasr.exporting.card import summary
+    from kasr.recipe import parse_overrides
+    from kasr.scoring.summary import summarize
+
+    changes = parse_overrides(overrides)
+    run = api.train(recipe, changes, out=out, restart=restart, reset_learning_rate=reset_learning_rate)
+    options = run.recipe
+    click.echo(f"Model: {run.folder / 'best'}\nReport: {run.folder / 'report.html'}")
+    if run.scores:
+        click.echo(summarize(f"Test on {Path(options.data.test[0]).name}", run.scores, brief=True))
+    exports = [run.folder / "exports" / exporter.folder_name for exporter in options.export]
+    exports = [folder for folder in exports if folder.exists()]
+    for folder in exports:
+        click.echo(summary(folder))
+    words = ["transcribe", exports[0], _a_clip(run)] if exports else ["export", run.folder, "--tflite"]
+    click.echo(f"Next: {shlex.join([_program(), *map(str, words)])}")
+
+
+def _program() -> str:
+    """`kasr` as the user can call it, whether or not its environment is active."""
+    called = sys.argv[0]
+    if Path(called).stem != "kasr" or shutil.which("kasr") == called:
+        return "kasr"
+    return called
+
+
+def _a_clip(run: "Run") -> str:
+    from kasr.data.sources import read_source
+
+    with contextlib.suppress(KasrError):
+        for source in run.data.test:
+            for record in read_source(source, "test", limit=1).records:
+                if record.audio.duration is None:
+                    return min(str(record.audio.path), os.path.relpath(record.audio.path), key=len)
+    return "clip.wav"

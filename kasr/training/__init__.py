@@ -1,0 +1,3 @@
+"""Training by `model.fit` under a MirroredStrategy."""
+
+import kasr.nn.backend  # noqa: F401

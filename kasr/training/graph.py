@@ -1,0 +1,115 @@
+"""The TensorFlow graph of a training step: forward and backward on each replica, summed, then one update."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from kasr.contracts import Stage, Tensor, TensorAugmentation
+from kasr.data.loader import Loader
+from kasr.nn.front_end import Hook
+from kasr.nn.step import step_scope, sum_over_replicas
+from kasr.tasks.model_folder import KerasRecognizer
+from kasr.training.updater import Updater, flatten
+
+Tensors = dict[str, Tensor]
+_ADDED_UP = ("rejected", "audio_seconds", "utterances")
+
+
+class StepGraph:
+    """`run(iterator, count)` makes `count` updates and returns their logs and the last flat gradient."""
+
+    def __init__(self, strategy: Any, recognizer: KerasRecognizer, loader: Loader, updater: Updater) -> None:
+        self._strategy, self._recognizer, self._loader, self._updater = strategy, recognizer, loader, updater
+        self._options = loader.recipe.train
+        self._moving: list[Any] = []
+
+    def run(self, iterator: Any, count: Tensor | None) -> Tensors:
+        if count is None:
+            return self._step(iterator)
+
+        def merge(past: Tensors, new: Tensors) -> Tensors:
+            summed = [name for name in new if name in _ADDED_UP or name.startswith(("sum/", "count/"))]
+            return new | {name: past[name] + new[name] for name in summed}
+
+        return _repeat(lambda iterator, _: self._step(iterator), iterator, count, merge)
+
+    def _step(self, iterator: Any) -> Tensors:
+        if self._options.accumulate == 1:
+            totals = self._batch(iterator, tf.constant(0))
+        else:
+            totals = _repeat(self._batch, iterator, self._options.accumulate, _add)
+        weight = totals.pop("weight")
+        gradient = totals.pop("gradient") / (tf.maximum(weight, 1.0) * self._updater.loss_scale)
+        # A step whose every clip was skipped divides 0 by 0 here, and so is rejected.
+        moved = totals.pop("moved") / weight
+        loss = tf.add_n([value for name, value in totals.items() if name.startswith("sum/")]) / weight
+        return totals | self._updater.apply(gradient, loss, self._moving, moved) | {"gradient": gradient}
+
+    def _batch(self, iterator: Any, part: Tensor) -> Tensors:
+        """Sums over the replicas for one batch. Weighted by its count, so batches add up like one big one."""
+        place = self._updater.step * self._options.accumulate + tf.cast(part, tf.int64)
+        scale = tf.identity(self._updater.loss_scale)
+        shares = self._strategy.run(self._replica, (next(iterator), place, scale))
+        totals = {name: self._strategy.reduce("SUM", share, axis=None) for name, share in shares.items()}
+        weight = totals["weight"]
+        return totals | {"gradient": totals["gradient"] * weight}
+
+    def _replica(self, batch: Tensors, place: Tensor, scale: Tensor) -> Tensors:
+        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+        seed = tf.stack([self._options.seed, place * self._strategy.num_replicas_in_sync + replica])
+        task, network = self._recognizer.task, self._recognizer.network
+        with tf.GradientTape() as tape, step_scope(seed) as scope:
+            losses = task.losses(network, batch, self._loader.stage, self._augmenter(batch["draws"]))
+            # Dividing by the count over all replicas makes their gradients add up to the batch's mean.
+            means = [total / tf.maximum(sum_over_replicas(count), 1.0) for total, count in losses.values()]
+            objective = tf.add_n(means) * scale
+        variables = [variable.value for variable in self._updater.variables]
+        gradients = tape.gradient(objective, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+
+        self._moving = [variable for variable, _ in scope.updates]
+        weight = next(iter(losses.values()))[1]
+        return {
+            "weight": weight,
+            "gradient": flatten(gradients),
+            "moved": flatten([value for _, value in scope.updates]) * weight,
+            "audio_seconds": tf.reduce_sum(batch["seconds"]),
+            "utterances": tf.reduce_sum(tf.cast(batch["lengths"] > 0, tf.float32)),
+            **{f"sum/{name}": total for name, (total, _) in losses.items()},
+            **{f"count/{name}": count for name, (_, count) in losses.items()},
+        }
+
+    def _augmenter(self, draws: Tensor) -> Hook:
+        def hook(stage: Stage, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+            start = 0
+            for index, count in self._loader.draw_counts.items():
+                augmentation = self._loader.recipe.augment[index]
+                if isinstance(augmentation, TensorAugmentation) and augmentation.stage == stage:
+                    x, lengths = augmentation.transform(x, lengths, draws[:, start : start + count])
+                start += count
+            return x, lengths
+
+        return hook
+
+
+def _add(past: Tensors, new: Tensors) -> Tensors:
+    return {name: past[name] + new[name] for name in new}
+
+
+def _repeat(
+    function: Callable[[Any, Tensor], Tensors],
+    iterator: Any,
+    count: Tensor,
+    merge: Callable[[Tensors, Tensors], Tensors],
+) -> Tensors:
+    """Merges `count` calls of function(iterator, index), tracing it only once."""
+    traced = tf.function(function, autograph=False).get_concrete_function(
+        iterator, tf.TensorSpec((), tf.int32)
+    )
+    zeros = {name: tf.zeros(tensor.shape, tensor.dtype) for name, tensor in traced.structured_outputs.items()}
+    return tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, totals: (index + 1, merge(totals, traced(iterator, index))),
+        (tf.constant(0), zeros),
+        parallel_iterations=1,
+    )[1]

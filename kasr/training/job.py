@@ -1,0 +1,162 @@
+"""A recipe, built: the model, its data and the callbacks that `kasr train` uses."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from kasr import callbacks as kasr_callbacks
+from kasr import console
+from kasr.bundle import Bundle
+from kasr.data.preparation import Prepared
+from kasr.errors import ExportError, Interrupted, some_of
+from kasr.inference.evaluation import evaluate_sets
+from kasr.recipe import Recipe
+from kasr.runs import Run, checkpoints, model_folder
+from kasr.tasks.model_folder import KerasRecognizer, load_model
+from kasr.training import devices
+from kasr.training.model import TrainingModel
+from kasr.training.optimizers import make_optimizer
+from kasr.training.pipeline import adapt_normalizer, make_loader
+
+PROBLEMS_SHOWN = 10
+
+
+class Job:
+    """What `kasr.build` returns. Building writes nothing; `fit` fills the folder of `run`."""
+
+    def __init__(self, recipe: Recipe, data: Prepared, run: Run, reset_learning_rate: bool = False) -> None:
+        self.recipe, self.run = recipe, run
+        self._data, self._reset_learning_rate = data, reset_learning_rate
+        self.strategy = devices.make_strategy(recipe.train.devices)
+        keras.utils.set_random_seed(recipe.train.seed)
+        with self.strategy.scope():
+            bundle = Bundle.of_recipe(recipe, data.tokenizer.blank_id)
+            recognizer = KerasRecognizer(bundle, data.tokenizer, precision=recipe.train.precision)
+        self._introduce(recognizer.network.count_params())
+
+        front_end = recognizer.network.front_end
+        if recipe.features.normalize == "global":
+            adapt_normalizer(recipe, data.examples, front_end)
+        loader = make_loader(recipe, data.examples, front_end)
+        with self.strategy.scope():
+            self.model = TrainingModel(recognizer, loader, data.dev)
+        self.model.compile(make_optimizer(recipe.train))
+
+    @property
+    def fit_args(self) -> dict[str, Any]:
+        """The data and length of the run, as arguments of `model.fit`."""
+        loader = self.model.loader
+        steps = loader.plan.steps_per_epoch
+        return {
+            "x": self.model.pipeline.dataset,
+            "steps_per_epoch": steps,
+            "epochs": -(-loader.total_steps // steps),
+        }
+
+    def callbacks(self) -> list[kasr_callbacks.Callback]:
+        """New instances of the callbacks that the recipe asks for."""
+        options, folder = self.recipe.train, self.run.folder
+        watching: dict[str, Any] = {"monitor": options.monitor, "min_gain": options.min_gain}
+        chosen = [
+            kasr_callbacks.Progress(options.log_steps, options.eval_samples),
+            kasr_callbacks.MetricsLog(folder, options.log_steps),
+            kasr_callbacks.Report(folder),
+            kasr_callbacks.Evaluate(
+                report=self._data.report,
+                every_steps=options.eval_steps,
+                every_epochs=options.eval_epochs,
+                first=options.eval_first,
+            ),
+            kasr_callbacks.KeepBest(
+                folder, options.keep_best, options.monitor, average=options.average == "best"
+            ),
+            kasr_callbacks.StopOnSignal(),
+            kasr_callbacks.Checkpoint(
+                folder,
+                every_steps=options.checkpoint_steps,
+                every_epochs=options.checkpoint_epochs,
+                every_minutes=options.checkpoint_minutes,
+                keep=options.keep_last,
+                average=options.average == "last",
+                reset_learning_rate=self._reset_learning_rate,
+            ),
+        ]
+        if options.tensorboard:
+            chosen.append(kasr_callbacks.TensorBoard(folder, options.log_steps, **dict(options.tensorboard)))
+        if options.plateau:
+            chosen.append(kasr_callbacks.ReduceLROnPlateau(**watching, **dict(options.plateau)))
+        if options.early_stopping:
+            chosen.append(kasr_callbacks.EarlyStopping(**watching, **dict(options.early_stopping)))
+        if self.recipe.export:
+            chosen.append(kasr_callbacks.Export(folder, self.recipe.export))
+        return chosen
+
+    def fit(self, callbacks: Sequence[Any] = ()) -> Run:
+        """Trains or resumes, exports, and scores `data.test`. A callback that stops it leaves it unfinished."""
+        run, model = self.run, self.model
+        run.continued(self.recipe, self._reset_learning_rate)
+        if run.is_finished_for(self.recipe):
+            return run
+        self._record_start()
+        failure = None
+        try:
+            model.fit(**self.fit_args, callbacks=[*self.callbacks(), *callbacks], verbose=0)
+        except ExportError as error:
+            failure = error  # The test score is still worth having.
+        if model.interrupted:
+            raise Interrupted(f"Stopped and saved at step {model.step}. Run the same command to resume.")
+        if model.stopped_early or model.step >= model.last_step:
+            scores = (
+                evaluate_sets(load_model(model_folder(run)), self._data.test) if self._data.test else None
+            )
+            run.update(finished=not failure, step=model.step, scores=scores and scores.to_json())
+        if failure:
+            raise ExportError(f"{failure} The trained model is whole, in {run.folder}.") from failure
+        return run
+
+    def _introduce(self, parameters: int) -> None:
+        data = self._data
+        console.say(
+            f"Training {self.recipe.model.name} on {devices.describe_devices(self.strategy)}: {parameters:,} "
+            f"parameters, {data.hours:.3g} hours of data in {len(data.examples):,} utterances."
+        )
+        if warning := devices.unused_gpu_warning():
+            console.warn(warning)
+        for note in data.notes:
+            console.say(note)
+        groups = {
+            f"of {data.training_rows:,} training rows skipped": data.unreadable + data.unlearnable,
+            "of the rows to score cannot be spelled, and will count as errors": data.unspellable,
+        }
+        for what, problems in groups.items():
+            if problems:
+                console.warn(f"{len(problems):,} {what}:\n  " + some_of(problems, PROBLEMS_SHOWN, "\n  "))
+
+    def _record_start(self) -> None:
+        loader, before = self.model.loader, self.run.state
+        rows = "".join(
+            f"{each.record.id} {each.record.seconds:.3f} {each.labels}\n" for each in loader.examples
+        )
+        fingerprint = hashlib.sha256(rows.encode()).hexdigest()
+        if checkpoints(self.run.folder):
+            if before["data_fingerprint"] != fingerprint:
+                console.warn(
+                    "The training data has changed since this run began. It goes on with the new data."
+                )
+            if before["total_steps"] != loader.total_steps:
+                console.say(_describe_lengthening(self.recipe, before["total_steps"], loader.total_steps))
+        self.run.start(
+            self.recipe,
+            steps_per_epoch=loader.plan.steps_per_epoch,
+            total_steps=loader.total_steps,
+            data_fingerprint=fingerprint,
+        )
+
+
+def _describe_lengthening(recipe: Recipe, old: int, new: int) -> str:
+    effect = f"The {recipe.train.schedule} schedule does not depend on that, and goes on as it was."
+    if recipe.train.schedule == "cosine":
+        effect = f"The cosine schedule now reaches zero at step {new:,}, so the learning rate jumps to the new curve."
+    return f"Training now lasts {new:,} steps instead of {old:,}. {effect}"

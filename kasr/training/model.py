@@ -1,0 +1,188 @@
+"""The `keras.Model` that is fitted: a network, its data's place in the run, and its updates."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kasr import console
+from kasr.callbacks.base import Callback
+from kasr.contracts import Tensor
+from kasr.data.loader import Loader
+from kasr.data.records import Dataset
+from kasr.errors import KasrError, UsageError, some_of
+from kasr.nn.weights import named_weights
+from kasr.tasks.model_folder import KerasRecognizer
+from kasr.training.graph import StepGraph
+from kasr.training.optimizers import Schedule, make_schedule
+from kasr.training.pipeline import Pipeline
+from kasr.training.updater import Updater, sizes
+
+MAX_REJECTED_IN_A_ROW = 20
+
+
+class TrainingModel(keras.Model):
+    """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` goes on from it."""
+
+    def __init__(self, recognizer: KerasRecognizer, loader: Loader, dev_sets: Sequence[Dataset]) -> None:
+        super().__init__(name="training", autocast=False)
+        self.recognizer, self.network, self.loader = recognizer, recognizer.network, loader
+        self.dev_sets = lambda: dev_sets  # Keras would wrap and walk a list that it is given.
+        self.pipeline = Pipeline(self.distribute_strategy, loader, lambda: self.step)
+        self.step = self.previous_step = 0
+        self.steps_per_epoch, self.last_step = loader.plan.steps_per_epoch, loader.total_steps
+        self.stopped_early = self.interrupted = False
+        self.built = True
+        self._rejected_in_a_row = 0
+        self._named: set[str] = set()
+
+    def call(self, batch: dict[str, Tensor], training: bool = False) -> tuple[Tensor, Tensor]:
+        return self.network(batch["inputs"], batch["lengths"], start=self.loader.stage, training=training)
+
+    def compile(self, optimizer: Any, schedule: Schedule | None = None) -> None:
+        """Takes a new optimiser, whose rate is the peak rate. The default schedule is the recipe's."""
+        options = self.loader.recipe.train
+        super().compile(optimizer, steps_per_execution=options.steps_per_execution, jit_compile=False)
+        self.updater = Updater(
+            self.distribute_strategy,
+            self.network.trainable_weights,
+            self.optimizer,
+            schedule or make_schedule(options, self.loader.total_steps),
+            options.clip_norm,
+            scale_loss=options.precision == "mixed_float16",
+        )
+        self.updater.step.assign(self.step)
+
+    def fit(self, x: Any, *, epochs: int, steps_per_epoch: int, callbacks: Any = None, **kwargs: Any) -> Any:
+        """Trains until `epochs` epochs of the run are done. kasr's callbacks run first, in a fixed order."""
+        if kwargs.get("validation_data") is not None:
+            raise UsageError("Use the callback kasr.callbacks.Evaluate in place of validation_data.")
+        given = list(callbacks or ())
+        ours = sorted((each for each in given if isinstance(each, Callback)), key=lambda each: each.order)
+        self.steps_per_epoch = steps_per_epoch
+        self.last_step = min(epochs * steps_per_epoch, self.loader.recipe.train.max_steps or math.inf)
+        self.stopped_early = self.interrupted = False
+        for callback in ours:
+            callback.set_model(self)
+            callback.peers = ours
+        for callback in ours:
+            callback.before_fit()
+        self.previous_step = self.step
+
+        done = self.stopped_early or self.step >= self.last_step
+        first, last = _boundary_callbacks(self)
+        try:
+            return super().fit(
+                x,
+                epochs=epochs,
+                steps_per_epoch=steps_per_epoch,
+                callbacks=[first, *ours, *(each for each in given if each not in ours), last],
+                **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch}
+                | kwargs,
+            )
+        finally:
+            for callback in ours:
+                callback.after_fit()
+
+    def passed(self, interval: int | None) -> bool:
+        """Whether the latest execution reached a multiple of `interval` steps."""
+        return bool(interval and self.step // interval > self.previous_step // interval)
+
+    def last_gradients(self) -> dict[str, np.ndarray]:
+        """The latest update's gradients before clipping, by weight name."""
+        names = {id(weight): name for name, weight in named_weights(self.network).items()}
+        variables = self.updater.variables
+        parts = np.split(self._gradient.numpy(), np.cumsum(sizes(variables))[:-1])
+        return {
+            names[id(each)]: part.reshape(each.shape) for each, part in zip(variables, parts, strict=True)
+        }
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            graph = StepGraph(self.distribute_strategy, self.recognizer, self.loader, self.updater)
+            run = tf.function(graph.run, autograph=False)
+            self.train_function: Any = lambda iterator: self._execute(run, iterator)
+
+    def _execute(self, run: Callable[..., dict[str, Tensor]], iterator: Any) -> dict[str, float]:
+        place, most = self.step % self.steps_per_epoch, self.steps_per_execution
+        count = min(most - place % most, self.steps_per_epoch - place, self.last_step - self.step)
+        began = time.perf_counter()
+        try:
+            outputs = run(iterator, tf.constant(count) if most > 1 else None)
+        except tf.errors.ResourceExhaustedError as error:
+            raise KasrError(
+                "Out of memory. Lower train.batch_seconds (train.accumulate makes up for it) or data.max_seconds."
+            ) from error
+        except tf.errors.OpError:
+            if self.pipeline.error:
+                raise self.pipeline.error from None
+            raise
+        self._gradient = outputs.pop("gradient")
+        logs = {name: float(value) for name, value in outputs.items()}
+        self.previous_step, self.step = self.step, self.step + count
+
+        names = [name.removeprefix("sum/") for name in logs if name.startswith("sum/")]
+        losses = {name: logs.pop(f"sum/{name}") / (logs.pop(f"count/{name}") or math.nan) for name in names}
+        logs = {"loss": sum(losses.values())} | logs | {"step_seconds": time.perf_counter() - began}
+        logs["skipped"] = self._name_skipped()
+        self._check_rejected(logs, count)
+        return logs
+
+    def _name_skipped(self) -> int:
+        skipped = [
+            each for step in range(self.previous_step, self.step) for each in self.loader.take_skipped(step)
+        ]
+        for record in skipped:
+            if record.id not in self._named:
+                self._named.add(record.id)
+                message = f"{record.id} is skipped whenever augmentation leaves it too short for its text."
+                console.warn(str(record.problem(message)))
+        return len(skipped)
+
+    def _check_rejected(self, logs: dict[str, float], count: int) -> None:
+        if not logs["utterances"]:
+            return
+        self._rejected_in_a_row = self._rejected_in_a_row + count if logs["rejected"] == count else 0
+        finding_loss_scale = self.loader.recipe.train.precision == "mixed_float16" and math.isfinite(
+            logs["loss"]
+        )
+        if logs["rejected"] and not finding_loss_scale:
+            clips = (
+                each.id for step in range(self.previous_step, self.step) for each in self.loader.records(step)
+            )
+            console.warn(
+                f"Step {self.step} was not finite and changed nothing. Its clips: {some_of(clips, 20)}."
+            )
+        if self._rejected_in_a_row >= MAX_REJECTED_IN_A_ROW:
+            raise KasrError(
+                f"{self._rejected_in_a_row} steps in a row were not finite. "
+                "Lower train.learning_rate, or set train.precision=float32."
+            )
+
+
+def _boundary_callbacks(model: TrainingModel) -> tuple[Any, Any]:
+    """Keras's epochs are all one length, but a run may start or end inside one.
+
+    The only way out of an epoch is `stop_training`, so the callback that runs last sets it at the
+    boundary, and the one that runs first clears it again if training is to go on.
+    """
+    cut_short = False
+
+    def end_batch(*_: Any, **__: Any) -> None:
+        nonlocal cut_short
+        if model.step >= model.last_step:
+            model.stop_training = True
+        elif model.step % model.steps_per_epoch == 0 and not model.stop_training:
+            model.stop_training = cut_short = True
+
+    def end_epoch(*_: Any, **__: Any) -> None:
+        nonlocal cut_short
+        if cut_short:
+            model.stop_training = cut_short = False
+
+    callback = keras.callbacks.LambdaCallback
+    return callback(on_epoch_end=end_epoch), callback(on_train_batch_end=end_batch)

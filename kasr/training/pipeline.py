@@ -1,0 +1,113 @@
+"""The loader, its cache, and the `tf.data` pipeline around them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import platformdirs
+import tensorflow as tf
+
+from kasr import console, registry
+from kasr.contracts import STAGES, Stage, Tensor, TensorAugmentation
+from kasr.data.audio import read_audio
+from kasr.data.cache import ClipCache
+from kasr.data.loader import Loader
+from kasr.data.preparation import Example
+from kasr.data.records import Audio
+from kasr.errors import KasrError
+from kasr.recipe import Recipe
+
+PARALLEL_LOADS = 8
+STATISTICS_SECONDS = 3600
+
+
+def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audio], np.ndarray]:
+    """A function from a clip to its values at `stage`."""
+    rate = recipe.features.sample_rate
+    if stage == "samples":
+        return lambda audio: read_audio(audio, rate)
+
+    @tf.function(input_signature=[tf.TensorSpec((None,), tf.float32)], autograph=False)
+    def run(samples: Tensor) -> Tensor:
+        return front_end(samples[None], tf.shape(samples), stop=stage)[0][0]
+
+    return lambda audio: run(read_audio(audio, rate)).numpy()
+
+
+def make_loader(recipe: Recipe, examples: list[Example], front_end: Any) -> Loader:
+    data = recipe.data
+    if data.cache == "none":
+        return Loader(recipe, examples, stage_reader(recipe, front_end, "samples"), "samples")
+
+    # The cache holds the last stage before anything random. Normalising depends on the run, so it follows.
+    augmented = [each.stage if isinstance(each, TensorAugmentation) else "samples" for each in recipe.augment]
+    stage = min([*augmented, "features"], key=STAGES.index)
+    settings = f"{stage} {recipe.features.sample_rate}"
+    if stage != "samples":
+        version = registry.find("features", recipe.features.name).version
+        settings += f" {version} {recipe.features.model_dump_json(exclude={'normalize'})}"
+    folder = data.cache_dir or platformdirs.user_cache_path("kasr") / "features"
+    cache = ClipCache(
+        stage_reader(recipe, front_end, stage), settings, folder if data.cache == "disk" else None
+    )
+    if stage != "samples":  # Running the front end from the pipeline's threads would compete with the step.
+        with console.progress("Caching features", len(examples), log=False) as update:
+            for done, example in enumerate(examples):
+                cache(example.record.audio)
+                update(done)
+    return Loader(recipe, examples, cache, stage)
+
+
+def adapt_normalizer(recipe: Recipe, examples: list[Example], front_end: Any) -> None:
+    """Measures the global feature statistics on a fixed sample of up to an hour of the training data."""
+    order = np.random.default_rng(0).permutation(len(examples))
+    seconds = np.cumsum([examples[index].record.seconds for index in order])
+    sample = order[: np.searchsorted(seconds, STATISTICS_SECONDS) + 1]
+    read = stage_reader(recipe, front_end, "features")
+    front_end.normalizer.adapt(read(examples[index].record.audio) for index in sample)
+
+
+class Pipeline:
+    """`dataset` is endless. Each new iterator starts at the step that `position` gives at that moment."""
+
+    def __init__(self, strategy: Any, loader: Loader, position: Callable[[], int]) -> None:
+        self._loader, self._position = loader, position
+        self._replicas, self._parts = strategy.num_replicas_in_sync, loader.recipe.train.accumulate
+        self._specs = {
+            "inputs": tf.TensorSpec((None, None, *loader.frame_shape), tf.float32),
+            "lengths": tf.TensorSpec((None,), tf.int32),
+            "labels": tf.TensorSpec((None, None), tf.int32),
+            "label_lengths": tf.TensorSpec((None,), tf.int32),
+            "draws": tf.TensorSpec((None, sum(loader.draw_counts.values())), tf.float32),
+            "seconds": tf.TensorSpec((None,), tf.float32),
+        }
+        #: TensorFlow turns an exception in the loader into a traceback in text, so the real one is kept here.
+        self.error: KasrError | None = None
+        self.dataset = strategy.distribute_datasets_from_function(lambda _: self._shares())
+
+    def _shares(self) -> Any:
+        """One element for each replica of each batch; the strategy deals them out in turn."""
+
+        def first() -> np.int64:
+            return np.int64(self._position() * self._parts * self._replicas)
+
+        def indices(_: Tensor) -> Any:
+            return tf.data.Dataset.range(tf.reshape(tf.numpy_function(first, [], tf.int64), ()), 2**62)
+
+        def load(index: Tensor) -> dict[str, Tensor]:
+            arrays = tf.numpy_function(self._load, [index], [spec.dtype for spec in self._specs.values()])
+            pairs = zip(self._specs.items(), arrays, strict=True)
+            return {name: tf.ensure_shape(array, spec.shape) for (name, spec), array in pairs}
+
+        plain = tf.autograph.experimental.do_not_convert
+        shares = tf.data.Dataset.range(1).flat_map(plain(indices))
+        return shares.map(plain(load), num_parallel_calls=PARALLEL_LOADS, deterministic=True)
+
+    def _load(self, index: np.int64) -> list[np.ndarray]:
+        batch, replica = divmod(int(index), self._replicas)
+        try:
+            arrays = self._loader.load(*divmod(batch, self._parts), replica, self._replicas)
+        except KasrError as error:
+            self.error = error
+            raise
+        return [arrays[name] for name in self._specs]

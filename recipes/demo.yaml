@@ -1,0 +1,20 @@
+# A tiny Conformer on synthetic digit strings that come with kasr. No download; minutes on a laptop.
+data:
+  train: demo:train
+  dev: demo:dev
+  test: demo:test # voices that training never hears
+  cache: memory
+text: {name: word}
+features: {name: log_mel, bands: 40, hop_ms: 20, window_ms: 32}
+augment:
+  - {name: speed, factor: 1~0.1}
+  - {name: spec_augment, frequency_masks: 2, frequency_share: 0.15, time_masks: 2}
+model: {name: conformer, width: 64, heads: 2, blocks: 2, kernel: 15, subsampling: 4, subsampling_channels: 16}
+train:
+  epochs: 14
+  batch_seconds: 24
+  learning_rate: 4e-3
+  warmup_steps: 60
+  eval_epochs: 2
+  eval_samples: 1
+export: [{name: tflite}]
