@@ -19,9 +19,9 @@ RATE = 16000
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 ACCENTS = ["en-us", "en-gb", "en-gb-x-rp", "en-gb-scotland", "en-029", "en-us-nyc"]
 VOICES = {
-    "train": "adam Alex Alicia Andrea Andy Annie antonio aunty belinda benjamin boris caleb david Denis Diogo "
-    "ed Gene gustave Henrique iven Jacky john Lee marcelo Mario max michel pablo paul quincy steph anika "
-    "f1 f2 f4 klatt klatt2 m1 m2 m4 m5 m7 norbert sandro shelby grandma",
+    "train": "adam Alex Alicia Andrea Andy Annie antonio aunty belinda benjamin boris caleb david Denis "
+    "Diogo ed Gene gustave Henrique iven Jacky john Lee marcelo Mario max michel pablo paul quincy steph "
+    "anika f1 f2 f4 klatt klatt2 m1 m2 m4 m5 m7 norbert sandro shelby grandma",
     "dev": "Hugo rob f5 m6 travis pedro",
     "test": "linda Michael f3 m3 victor zac miguel Marco",
 }

@@ -11,10 +11,19 @@ from kasr.data.records import Audio, Record
 from kasr.recipe import Recipe
 
 
+def padded_length(length: int) -> int:
+    """Rounds up to one of eight lengths an octave.
+
+    Both oneDNN and cuDNN prepare their kernels anew for each shape, which costs more than the padding.
+    """
+    unit = 1 << max(0, length.bit_length() - 4)
+    return max(1, -(-length // unit) * unit)
+
+
 def pad_rows(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Rows [T, ...] stacked with zeros after each, and their lengths. The result is at least one long."""
     lengths = np.array([len(row) for row in rows], np.int32)
-    padded = np.zeros((len(rows), max(1, lengths.max()), *rows[0].shape[1:]), rows[0].dtype)
+    padded = np.zeros((len(rows), padded_length(int(lengths.max())), *rows[0].shape[1:]), rows[0].dtype)
     for target, row in zip(padded, rows, strict=True):
         target[: len(row)] = row
     return padded, lengths
@@ -27,7 +36,9 @@ class Loader:
         self, recipe: Recipe, examples: Sequence[Example], read: Callable[[Audio], np.ndarray], stage: Stage
     ) -> None:
         self.recipe, self.examples, self.read, self.stage = recipe, examples, read, stage
-        self.plan = BatchPlan([example.record.seconds for example in examples], recipe.train)
+        rate = recipe.features.sample_rate
+        seconds = [padded_length(round(example.record.seconds * rate)) / rate for example in examples]
+        self.plan = BatchPlan(seconds, recipe.train)
         self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
         self.frame_shape = read(examples[0].record.audio).shape[1:]
         rng = np.random.default_rng(0)

@@ -19,6 +19,12 @@ def relative_positions(time: Tensor, width: int) -> Tensor:
     return ops.concatenate([ops.sin(angles), ops.cos(angles)], -1)
 
 
+def _columns(x: Tensor, row_length: Tensor, start: Tensor, count: Tensor) -> Tensor:
+    """Reads x as rows and cuts columns out. On a CPU this has a much faster gradient than indexing."""
+    rows = ops.reshape(x, (-1, row_length))
+    return ops.slice(rows, (0, start), (ops.shape(rows)[0], count))
+
+
 class RelativeAttention(keras.layers.Layer):
     """Takes x [B * T, D], positions [2T, D] and bias [B, 1, T], which is `MASKED` on padding."""
 
@@ -52,8 +58,8 @@ class RelativeAttention(keras.layers.Layer):
         # by one, which lines the distances up with the keys.
         distances = ops.swapaxes(by_head(self.position(positions)), 1, 2)
         offsets = ops.matmul(by_head((query + self.position_bias) * scale), distances)
-        offsets = ops.reshape(offsets, (heads, batch, 2 * time * time))[:, :, time - 1 : -1]
-        offsets = ops.reshape(offsets, (heads, batch, time, 2 * time - 1))[..., :time]
+        offsets = _columns(offsets, 2 * time * time, time - 1, time * (2 * time - 1))
+        offsets = ops.reshape(_columns(offsets, 2 * time - 1, 0, time), (heads, batch, time, time))
 
         context = ops.matmul(ops.softmax(scores + offsets + bias), by_clip(value))
         context = ops.transpose(ops.reshape(context, (heads, -1, depth)), (1, 0, 2))

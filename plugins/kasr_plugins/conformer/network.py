@@ -1,4 +1,4 @@
-"""The Conformer's layers. Between them frames travel as rows, [B * T, D], so dense layers are plain products."""
+"""The Conformer's layers. Frames travel between them as rows, [B * T, D], which multiply fastest."""
 
 from typing import Any
 

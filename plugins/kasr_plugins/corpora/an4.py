@@ -16,7 +16,7 @@ _ARCHIVE = Archive(
     audio_files=1078,
 )
 
-#: AN4 has no dev split. These are every ninth of its 74 training speakers, in alphabetical order from the fifth.
+#: AN4 has no dev split. These are every ninth of its 74 training speakers, from the fifth by name.
 DEV_SPEAKERS = frozenset({"ffmm", "fmjd", "mblw", "mdmc", "mjbh", "mmaf", "mrab", "msmn"})
 
 

@@ -19,7 +19,7 @@ DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 
 class Fsdd(Corpus):
-    """Each speaker's takes 0-4 of a digit are `test`, as its authors ask; 5-9 are `dev`; the rest, `train`."""
+    """Takes 0-4 are `test`, as its authors ask; 5-9 are `dev`; the rest, `train`."""
 
     folder_name = "fsdd"
     splits: ClassVar[Mapping[str, Archive | None]] = dict.fromkeys(("train", "dev", "test"), _ARCHIVE)
