@@ -49,7 +49,7 @@ class Dropout(keras.layers.Layer):
 class MaskedBatchNorm(keras.layers.Layer):
     """Batch norm over the valid frames of all replicas. Takes x [..., C] and valid [..., 1] of 0 and 1."""
 
-    def __init__(self, momentum: float = 0.9, epsilon: float = 1e-3, **kwargs: Any) -> None:
+    def __init__(self, momentum: float = 0.99, epsilon: float = 1e-3, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.momentum, self.epsilon = momentum, epsilon
 
@@ -60,6 +60,7 @@ class MaskedBatchNorm(keras.layers.Layer):
         self.gamma, self.beta = weight("gamma", "ones", True), weight("beta", "zeros", True)
         self.mean = weight("moving_mean", "zeros", False)
         self.variance = weight("moving_variance", "ones", False)
+        self.updates = self.add_weight((), "zeros", trainable=False, autocast=False, name="updates")
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
         x, valid = ops.cast(x, "float32"), ops.cast(valid, "float32")
@@ -69,8 +70,11 @@ class MaskedBatchNorm(keras.layers.Layer):
             mean = step.sum_over_replicas(ops.sum(x * valid, axes)) / count
             centred = x - mean
             variance = step.sum_over_replicas(ops.sum(ops.square(centred) * valid, axes)) / count
+            # The averages look back over about a tenth of the run so far, until they reach `momentum`.
+            momentum = ops.minimum(self.updates / (self.updates + 10), self.momentum)
             for moving, value in ((self.mean, mean), (self.variance, variance)):
-                step.update(moving, moving * self.momentum + value * (1 - self.momentum))
+                step.update(moving, moving * momentum + value * (1 - momentum))
+            step.update(self.updates, self.updates + 1)
         else:
             centred, variance = x - self.mean, self.variance
         scale = self.gamma * ops.rsqrt(variance + self.epsilon)

@@ -11,6 +11,16 @@ from kasr.contracts import Tensor
 MASKED = -1e4  # Its exponential is zero, and it fits in float16.
 
 
+def branch_end(width: int, name: str) -> Any:
+    """The last layer of a residual branch.
+
+    It starts small, so that at first each frame's own sound reaches the head. At the usual scale the
+    branches drown it, and CTC takes many more epochs to find its alignment.
+    """
+    start = keras.initializers.VarianceScaling(0.01, "fan_in", "uniform")
+    return keras.layers.Dense(width, kernel_initializer=start, name=name)
+
+
 def relative_positions(time: Tensor, width: int) -> Tensor:
     """[2 time, width] sinusoids of the distances time - 1, time - 2, ..., -time from key to query."""
     rates = (1e4 ** (-np.arange(0, width, 2) / width)).astype(np.float32)
@@ -34,7 +44,7 @@ class RelativeAttention(keras.layers.Layer):
         self.norm = keras.layers.LayerNormalization(epsilon=1e-5, name="norm")
         self.qkv = keras.layers.Dense(3 * width, name="qkv")
         self.position = keras.layers.Dense(width, use_bias=False, name="position")
-        self.out = keras.layers.Dense(width, name="out")
+        self.out = branch_end(width, "out")
 
     def build(self, x_shape: Any) -> None:
         self.content_bias = self.add_weight((self.width,), "zeros", name="content_bias")

@@ -8,7 +8,7 @@ from keras import layers, ops
 from kasr.contracts import Tensor
 from kasr.nn import Dropout, MaskedBatchNorm, mask_padding, valid_frames
 from kasr_plugins.conformer import Conformer
-from kasr_plugins.conformer.attention import MASKED, RelativeAttention, relative_positions
+from kasr_plugins.conformer.attention import MASKED, RelativeAttention, branch_end, relative_positions
 
 
 class _Module(layers.Layer):
@@ -23,7 +23,9 @@ class Subsampling(_Module):
         super().__init__(**kwargs)
         channels = options.subsampling_channels or options.width
         self.convolutions = [
-            layers.Conv2D(channels, 3, (stride, 2), activation="relu", name=f"conv_{index}")
+            layers.Conv2D(
+                channels, 3, (stride, 2), activation="relu", kernel_initializer="he_uniform", name=f"conv_{index}"
+            )
             for index, stride in enumerate(options.strides)
         ]
 
@@ -44,7 +46,7 @@ class FeedForward(_Module):
         self.norm = layers.LayerNormalization(epsilon=1e-5, name="norm")
         self.up = layers.Dense(options.width * options.feed_forward_factor, activation="swish", name="up")
         self.dropout = Dropout(options.dropout)
-        self.down = layers.Dense(options.width, name="down")
+        self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return self.down(self.dropout(self.up(self.norm(x)), training=training))
@@ -58,11 +60,9 @@ class Convolution(_Module):
         self.width = options.width
         self.norm = layers.LayerNormalization(epsilon=1e-5, name="norm")
         self.up = layers.Dense(2 * options.width, name="up")
-        self.depthwise = layers.DepthwiseConv1D(
-            options.kernel, padding="same", use_bias=False, name="depthwise"
-        )
+        self.depthwise = layers.DepthwiseConv1D(options.kernel, padding="same", use_bias=False, name="depthwise")
         self.batch_norm = MaskedBatchNorm(name="batch_norm")
-        self.down = layers.Dense(options.width, name="down")
+        self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
         signal, gate = ops.split(self.up(self.norm(x)), 2, axis=-1)
@@ -83,9 +83,7 @@ class Block(_Module):
         self.norm = layers.LayerNormalization(epsilon=1e-5, name="norm")
         self.dropout = Dropout(options.dropout)
 
-    def call(
-        self, x: Tensor, positions: Tensor, bias: Tensor, valid: Tensor, training: bool = False
-    ) -> Tensor:
+    def call(self, x: Tensor, positions: Tensor, bias: Tensor, valid: Tensor, training: bool = False) -> Tensor:
         x += 0.5 * self.dropout(self.first_half(x, training=training), training=training)
         x += self.dropout(self.attention(x, positions, bias), training=training)
         if self.convolution is not None:
