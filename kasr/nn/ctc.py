@@ -9,6 +9,8 @@ from kasr.contracts import Tensor
 # The kernel takes a softmax before its logarithm, which underflows below these log-probabilities.
 FLOAT32_FLOOR = -80.0
 FLOAT64_FLOOR = -700.0
+# Its rounding errors add up along the frames; past this many they reach a thousandth of the gradient.
+FLOAT32_FRAMES = 600
 
 
 def fits(labels: Tensor, label_lengths: Tensor, lengths: Tensor) -> Tensor:
@@ -20,16 +22,26 @@ def fits(labels: Tensor, label_lengths: Tensor, lengths: Tensor) -> Tensor:
 
 def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
     """-log P(labels) [B] from logits [B, T, V] whose last class is the blank; 0 for a row that cannot fit."""
-    usable = fits(labels, label_lengths, lengths)
-    lengths = tf.where(usable, lengths, 0)
-    indices = tf.where(tf.sequence_mask(tf.where(usable, label_lengths, 0), tf.shape(labels)[1]))
-    values = tf.gather_nd(labels, indices)
+    lengths = tf.where(fits(labels, label_lengths, lengths), lengths, 0)
+    valid = tf.sequence_mask(lengths, tf.shape(logits)[1])
+    logits = tf.where(valid[:, :, None], tf.cast(logits, tf.float32), 0.0)
+
+    # The kernel refuses an empty transcript, so it gets one label and no frames. The one path is all blanks.
+    empty = tf.equal(label_lengths, 0)
+    all_blank = tf.reduce_sum(tf.where(valid, tf.reduce_logsumexp(logits, -1) - logits[:, :, -1], 0.0), 1)
+    spoken = _kernel_loss(logits, tf.where(empty, 0, lengths), labels, tf.maximum(label_lengths, 1))
+    # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
+    return tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, spoken)
+
+
+def _kernel_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+    indices = tf.where(tf.sequence_mask(label_lengths, tf.shape(labels)[1]))
 
     def kernel(log_probs: Tensor) -> list[Tensor]:
         outputs = tf.raw_ops.CTCLoss(
             inputs=log_probs,
             labels_indices=indices,
-            labels_values=values,
+            labels_values=tf.gather_nd(labels, indices),
             sequence_length=lengths,
             ignore_longer_outputs_than_inputs=True,
         )
@@ -37,15 +49,12 @@ def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Ten
 
     @tf.custom_gradient
     def loss(logits: Tensor) -> tuple[Tensor, Any]:
-        valid = tf.sequence_mask(lengths, tf.shape(logits)[1])[:, :, None]
-        log_probs = tf.transpose(tf.nn.log_softmax(tf.where(valid, logits, 0.0)), (1, 0, 2))
+        log_probs = tf.transpose(tf.nn.log_softmax(logits), (1, 0, 2))
         value, gradient = tf.cond(
-            tf.reduce_min(log_probs) > FLOAT32_FLOOR,
+            (tf.reduce_min(log_probs) > FLOAT32_FLOOR) & (tf.reduce_max(lengths) <= FLOAT32_FRAMES),
             lambda: kernel(log_probs),
             lambda: kernel(tf.maximum(tf.cast(log_probs, tf.float64), FLOAT64_FLOOR)),
         )
-        # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
-        value = tf.where(tf.reduce_any(tf.math.is_nan(log_probs), (0, 2)), float("nan"), value)
         return value, lambda upstream: tf.transpose(gradient, (1, 0, 2)) * upstream[:, None, None]
 
-    return loss(tf.cast(logits, tf.float32))
+    return loss(logits)
