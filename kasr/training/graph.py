@@ -10,7 +10,7 @@ from kasr.data.loader import Loader
 from kasr.nn.front_end import Hook
 from kasr.nn.step import step_scope, sum_over_replicas
 from kasr.tasks.model_folder import KerasRecognizer
-from kasr.training.updater import Updater, flatten
+from kasr.training.updater import Updater, flatten, sizes
 
 Tensors = dict[str, Tensor]
 _ADDED_UP = ("rejected", "audio_seconds", "utterances")
@@ -50,7 +50,11 @@ class StepGraph:
         """Sums over the replicas for one batch. Weighted by its count, so batches add up like one big one."""
         place = self._updater.step * self._options.accumulate + tf.cast(part, tf.int64)
         scale = tf.identity(self._updater.loss_scale)
-        shares = self._strategy.run(self._replica, (next(iterator), place, scale))
+        batches = [next(iterator) for _ in range(self._strategy.num_replicas_in_sync)]
+        batch = self._strategy.experimental_distribute_values_from_function(
+            lambda context: batches[context.replica_id_in_sync_group]
+        )
+        shares = self._strategy.run(self._replica, (batch, place, scale))
         totals = {name: self._strategy.reduce("SUM", share, axis=None) for name, share in shares.items()}
         weight = totals["weight"]
         return totals | {"gradient": totals["gradient"] * weight}
@@ -71,8 +75,8 @@ class StepGraph:
         weight = next(iter(losses.values()))[1]
         return {
             "weight": weight,
-            "gradient": flatten(gradients),
-            "moved": flatten([value for _, value in scope.updates]) * weight,
+            "gradient": tf.ensure_shape(flatten(gradients), [sum(sizes(variables))]),
+            "moved": flatten([tf.ensure_shape(value, each.shape) for each, value in scope.updates]) * weight,
             "audio_seconds": tf.reduce_sum(batch["seconds"]),
             "utterances": tf.reduce_sum(tf.cast(batch["lengths"] > 0, tf.float32)),
             **{f"sum/{name}": total for name, (total, _) in losses.items()},
@@ -103,9 +107,7 @@ def _repeat(
     merge: Callable[[Tensors, Tensors], Tensors],
 ) -> Tensors:
     """Merges `count` calls of function(iterator, index), tracing it only once."""
-    traced = tf.function(function, autograph=False).get_concrete_function(
-        iterator, tf.TensorSpec((), tf.int32)
-    )
+    traced = tf.function(function, autograph=False).get_concrete_function(iterator, tf.TensorSpec((), tf.int32))
     zeros = {name: tf.zeros(tensor.shape, tensor.dtype) for name, tensor in traced.structured_outputs.items()}
     return tf.while_loop(
         lambda index, _: index < count,

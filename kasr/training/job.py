@@ -40,8 +40,7 @@ class Job:
         if recipe.features.normalize == "global":
             adapt_normalizer(recipe, data.examples, front_end)
         loader = make_loader(recipe, data.examples, front_end)
-        with self.strategy.scope():
-            self.model = TrainingModel(recognizer, loader, data.dev)
+        self.model = TrainingModel(self.strategy, recognizer, loader, data.dev)
         self.model.compile(make_optimizer(recipe.train))
 
     @property
@@ -69,9 +68,7 @@ class Job:
                 every_epochs=options.eval_epochs,
                 first=options.eval_first,
             ),
-            kasr_callbacks.KeepBest(
-                folder, options.keep_best, options.monitor, average=options.average == "best"
-            ),
+            kasr_callbacks.KeepBest(folder, options.keep_best, options.monitor, average=options.average == "best"),
             kasr_callbacks.StopOnSignal(),
             kasr_callbacks.Checkpoint(
                 folder,
@@ -108,9 +105,7 @@ class Job:
         if model.interrupted:
             raise Interrupted(f"Stopped and saved at step {model.step}. Run the same command to resume.")
         if model.stopped_early or model.step >= model.last_step:
-            scores = (
-                evaluate_sets(load_model(model_folder(run)), self._data.test) if self._data.test else None
-            )
+            scores = evaluate_sets(load_model(model_folder(run)), self._data.test) if self._data.test else None
             run.update(finished=not failure, step=model.step, scores=scores and scores.to_json())
         if failure:
             raise ExportError(f"{failure} The trained model is whole, in {run.folder}.") from failure
@@ -136,15 +131,11 @@ class Job:
 
     def _record_start(self) -> None:
         loader, before = self.model.loader, self.run.state
-        rows = "".join(
-            f"{each.record.id} {each.record.seconds:.3f} {each.labels}\n" for each in loader.examples
-        )
+        rows = "".join(f"{each.record.id} {each.record.seconds:.3f} {each.labels}\n" for each in loader.examples)
         fingerprint = hashlib.sha256(rows.encode()).hexdigest()
         if checkpoints(self.run.folder):
             if before["data_fingerprint"] != fingerprint:
-                console.warn(
-                    "The training data has changed since this run began. It goes on with the new data."
-                )
+                console.warn("The training data has changed since this run began. It goes on with the new data.")
             if before["total_steps"] != loader.total_steps:
                 console.say(_describe_lengthening(self.recipe, before["total_steps"], loader.total_steps))
         self.run.start(

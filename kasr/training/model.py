@@ -1,6 +1,7 @@
 """The `keras.Model` that is fitted: a network, its data's place in the run, and its updates."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,17 +29,23 @@ MAX_REJECTED_IN_A_ROW = 20
 class TrainingModel(keras.Model):
     """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` goes on from it."""
 
-    def __init__(self, recognizer: KerasRecognizer, loader: Loader, dev_sets: Sequence[Dataset]) -> None:
+    def __init__(self, strategy: Any, recognizer: KerasRecognizer, loader: Loader, dev_sets: Sequence[Dataset]) -> None:
         super().__init__(name="training", autocast=False)
+        self._strategy, self._opening_data = strategy, False
         self.recognizer, self.network, self.loader = recognizer, recognizer.network, loader
         self.dev_sets = lambda: dev_sets  # Keras would wrap and walk a list that it is given.
-        self.pipeline = Pipeline(self.distribute_strategy, loader, lambda: self.step)
+        self.pipeline = Pipeline(loader, strategy.num_replicas_in_sync, lambda: self.step)
         self.step = self.previous_step = 0
         self.steps_per_epoch, self.last_step = loader.plan.steps_per_epoch, loader.total_steps
         self.stopped_early = self.interrupted = False
         self.built = True
         self._rejected_in_a_row = 0
         self._named: set[str] = set()
+
+    @property
+    def distribute_strategy(self) -> Any:
+        # The pipeline has split its batches among the replicas already; Keras must not split them again.
+        return tf.distribute.get_strategy() if self._opening_data else self._strategy
 
     def call(self, batch: dict[str, Tensor], training: bool = False) -> tuple[Tensor, Tensor]:
         return self.network(batch["inputs"], batch["lengths"], start=self.loader.stage, training=training)
@@ -64,7 +71,7 @@ class TrainingModel(keras.Model):
         given = list(callbacks or ())
         ours = sorted((each for each in given if isinstance(each, Callback)), key=lambda each: each.order)
         self.steps_per_epoch = steps_per_epoch
-        self.last_step = min(epochs * steps_per_epoch, self.loader.recipe.train.max_steps or math.inf)
+        self.last_step = min(epochs * steps_per_epoch, self.loader.recipe.train.max_steps or sys.maxsize)
         self.stopped_early = self.interrupted = False
         for callback in ours:
             callback.set_model(self)
@@ -75,16 +82,17 @@ class TrainingModel(keras.Model):
 
         done = self.stopped_early or self.step >= self.last_step
         first, last = _boundary_callbacks(self)
+        self._opening_data = True  # until `make_train_function`, which Keras calls next
         try:
             return super().fit(
                 x,
                 epochs=epochs,
                 steps_per_epoch=steps_per_epoch,
                 callbacks=[first, *ours, *(each for each in given if each not in ours), last],
-                **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch}
-                | kwargs,
+                **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch} | kwargs,
             )
         finally:
+            self._opening_data = False
             for callback in ours:
                 callback.after_fit()
 
@@ -97,11 +105,10 @@ class TrainingModel(keras.Model):
         names = {id(weight): name for name, weight in named_weights(self.network).items()}
         variables = self.updater.variables
         parts = np.split(self._gradient.numpy(), np.cumsum(sizes(variables))[:-1])
-        return {
-            names[id(each)]: part.reshape(each.shape) for each, part in zip(variables, parts, strict=True)
-        }
+        return {names[id(each)]: part.reshape(each.shape) for each, part in zip(variables, parts, strict=True)}
 
     def make_train_function(self, force: bool = False) -> None:
+        self._opening_data = False
         if force or self.train_function is None:
             graph = StepGraph(self.distribute_strategy, self.recognizer, self.loader, self.updater)
             run = tf.function(graph.run, autograph=False)
@@ -133,9 +140,7 @@ class TrainingModel(keras.Model):
         return logs
 
     def _name_skipped(self) -> int:
-        skipped = [
-            each for step in range(self.previous_step, self.step) for each in self.loader.take_skipped(step)
-        ]
+        skipped = [each for step in range(self.previous_step, self.step) for each in self.loader.take_skipped(step)]
         for record in skipped:
             if record.id not in self._named:
                 self._named.add(record.id)
@@ -147,16 +152,10 @@ class TrainingModel(keras.Model):
         if not logs["utterances"]:
             return
         self._rejected_in_a_row = self._rejected_in_a_row + count if logs["rejected"] == count else 0
-        finding_loss_scale = self.loader.recipe.train.precision == "mixed_float16" and math.isfinite(
-            logs["loss"]
-        )
+        finding_loss_scale = self.loader.recipe.train.precision == "mixed_float16" and math.isfinite(logs["loss"])
         if logs["rejected"] and not finding_loss_scale:
-            clips = (
-                each.id for step in range(self.previous_step, self.step) for each in self.loader.records(step)
-            )
-            console.warn(
-                f"Step {self.step} was not finite and changed nothing. Its clips: {some_of(clips, 20)}."
-            )
+            clips = (each.id for step in range(self.previous_step, self.step) for each in self.loader.records(step))
+            console.warn(f"Step {self.step} was not finite and changed nothing. Its clips: {some_of(clips, 20)}.")
         if self._rejected_in_a_row >= MAX_REJECTED_IN_A_ROW:
             raise KasrError(
                 f"{self._rejected_in_a_row} steps in a row were not finite. "

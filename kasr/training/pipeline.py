@@ -47,9 +47,7 @@ def make_loader(recipe: Recipe, examples: list[Example], front_end: Any) -> Load
         version = registry.find("features", recipe.features.name).version
         settings += f" {version} {recipe.features.model_dump_json(exclude={'normalize'})}"
     folder = data.cache_dir or platformdirs.user_cache_path("kasr") / "features"
-    cache = ClipCache(
-        stage_reader(recipe, front_end, stage), settings, folder if data.cache == "disk" else None
-    )
+    cache = ClipCache(stage_reader(recipe, front_end, stage), settings, folder if data.cache == "disk" else None)
     if stage != "samples":  # Running the front end from the pipeline's threads would compete with the step.
         with console.progress("Caching features", len(examples), log=False) as update:
             for done, example in enumerate(examples):
@@ -70,9 +68,9 @@ def adapt_normalizer(recipe: Recipe, examples: list[Example], front_end: Any) ->
 class Pipeline:
     """`dataset` is endless. Each new iterator starts at the step that `position` gives at that moment."""
 
-    def __init__(self, strategy: Any, loader: Loader, position: Callable[[], int]) -> None:
+    def __init__(self, loader: Loader, replicas: int, position: Callable[[], int]) -> None:
         self._loader, self._position = loader, position
-        self._replicas, self._parts = strategy.num_replicas_in_sync, loader.recipe.train.accumulate
+        self._replicas, self._parts = replicas, loader.recipe.train.accumulate
         self._specs = {
             "inputs": tf.TensorSpec((None, None, *loader.frame_shape), tf.float32),
             "lengths": tf.TensorSpec((None,), tf.int32),
@@ -83,10 +81,10 @@ class Pipeline:
         }
         #: TensorFlow turns an exception in the loader into a traceback in text, so the real one is kept here.
         self.error: KasrError | None = None
-        self.dataset = strategy.distribute_datasets_from_function(lambda _: self._shares())
+        self.dataset = self._shares()
 
     def _shares(self) -> Any:
-        """One element for each replica of each batch; the strategy deals them out in turn."""
+        """One element for each replica of each batch, in turn."""
 
         def first() -> np.int64:
             return np.int64(self._position() * self._parts * self._replicas)
@@ -101,12 +99,18 @@ class Pipeline:
 
         plain = tf.autograph.experimental.do_not_convert
         shares = tf.data.Dataset.range(1).flat_map(plain(indices))
-        return shares.map(plain(load), num_parallel_calls=PARALLEL_LOADS, deterministic=True)
+        shares = shares.map(plain(load), num_parallel_calls=PARALLEL_LOADS, deterministic=True)
+        # Closing an iterator can wait a minute for its tuning thread to wake. A distributed dataset always
+        # has one, which is why this is a plain dataset, and the step deals its elements out itself.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return shares.prefetch(self._parts * self._replicas).with_options(options)
 
     def _load(self, index: np.int64) -> list[np.ndarray]:
         batch, replica = divmod(int(index), self._replicas)
+        step, part = divmod(batch, self._parts)
         try:
-            arrays = self._loader.load(*divmod(batch, self._parts), replica, self._replicas)
+            arrays = self._loader.load(step, part, replica, self._replicas)
         except KasrError as error:
             self.error = error
             raise

@@ -60,8 +60,7 @@ class Updater:
             shapes = [variable.shape for variable in self.variables]
         self._groups = groups
         self._packs = [
-            keras.Variable("zeros", shape, "float32", name=f"pack_{index}")
-            for index, shape in enumerate(shapes)
+            keras.Variable("zeros", shape, "float32", name=f"pack_{index}") for index, shape in enumerate(shapes)
         ]
         exempt = [pack for pack, group in zip(self._packs, groups, strict=True) if len(group[0].shape) <= 1]
         optimizer.exclude_from_weight_decay(exempt)
@@ -72,9 +71,7 @@ class Updater:
         self.loss_scale = tf.Variable(FIRST_LOSS_SCALE if scale_loss else 1.0, trainable=False)
         self._accepted_in_a_row = tf.Variable(0, dtype=tf.int64, trainable=False)
 
-    def apply(
-        self, gradient: Tensor, loss: Tensor, moving: Sequence[Any], moved: Tensor
-    ) -> dict[str, Tensor]:
+    def apply(self, gradient: Tensor, loss: Tensor, moving: Sequence[Any], moved: Tensor) -> dict[str, Tensor]:
         """`gradient` is flat, in the order of `variables`; `moved` holds the next values of `moving`."""
         norm = tf.norm(gradient)
         accepted = tf.math.is_finite(norm) & tf.math.is_finite(loss) & tf.reduce_all(tf.math.is_finite(moved))
@@ -92,9 +89,7 @@ class Updater:
         def update() -> None:
             parts = tf.split(gradient, sizes(self._packs))
             optimizer.learning_rate.assign(rate)
-            optimizer.apply(
-                [tf.reshape(part, pack.shape) for part, pack in zip(parts, self._packs, strict=True)]
-            )
+            optimizer.apply([tf.reshape(part, pack.shape) for part, pack in zip(parts, self._packs, strict=True)])
             optimizer.learning_rate.assign(peak)
 
         tf.cond(accepted, update, lambda: None)
