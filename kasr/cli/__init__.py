@@ -68,9 +68,7 @@ def _broken(name: str, error: KasrError) -> click.Command:
     return click.Command(name, settings, fail, help="Does not load; run it to see why.")
 
 
-@click.group(
-    cls=_Commands, params=[_verbose_option()], context_settings={"help_option_names": ["-h", "--help"]}
-)
+@click.group(cls=_Commands, params=[_verbose_option()], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="kasr")
 def main() -> None:
     """Train speech recognisers and ship them, verified, to devices. Start with: kasr train demo"""

@@ -24,9 +24,7 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool) -> None:
     if names_recipe(target):
         findings = check_recipe(load_recipe(target, parse_overrides(overrides)))
     elif overrides:
-        raise click.UsageError(
-            f"Give one RECIPE or one DATA. Only a recipe takes overrides, found {overrides[0]}."
-        )
+        raise click.UsageError(f"Give one RECIPE or one DATA. Only a recipe takes overrides, found {overrides[0]}.")
     else:
         findings = check_data(target)
     for note in findings.notes:

@@ -12,9 +12,7 @@ from kasr import api
 @click.argument("model")
 @click.argument("data", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write each utterance's result here."
-)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write each utterance's result here.")
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None) -> None:
     """Score a model or an export.
 
@@ -27,8 +25,6 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None)
         raise click.UsageError(f"--out would overwrite the manifest {out}.")
     scores = api.evaluate(model, data)
     result = scores.to_json()
-    click.echo(
-        json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result)
-    )
+    click.echo(json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result))
     if out:
         storage.write_json(out, [each.to_json() for part in scores.sets.values() for each in part.ranked()])

@@ -23,9 +23,7 @@ def _format_flags() -> list[click.Option]:
     show_default=True,
     help="For int8, in points.",
 )
-@click.option(
-    "--data", multiple=True, metavar="DATA", help="Clips to verify on.  [default: the model's dev data]"
-)
+@click.option("--data", multiple=True, metavar="DATA", help="Clips to verify on.  [default: the model's dev data]")
 @click.option("--out", metavar="DIR", help="[default: RUN/exports/<format>[-int8]]")
 def export(
     model: str | None,

@@ -22,12 +22,8 @@ if TYPE_CHECKING:
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--out", metavar="RUN", help="The run's folder.  [default: runs/<recipe name>]")
 @click.option("--restart", is_flag=True, help="Move the run that is there aside, and start again.")
-@click.option(
-    "--reset-learning-rate", is_flag=True, help="Resume without the plateau cuts, or with a new rate."
-)
-def train(
-    recipe: str, overrides: tuple[str, ...], out: str | None, restart: bool, reset_learning_rate: bool
-) -> None:
+@click.option("--reset-learning-rate", is_flag=True, help="Resume without the plateau cuts, or with a new rate.")
+def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: bool, reset_learning_rate: bool) -> None:
     """Train a model, or resume, then score it.
 
     RECIPE is a YAML file or the name of a packaged recipe. Ctrl-C saves; the same command goes on.

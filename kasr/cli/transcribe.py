@@ -32,8 +32,6 @@ def transcribe(model: str, files: tuple[str, ...], style: str) -> None:
         except DataError as error:
             click.echo(f"Error: {error}", err=True)
             result, failed = {"text": "", "words": [], "error": str(error)}, True
-        click.echo(
-            result["text"] if style == "text" else json.dumps({"file": file, **result}, ensure_ascii=False)
-        )
+        click.echo(result["text"] if style == "text" else json.dumps({"file": file, **result}, ensure_ascii=False))
     if failed:
         raise SystemExit(1)

@@ -41,9 +41,7 @@ class BatchPlan:
         rng = np.random.default_rng([self._options.seed, epoch])
         batches = []
         for members, size in self._buckets:
-            batches += np.split(
-                rng.permutation(members) if shuffled else members, range(size, len(members), size)
-            )
+            batches += np.split(rng.permutation(members) if shuffled else members, range(size, len(members), size))
         if shuffled:
             return [batches[index] for index in rng.permutation(len(batches))]
         return batches[::-1] if self._options.order == "shortest_first" else batches

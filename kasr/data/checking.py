@@ -52,9 +52,7 @@ def check_data(source: str) -> Findings:
     for record in dataset.records:
         characters = len(normalize(record.text, Normalization()))
         if characters > max(1, MAX_CHARACTERS_PER_SECOND * record.seconds):
-            message = (
-                f"the text is too long for {record.id}: {characters} characters in {record.seconds:.2f} s."
-            )
+            message = f"the text is too long for {record.id}: {characters} characters in {record.seconds:.2f} s."
             problems.append(record.problem(f"{message} Check that they belong together."))
         else:
             usable.append(record)

@@ -33,9 +33,7 @@ def download(source: str, mirror: str | None = None) -> Path:
         return corpus.home()
     archive = corpus.splits[splits[0]]
     if archive is None:
-        raise DataError(
-            f"{source} cannot be downloaded. Get it from its owner and put it in {corpus.home()}."
-        )
+        raise DataError(f"{source} cannot be downloaded. Get it from its owner and put it in {corpus.home()}.")
     target = corpus.home() / archive.target
     if target.exists() and any(target.iterdir()):
         raise DataError(f"{target} holds files, but not all of {source}. Move it away and try again.")
@@ -78,9 +76,7 @@ def _fetch(url: str, partial: Path, expected_size: int) -> None:
             return  # The file is whole already.
         raise DataError(f"{url}: the server answered {error.code}. Try later, or use --mirror.") from error
     except ValueError as error:
-        raise UsageError(
-            f"{url}: this is not an address. Give --mirror one such as https://host/path."
-        ) from error
+        raise UsageError(f"{url}: this is not an address. Give --mirror one such as https://host/path.") from error
     except (OSError, http.client.HTTPException) as error:
         raise DataError(f"{url}: the download failed ({getattr(error, 'reason', error)}). {again}") from error
     if total and have < total:

@@ -10,6 +10,9 @@ from kasr.data.preparation import Example, output_frames
 from kasr.data.records import Audio, Record
 from kasr.recipe import Recipe
 
+#: A clip, its labels, its augmentations' random numbers, and its seconds before augmentation.
+Row = tuple[np.ndarray, list[int], np.ndarray, float]
+
 
 def padded_length(length: int) -> int:
     """Rounds up to one of eight lengths an octave.
@@ -59,14 +62,9 @@ class Loader:
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
         """One replica's share of one of a step's batches. An empty share is one row of length 0."""
         batches = self.plan.step(step)
-        share = batches[part][replica::replicas] if part < len(batches) else []
+        share = batches[part][replica::replicas] if part < len(batches) else np.zeros(0, int)
         rows = [row for index in share if (row := self._row(int(index), step))]
-        empty = (
-            np.zeros((0, *self.frame_shape), np.float32),
-            [],
-            np.zeros(sum(self.draw_counts.values())),
-            0.0,
-        )
+        empty: Row = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(sum(self.draw_counts.values())), 0.0)
         clips, labels, draws, seconds = zip(*(rows or [empty]), strict=True)
         inputs, lengths = pad_rows(clips)
         padded_labels, label_lengths = pad_rows([np.array(row, np.int32) for row in labels])
@@ -79,7 +77,7 @@ class Loader:
             "seconds": np.array(seconds, np.float32),
         }
 
-    def _row(self, index: int, step: int) -> tuple[np.ndarray, list[int], np.ndarray, float] | None:
+    def _row(self, index: int, step: int) -> Row | None:
         example, recipe = self.examples[index], self.recipe
         clip, draws = self.read(example.record.audio), [np.zeros(0)]
         rng = np.random.default_rng([recipe.train.seed, step // self.plan.steps_per_epoch, index, 1])
@@ -87,9 +85,7 @@ class Loader:
         for place, augmentation in enumerate(recipe.augment):
             chosen = rng.uniform() < augmentation.p
             if isinstance(augmentation, TensorAugmentation):
-                draws.append(
-                    augmentation.draw(rng, progress) if chosen else np.zeros(self.draw_counts[place])
-                )
+                draws.append(augmentation.draw(rng, progress) if chosen else np.zeros(self.draw_counts[place]))
             elif chosen and isinstance(augmentation, WaveformAugmentation):
                 clip = augmentation.apply(clip.copy(), recipe.features.sample_rate, rng, progress)
         if self.stage == "samples" and output_frames(recipe, len(clip)) < example.frames_needed:

@@ -65,9 +65,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
                         raise DataError(f"{path}:{index + 1}: there are two columns '{name}'. Remove one.")
                 return index, delimiter, columns
     found = next((line for line in lines if line.strip()), "")[:80]
-    raise DataError(
-        f"{path}:1: expected a header with the columns wav_filename and transcript, found {found!r}."
-    )
+    raise DataError(f"{path}:1: expected a header with the columns wav_filename and transcript, found {found!r}.")
 
 
 def _csv_rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any] | str]]:
@@ -129,6 +127,4 @@ def _record(row: dict[str, Any], path: Path, line: int) -> Record:
     offset = _seconds(row, "offset")
     duration = None if offset is None else _seconds(row, "duration")
     audio = Audio(path.parent / name.strip().replace("\\", "/"), offset or 0.0, duration)
-    return Record.speech(
-        audio, text.strip(), file=path, line=line, speaker=str(speaker or "").strip() or None
-    )
+    return Record.speech(audio, text.strip(), file=path, line=line, speaker=str(speaker or "").strip() or None)

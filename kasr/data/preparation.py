@@ -71,8 +71,7 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     train = splits.read_train(data)
     rows = len(train.records) + len(train.problems)
     dev, test, report = (
-        splits.read_sets(getattr(data, role), role, getattr(data.limit, role))
-        for role in ("dev", "test", "report")
+        splits.read_sets(getattr(data, role), role, getattr(data.limit, role)) for role in ("dev", "test", "report")
     )
     if not dev:
         train, held_out, note = splits.hold_out(train, data)
@@ -109,9 +108,7 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     return prepared
 
 
-def _filter_lengths(
-    pairs: list[tuple[Record, str]], data: Data, notes: list[str]
-) -> list[tuple[Record, str]]:
+def _filter_lengths(pairs: list[tuple[Record, str]], data: Data, notes: list[str]) -> list[tuple[Record, str]]:
     def broken_limit(record: Record, text: str) -> str | None:
         if record.seconds < data.min_seconds:
             return f"shorter than data.min_seconds ({data.min_seconds:g})"

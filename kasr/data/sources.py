@@ -43,9 +43,7 @@ def _rows(source: str, role: str) -> tuple[str, Iterable[Record | Problem]]:
         corpus, present = _recognise(path)
         chosen = present if len(present) == 1 else [split for split in present if split.startswith(role)]
         if not chosen:
-            raise UsageError(
-                f"{source} has no {role} split. Write FOLDER:SPLIT, with one of: {', '.join(present)}."
-            )
+            raise UsageError(f"{source} has no {role} split. Write FOLDER:SPLIT, with one of: {', '.join(present)}.")
         name += f":{'+'.join(chosen)}" * (len(present) > 1)
         return name, itertools.chain.from_iterable(corpus.read(path, split) for split in chosen)
     head, _, split = source.rpartition(":")
@@ -58,9 +56,7 @@ def _rows(source: str, role: str) -> tuple[str, Iterable[Record | Problem]]:
         return source, _installed(head, split)
     if path.name in registry.names("corpora"):
         splits = ", ".join(open_corpus(path.name).splits)
-        raise UsageError(
-            f"{source}: no such file. For the corpus, write {path.name}:SPLIT, with one of: {splits}."
-        )
+        raise UsageError(f"{source}: no such file. For the corpus, write {path.name}:SPLIT, with one of: {splits}.")
     raise DataError(f"{source}: no such manifest or folder. Give one, or CORPUS:SPLIT such as an4:test.")
 
 
@@ -89,6 +85,4 @@ def _recognise(folder: Path) -> tuple[Corpus, list[str]]:
             continue  # A broken plugin fails only when it is named.
         if present := corpus.splits_in(folder):
             return corpus, present
-    raise DataError(
-        f"{folder}: this is not laid out as any of {', '.join(names)}. Give a CSV or JSONL manifest."
-    )
+    raise DataError(f"{folder}: this is not laid out as any of {', '.join(names)}. Give a CSV or JSONL manifest.")

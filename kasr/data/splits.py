@@ -30,9 +30,7 @@ def measure(dataset: Dataset) -> Dataset:
     return measured
 
 
-def read_sets(
-    sources: Iterable[str | os.PathLike[str]], role: str, limit: int | None = None
-) -> list[Dataset]:
+def read_sets(sources: Iterable[str | os.PathLike[str]], role: str, limit: int | None = None) -> list[Dataset]:
     """Sets to score, each with at most `limit` rows and a name of its own."""
     sets: list[Dataset] = []
     seen: Counter[str] = Counter()
@@ -48,9 +46,7 @@ def require_whole(sets: Sequence[Dataset]) -> Sequence[Dataset]:
     """A score over fewer rows than the user listed would mislead, so bad rows are an error here."""
     if problems := [problem for dataset in sets for problem in dataset.problems]:
         listed = some_of(problems, separator="\n  ")
-        raise DataError(
-            f"{len(problems)} of the rows to score cannot be read, and none is left out:\n  {listed}"
-        )
+        raise DataError(f"{len(problems)} of the rows to score cannot be read, and none is left out:\n  {listed}")
     return sets
 
 
@@ -70,9 +66,7 @@ def hold_out(train: Dataset, data: Data) -> tuple[Dataset, Dataset, str]:
     records = train.records
     if len(records) < 2:
         found = f" The first bad row is {train.problems[0]}" if train.problems else ""
-        raise DataError(
-            f"With no data.dev, data.train needs two usable utterances, found {len(records)}.{found}"
-        )
+        raise DataError(f"With no data.dev, data.train needs two usable utterances, found {len(records)}.{found}")
     wanted = min(len(records) - 1, max(1, round(len(records) * data.dev_share)))
     speakers = _dev_speakers(records, wanted)
     if speakers:

@@ -1,0 +1,103 @@
+"""A first recipe, sized to the data that it is for."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kasr.contracts import Normalization
+from kasr.data.records import Dataset
+from kasr.errors import DataError
+from kasr.recipe import choose, yaml12
+from kasr.recipe.paths import names_corpus
+from kasr.text import normalize
+
+#: A vocabulary counts as closed when it is this small and this few of its tokens are words seen once.
+CLOSED_WORDS, CLOSED_SINGLETON_SHARE = 500, 0.01
+SUBWORDS_FROM_HOURS = 10
+MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
+DEV_UTTERANCES = 2000
+
+
+@dataclass(frozen=True)
+class _Tier:
+    up_to_hours: float
+    model: dict[str, Any]
+    bands: int
+    batch_seconds: int
+    epochs: int
+    learning_rate: float
+
+
+_TIERS = (
+    _Tier(
+        0.3,
+        {"width": 64, "heads": 2, "blocks": 2, "kernel": 15, "subsampling_channels": 16},
+        40,
+        24,
+        40,
+        3e-3,
+    ),
+    _Tier(3, {"width": 96, "heads": 4, "blocks": 4, "kernel": 15, "subsampling_channels": 32}, 40, 40, 50, 2e-3),
+    _Tier(30, {"width": 144, "heads": 4, "blocks": 8, "subsampling_channels": 64}, 80, 120, 80, 1.5e-3),
+    _Tier(500, {"size": "small"}, 80, 400, 100, 1.5e-3),
+    _Tier(float("inf"), {"size": "medium"}, 80, 400, 50, 1e-3),
+)
+
+
+def starter_recipe(source: str, dataset: Dataset, folder: Path) -> str:
+    """The text of a recipe, to be saved in `folder`, that trains on `source`, measured as `dataset`."""
+    texts = [normalize(record.text, Normalization()) for record in dataset.records]
+    if len(texts) < 2 or not any(texts):
+        first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
+        raise DataError(f"{source}: training needs at least two readable utterances, with text.{first}")
+    hours, seconds = dataset.hours, np.array([record.seconds for record in dataset.records])
+    tier = next(tier for tier in _TIERS if hours <= tier.up_to_hours)
+    text, why = _tokens(texts, hours)
+
+    # Frames must outnumber tokens, with room for repeated tokens and for speeding the clip up.
+    tokenizer = choose("tokenizers", text, "text").fit(texts)
+    rate = np.quantile(np.array([len(tokenizer.encode(each) or ()) for each in texts]) / seconds, 0.98)
+    subsampling = next((factor for factor in (4, 3, 2) if 100 / factor >= 1.3 * rate), 1)
+    steps = tier.epochs * max(1.0, 3600 * hours / tier.batch_seconds)
+
+    data: dict[str, Any] = {
+        "train": source if names_corpus(source) else Path(os.path.relpath(source, folder)).as_posix()
+    }
+    data["dev_share"] = float(f"{min(0.1, DEV_UTTERANCES / len(texts)):.2g}")
+    data["max_seconds"] = int(max(35, np.ceil(np.quantile(seconds, 0.99))))
+    data["cache"] = "memory" if hours <= MEMORY_CACHE_UP_TO_HOURS else "none"
+    masks = {"frequency_share": 0.2, "time_masks": 4} if hours < SUBWORDS_FROM_HOURS else {}
+    train = {
+        "epochs": tier.epochs,
+        "batch_seconds": tier.batch_seconds,
+        "learning_rate": tier.learning_rate,
+        "warmup_steps": int(np.clip(steps // 10, 1, 5000)),
+        "eval_epochs": 2 if hours < 3 else 1,
+    }
+    sections = {
+        "data": (data, "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."),
+        "text": (text | {"normalize": {"case": "lower", "punctuation": "remove"}}, why),
+        "features": ({"name": "log_mel", "bands": tier.bands, "normalize": "utterance"}, ""),
+        "augment": ([{"name": "speed", "factor": "1~0.1"}, {"name": "spec_augment", **masks}], ""),
+        "model": ({"name": "conformer", **tier.model, "subsampling": subsampling}, ""),
+        "train": (train, ""),
+        "export": ([{"name": "tflite"}], ""),
+    }
+    parts = [f"# A starting point for {len(texts):,} utterances ({hours:.3g} hours). Any key may be changed.\n"]
+    parts += [f"# {note}\n" * bool(note) + yaml12.dump({key: value}) for key, (value, note) in sections.items()]
+    return "\n".join(parts)
+
+
+def _tokens(texts: list[str], hours: float) -> tuple[dict[str, Any], str]:
+    words = Counter(word for text in texts for word in text.split())
+    singletons = sum(count == 1 for count in words.values())
+    if len(words) <= CLOSED_WORDS and singletons <= CLOSED_SINGLETON_SHARE * words.total():
+        return {"name": "word"}, f"The model can say only these {len(words)} words. `name: char` spells any word."
+    size = 256 if hours < 500 else 1024
+    if hours >= SUBWORDS_FROM_HOURS and len(set("".join(words))) <= size // 2:
+        return {"name": "bpe", "size": size}, "There is enough text to learn subwords from."
+    return {"name": "char"}, "Characters spell any word. Numbers should be written out as they are spoken."
