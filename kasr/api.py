@@ -42,9 +42,7 @@ def train(
     return _job(options, _prepare(options, run), run, reset_learning_rate).fit()
 
 
-def build(
-    recipe: PathLike, overrides: Mapping[str, Any] | None = None, *, out: PathLike | None = None
-) -> Job:
+def build(recipe: PathLike, overrides: Mapping[str, Any] | None = None, *, out: PathLike | None = None) -> Job:
     """The recipe's compiled Keras model and data. Nothing is written until `job.fit()`."""
     options, run = _open(recipe, overrides, out)
     try:
@@ -101,9 +99,7 @@ def export(
     sets = require_whole(_read(data, "dev"))
     recognizer = _loaded(model)
     if recognizer.bundle.export:
-        raise UsageError(
-            f"{recognizer.folder} is an export already. Name the run or model that it came from."
-        )
+        raise UsageError(f"{recognizer.folder} is an export already. Name the run or model that it came from.")
     if out is None:
         if recognizer.folder is None:
             raise UsageError("This model has no folder of its own. Pass out=.")

@@ -58,9 +58,7 @@ def progress(title: str, total: float | None, *, log: bool = True) -> Iterator[C
         from rich.console import Console
 
         columns = (*bars.Progress.get_default_columns(), bars.TextColumn("{task.fields[note]}", markup=False))
-        with bars.Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-        ) as bar:
+        with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(title, total=total, note="")
             yield lambda done, note="": bar.update(task, completed=done, note=note)
         return

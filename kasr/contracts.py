@@ -169,9 +169,7 @@ class Span:
             return value
         match = re.fullmatch(r"([^:~]+)(?::([^:~]+))?(?:~([^:~]+))?", str(value))
         try:
-            numbers = (
-                [float(part) for part in (match[1], match[2] or match[1], match[3] or 0)] if match else []
-            )
+            numbers = [float(part) for part in (match[1], match[2] or match[1], match[3] or 0)] if match else []
         except ValueError:
             numbers = []
         if not numbers or not all(map(math.isfinite, numbers)) or numbers[2] < 0:

@@ -98,18 +98,14 @@ class Run:
         old, new = _keys(stored), _keys(recipe)
         # A key that neither recipe gave can differ only because a default changed; the stored value holds.
         given = {*state["given_keys"], *_keys(recipe, given_only=True), *_LENGTH_KEYS}
-        changed = [
-            key for key in old | new if old.get(key) != new.get(key) and given & {key, key.rpartition(".")[0]}
-        ]
+        changed = [key for key in old | new if old.get(key) != new.get(key) and given & {key, key.rpartition(".")[0]}]
         accepted = [key for key in changed if _has_moved(key, old.get(key), new.get(key))]
         if recipe.train.total_steps(state["steps_per_epoch"]) >= state["total_steps"]:
             accepted += _LENGTH_KEYS
         if reset_learning_rate:
             accepted.append("train.learning_rate")
         if refused := [key for key in changed if key not in accepted]:
-            lines = [
-                f"  {key}: was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}" for key in refused
-            ]
+            lines = [f"  {key}: was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}" for key in refused]
             rate = " --reset-learning-rate accepts a new rate." if "train.learning_rate" in refused else ""
             raise UsageError(
                 f"{self.folder} was started with another recipe:\n" + "\n".join(lines) + "\n"
@@ -123,9 +119,7 @@ class Run:
             raise UsageError(f"{self.folder} is a file. Give --out a new or empty folder.")
         others = [path for path in self.folder.glob("[!.]*") if path != self.recipe_file]
         # A kill between the first two writes leaves the resolved recipe alone in the folder.
-        ours = not self.recipe_file.exists() or storage.read_text(self.recipe_file) == dump_recipe(
-            recipe, self.folder
-        )
+        ours = not self.recipe_file.exists() or storage.read_text(self.recipe_file) == dump_recipe(recipe, self.folder)
         if others or not ours:
             raise UsageError(f"{self.folder} holds files and is not a run. Give --out a new or empty folder.")
 

@@ -92,6 +92,4 @@ def checked_metric(monitor: str) -> str:
 
 def section(arrays: Arrays, name: str) -> dict[str, np.ndarray]:
     """The arrays stored under `name/`, without that prefix."""
-    return {
-        key.removeprefix(f"{name}/"): array for key, array in arrays.items() if key.startswith(f"{name}/")
-    }
+    return {key.removeprefix(f"{name}/"): array for key, array in arrays.items() if key.startswith(f"{name}/")}

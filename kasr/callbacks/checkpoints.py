@@ -81,11 +81,7 @@ class Checkpoint(Callback):
         model = self.model
         minutes = (time.monotonic() - self._saved_at) / 60
         epochs = self._every_epochs and self._every_epochs * model.steps_per_epoch
-        if (
-            model.passed(self._every_steps)
-            or model.passed(epochs)
-            or minutes >= (self._every_minutes or math.inf)
-        ):
+        if model.passed(self._every_steps) or model.passed(epochs) or minutes >= (self._every_minutes or math.inf):
             self._save()
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -175,9 +171,7 @@ class KeepBest(Callback):
         return (*(math.inf if value is None else value for value in values), -training["step"])
 
     def _ranked(self) -> list[Path]:
-        return sorted(
-            checkpoints(self.folder, "best"), key=lambda path: self._rank(Bundle.read(path).training)
-        )
+        return sorted(checkpoints(self.folder, "best"), key=lambda path: self._rank(Bundle.read(path).training))
 
     def _publish(self) -> None:
         for best in self._ranked()[:1]:

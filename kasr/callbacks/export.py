@@ -39,11 +39,7 @@ class Export(Callback):
         with tempfile.TemporaryDirectory() as scratch:
             source = next((folder for folder in kept if folder.exists()), Path(scratch, "last"))
             if not source.exists():
-                save_model(
-                    source, self.model.recognizer, get_weights(self.model.network), step=self.model.step
-                )
+                save_model(source, self.model.recognizer, get_weights(self.model.network), step=self.model.step)
             model = load_model(source)
         for exporter in self._exporters:
-            export_model(
-                model, exporter, self.folder / "exports" / exporter.folder_name, self.model.dev_sets()
-            )
+            export_model(model, exporter, self.folder / "exports" / exporter.folder_name, self.model.dev_sets())

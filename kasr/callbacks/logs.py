@@ -69,9 +69,7 @@ class MetricsLog(StepLogger):
 
     def on_train_begin(self, logs: Any = None) -> None:
         # Steps past the checkpoint that a run resumes from are about to be taken again.
-        kept = [
-            line for line in read_metrics(self.path) if self.model.step and line["step"] <= self.model.step
-        ]
+        kept = [line for line in read_metrics(self.path) if self.model.step and line["step"] <= self.model.step]
         storage.write_text(self.path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in kept))
 
     def log(self, line: dict[str, Any]) -> None:
@@ -101,15 +99,10 @@ class Progress(StepLogger):
         loss = "not finite" if line["loss"] is None else f"{line['loss']:.3f}"
         note = f"epoch {line['epoch']:.1f}, loss {loss}, {line['audio_seconds_per_second']:.0f} x real time"
         self._update(line["step"], note)
-        due = (
-            time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS
-            or line["step"] >= self.model.last_step
-        )
+        due = time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.model.last_step
         if due and not console.on_terminal():
             self._said_at = time.monotonic()
-            console.say(
-                f"step {line['step']:,}/{self.model.last_step:,}: {note}, rate {line['learning_rate']:.2e}"
-            )
+            console.say(f"step {line['step']:,}/{self.model.last_step:,}: {note}, rate {line['learning_rate']:.2e}")
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         for name, scores in evaluation.sets.items():
@@ -123,9 +116,7 @@ class Progress(StepLogger):
         super().on_train_end(logs)
         self.after_fit()
         if self._skipped:
-            console.say(
-                f"Augmentation made a clip too short for its text {self._skipped:,} times; each was skipped."
-            )
+            console.say(f"Augmentation made a clip too short for its text {self._skipped:,} times; each was skipped.")
 
     def after_fit(self) -> None:
         self._bar.close()

@@ -80,9 +80,7 @@ class ReduceLROnPlateau(_Patience):
             if self._weights:
                 set_weights(self.model.network, self._weights)
             reloaded = "reloaded the best weights and " * bool(self._weights)
-            console.say(
-                f"No gain in dev {self.monitor}: {reloaded}cut the rate to {lowered:.3g} of the schedule's."
-            )
+            console.say(f"No gain in dev {self.monitor}: {reloaded}cut the rate to {lowered:.3g} of the schedule's.")
 
     def get_state(self) -> dict[str, np.ndarray]:
         weights = {f"weights/{name}": array for name, array in self._weights.items()}

@@ -108,9 +108,7 @@ def _curves(lines: list[dict[str, Any]]) -> str:
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.08, top=0.95, wspace=0.28, hspace=0.38)
     for axes, (key, title) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
         if points := [(line["step"], line[key]) for line in steps if line.get(key) is not None]:
-            axes.plot(
-                *zip(*points, strict=True), color="0.45", marker="." * (len(points) < 20), label="train"
-            )
+            axes.plot(*zip(*points, strict=True), color="0.45", marker="." * (len(points) < 20), label="train")
         for name in dict.fromkeys(name for line in evaluations for name in line["sets"]):
             values = [(line["step"], line["sets"].get(name, {}).get(key)) for line in evaluations]
             if points := [point for point in values if point[1] is not None]:

@@ -19,9 +19,7 @@ class StopOnSignal(Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         self._signalled = False
         if threading.current_thread() is threading.main_thread():
-            self._previous = {
-                each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM)
-            }
+            self._previous = {each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM)}
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self._signalled:

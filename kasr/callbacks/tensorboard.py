@@ -56,9 +56,7 @@ class TensorBoard(StepLogger):
                 for metric in METRICS:
                     if (value := getattr(scores, metric)) is not None:
                         tf.summary.scalar(f"{name}/{metric}", value)
-                pairs = (
-                    f"said:  {each.reference}\nheard: {each.hypothesis}" for each in scores.samples(SAMPLES)
-                )
+                pairs = (f"said:  {each.reference}\nheard: {each.hypothesis}" for each in scores.samples(SAMPLES))
                 # Indented, so that Markdown shows the transcripts as they are.
                 tf.summary.text(f"{name}/samples", textwrap.indent("\n\n".join(pairs), "    "))
         self._writer.flush()

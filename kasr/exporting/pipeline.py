@@ -28,9 +28,7 @@ def export_model(model: KerasRecognizer, exporter: Exporter, out: Path, sets: Se
         bundle = dataclasses.replace(model.bundle, export=export, signatures=written["signatures"])
 
         records = [record for dataset in sets for record in dataset.records]
-        export["verification"] = dataclasses.asdict(
-            verify(model, load_export(draft, bundle), records, exporter)
-        )
+        export["verification"] = dataclasses.asdict(verify(model, load_export(draft, bundle), records, exporter))
         storage.write_text(draft / "README.md", model_card(bundle, model.network.count_params()))
         export["files"] = sorted([bundles.MARKER, *(path.name for path in draft.iterdir())])
         bundle.write(draft)
@@ -42,9 +40,5 @@ def _require_replaceable(out: Path) -> None:
     if out.is_file():
         raise UsageError(f"{out} is a file. Give --out a folder.")
     earlier = (Bundle.read(out).export or {}).get("files", []) if bundles.is_complete(out) else []
-    if others := [
-        path.name for path in out.glob("*") if path.name not in (*earlier, "__pycache__", ".DS_Store")
-    ]:
-        raise UsageError(
-            f"{out} holds {others[0]}, which an export would replace. Give --out a new or empty folder."
-        )
+    if others := [path.name for path in out.glob("*") if path.name not in (*earlier, "__pycache__", ".DS_Store")]:
+        raise UsageError(f"{out} holds {others[0]}, which an export would replace. Give --out a new or empty folder.")

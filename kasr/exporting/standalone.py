@@ -59,9 +59,7 @@ def main(paths: list[str]) -> None:
             samples = read_audio(path, settings["sample_rate"])
         except (OSError, ValueError, RuntimeError) as error:
             sys.exit(f"{path}: {error}")
-        best = (
-            transcribe(samples=samples[None])["log_probs"][0].argmax(-1) if len(samples) else np.zeros(0, int)
-        )
+        best = transcribe(samples=samples[None])["log_probs"][0].argmax(-1) if len(samples) else np.zeros(0, int)
         kept = best[(np.diff(best, prepend=-1) != 0) & (best != settings["blank_id"])]
         print(" ".join("".join(tokens[index] for index in kept).replace("\u2581", " ").split()))
 

@@ -18,9 +18,7 @@ class Tflite(Exporter):
 
         content, signatures = convert(network, self.int8)
         storage.write_bytes(folder / MODEL_FILE, content)
-        storage.write_bytes(
-            folder / "transcribe.py", storage.read_bytes(Path(__file__).with_name("standalone.py"))
-        )
+        storage.write_bytes(folder / "transcribe.py", storage.read_bytes(Path(__file__).with_name("standalone.py")))
         return {"file": MODEL_FILE, "signatures": signatures}
 
     def open(self, folder: Path) -> LiteRtRunner:

@@ -19,17 +19,13 @@ def convert(network: Any, int8: bool) -> tuple[bytes, dict[str, Any]]:
         archive.track(network)
         signatures = {}
         for name, (function, inputs) in network.signatures().items():
-            traced = archive.add_endpoint(
-                name, tf.function(function, input_signature=inputs, autograph=False)
-            )
+            traced = archive.add_endpoint(name, tf.function(function, input_signature=inputs, autograph=False))
             outputs = traced.get_concrete_function().structured_outputs
             signatures[name] = {
                 "inputs": {spec.name: _describe(spec) for spec in inputs},
                 "outputs": {key: _describe(tensor) for key, tensor in outputs.items()},
             }
-        archive.write_out(
-            scratch, tf.saved_model.SaveOptions(experimental_custom_gradients=False), verbose=False
-        )
+        archive.write_out(scratch, tf.saved_model.SaveOptions(experimental_custom_gradients=False), verbose=False)
 
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch, signature_keys=list(signatures))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
@@ -47,13 +43,11 @@ def _describe(tensor: Any) -> dict[str, Any]:
 
 def _explain(message: str) -> str:
     """Names the operations that TFLite lacks, and the layers that use them."""
-    culprits = {}
+    culprits: dict[str, None] = {}
     for line in message.splitlines():
         if operation := re.search(r"'tf\.(\w+)' op is neither a custom op nor a flex op", line):
             scope = re.search(r'"([\w/]+)/\w+(@\w+)?"', line)
-            layer = (
-                re.sub(r"_1(?=/|$)", "", scope[1]).removeprefix("network/") if scope else "an unnamed layer"
-            )
+            layer = re.sub(r"_1(?=/|$)", "", scope[1]).removeprefix("network/") if scope else "an unnamed layer"
             culprits[f"{operation[1]} in {layer}"] = None
     if culprits:
         return (

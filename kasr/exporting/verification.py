@@ -38,20 +38,16 @@ class Verification:
     real_time_speed: float
 
 
-def verify(
-    source: Recognizer, export: Recognizer, records: Sequence[Record], exporter: Exporter
-) -> Verification:
+def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], exporter: Exporter) -> Verification:
     records = _spread(records)
     rng, rate = np.random.default_rng(0), source.sample_rate
-    noise = [
-        rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS
-    ]
+    noise = [rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS]
     errors, shifts, texts, elapsed, samples = [], [], [], 0.0, 0
     with console.progress("Verifying", len(noise) + len(records)) as update:
         for index in range(len(noise) + len(records)):
             record = records[index - len(noise)] if index >= len(noise) else None
             clip = source.samples(record.audio) if record else noise[index]
-            name = record.id if record else f"{len(clip)} samples of noise"
+            name = record.id if record else f"{len(clip) / rate:g} s of noise"
             expected = source.runner.log_probs([clip])[0]
             began = time.perf_counter()
             found = _run(export, clip, expected.shape, name)

@@ -16,7 +16,5 @@ def own_sets(model: Recognizer, role: str) -> list[Dataset]:
     elif sources := model.bundle.data.get(role):
         sets = splits.read_sets(sources, role)
     if not sets:
-        raise UsageError(
-            f"This model knows of no {role} data. Name a manifest, a corpus folder or CORPUS:SPLIT."
-        )
+        raise UsageError(f"This model knows of no {role} data. Name a manifest, a corpus folder or CORPUS:SPLIT.")
     return sets

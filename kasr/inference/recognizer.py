@@ -25,9 +25,7 @@ Clip: TypeAlias = str | os.PathLike[str] | np.ndarray | tuple[np.ndarray, int]
 class Recognizer:
     """What `kasr.load` returns."""
 
-    def __init__(
-        self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None = None
-    ) -> None:
+    def __init__(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None = None) -> None:
         self.bundle, self.tokenizer, self.runner, self.folder = bundle, tokenizer, runner, folder
         self.text: Text = bundle.options("tokenizers", "text")
 
@@ -41,9 +39,7 @@ class Recognizer:
     @overload
     def transcribe(self, audio: Clip, sample_rate: int | None = None) -> Transcript: ...
 
-    def transcribe(
-        self, audio: Clip | list[Any], sample_rate: int | None = None
-    ) -> Transcript | list[Transcript]:
+    def transcribe(self, audio: Clip | list[Any], sample_rate: int | None = None) -> Transcript | list[Transcript]:
         """The text of a file, of an array at `sample_rate`, of an (array, rate) pair, or of each in a list."""
         if isinstance(audio, list):
             return [self.transcribe(clip, sample_rate) for clip in audio]

@@ -13,16 +13,16 @@ _current = threading.local()  # Each replica is traced in a thread of its own.
 
 
 class StepScope:
-    """One replica's forward pass. `seed` is int64 [2]."""
+    """One replica's forward pass. `seed` is int64 [2], or None for a pass in which dropout drops nothing."""
 
     def __init__(self, seed: Tensor) -> None:
         self.updates: list[tuple[Any, Tensor]] = []
-        self._seed = seed
+        self.seed = seed
         self._draws = 0
 
     def next_seed(self) -> Tensor:
         self._draws += 1
-        return self._seed + tf.constant([self._draws << 32, 0], tf.int64)
+        return self.seed + tf.constant([self._draws << 32, 0], tf.int64)
 
 
 @contextlib.contextmanager
@@ -37,6 +37,8 @@ def step_scope(seed: Tensor) -> Iterator[StepScope]:
 def uniform(shape: Tensor) -> Tensor:
     """Numbers in [0, 1): in a training step, a function of the step's seed and the order of calls."""
     if scope := getattr(_current, "scope", None):
+        if scope.seed is None:
+            return tf.fill(shape, 1 - 2.0**-24)
         return tf.random.stateless_uniform(shape, scope.next_seed(), alg="philox")
     return tf.random.uniform(shape)
 

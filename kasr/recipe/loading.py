@@ -21,9 +21,7 @@ _LISTED = {"augment": "augmentations", "export": "exporters"}
 def packaged_recipes() -> dict[str, Path]:
     package = Path(__file__).parent.parent
     # An editable install has no packaged copy: there the recipes lie beside the source.
-    folder = next(
-        path for path in (package / "packaged_recipes", package.parent / "recipes") if path.is_dir()
-    )
+    folder = next(path for path in (package / "packaged_recipes", package.parent / "recipes") if path.is_dir())
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
@@ -92,9 +90,7 @@ def _check(values: dict[str, Any], base: Path) -> Recipe:
     values = {key: section for key, section in values.items() if section is not None}
     for key, (kind, default) in _SINGLE.items():
         section = values.get(key, {})
-        values[key] = choose(
-            kind, {"name": default} | section if isinstance(section, dict) else section, key, base
-        )
+        values[key] = choose(kind, {"name": default} | section if isinstance(section, dict) else section, key, base)
     for key, kind in _LISTED.items():
         items = values.get(key, [])
         items = items if isinstance(items, list) else [items]

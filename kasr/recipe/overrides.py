@@ -51,8 +51,7 @@ def _slot(section: Any, part: str, key: str) -> Any:
         raise UsageError(f"{key}: '{part}' cannot be set inside the single value '{section}'.")
     if not part.isdecimal() or int(part) > len(section):
         raise UsageError(
-            f"{key}: '{part}' is not a place in this list of {len(section)}. "
-            f"Count from 0; {len(section)} adds an item."
+            f"{key}: '{part}' is not a place in this list of {len(section)}. Count from 0; {len(section)} adds an item."
         )
     if int(part) == len(section):
         section.append(None)

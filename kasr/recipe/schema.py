@@ -133,9 +133,7 @@ class Train(Options):
 
     def total_steps(self, steps_per_epoch: int) -> int:
         """Training ends at `epochs` or `max_steps`, whichever comes first."""
-        return min(
-            steps for steps in (self.epochs and self.epochs * steps_per_epoch, self.max_steps) if steps
-        )
+        return min(steps for steps in (self.epochs and self.epochs * steps_per_epoch, self.max_steps) if steps)
 
 
 class Recipe(Options):

@@ -14,9 +14,7 @@ def read_transcripts(path: Path) -> dict[str, str]:
     for number, line in storage.read_lines(path):
         name, *text = line.split(maxsplit=1)
         if name in transcripts:
-            raise DataError(
-                f"{path}:{number}: the ID '{name}' is there twice. Start each line with its own ID."
-            )
+            raise DataError(f"{path}:{number}: the ID '{name}' is there twice. Start each line with its own ID.")
         transcripts[name] = "".join(text)
     return transcripts
 
@@ -28,9 +26,7 @@ def score_files(reference: Path, hypothesis: Path, rules: Normalization) -> Scor
     if unknown := [name for name in hypotheses if name not in references]:
         raise DataError(f"{hypothesis}: {reference} has no line for {some_of(unknown)}. Add or remove them.")
     if missing := [name for name in references if name not in hypotheses]:
-        console.warn(
-            f"{hypothesis} lacks {len(missing):,} IDs, whose words count as deleted: {some_of(missing)}."
-        )
+        console.warn(f"{hypothesis} lacks {len(missing):,} IDs, whose words count as deleted: {some_of(missing)}.")
     return Scores(
         [
             compare(name, normalize(text, rules), normalize(hypotheses.get(name, ""), rules))

@@ -1,0 +1,13 @@
+"""Checks that any model plugin should pass. In a plugin's own tests:
+
+@pytest.mark.parametrize("check", kasr.testing.CHECKS)
+def test_conformance(check, tmp_path):
+    kasr.testing.run_check(check, "my_model", tmp_path)
+"""
+
+import kasr.nn.backend  # noqa: F401  # isort: skip
+from kasr.testing.conformance import CHECKS, check_model, run_check
+from kasr.testing.frozen import check_frozen, freeze
+from kasr.testing.tones import write_tones
+
+__all__ = ["CHECKS", "check_frozen", "check_model", "freeze", "run_check", "write_tones"]

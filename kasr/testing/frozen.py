@@ -1,0 +1,40 @@
+"""A tiny trained model with its expected output, kept in a plugin's tests to prove that it always loads."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from kasr import api, storage
+from kasr.errors import UsageError
+from kasr.nn.weights import get_weights
+from kasr.tasks.model_folder import save_model
+from kasr.testing.conformance import TOLERANCE, tiny_job
+from kasr.testing.tones import RATE, speak
+
+
+def freeze(name: str, folder: Path) -> None:
+    """Trains the model's tiny version on tones, and writes `model/`, `clip.wav` and `expected.json`."""
+    if folder.exists():
+        raise UsageError(f"{folder} exists. A frozen model is never written again; give a new folder.")
+    with tempfile.TemporaryDirectory() as scratch:
+        job = tiny_job(name, Path(scratch))
+        job.model.fit(**job.fit_args, verbose=0)
+    save_model(folder / "model", job.model.recognizer, get_weights(job.model.network), step=job.model.step)
+    soundfile.write(folder / "clip.wav", speak("bac", seed=99), RATE)
+    text, log_probs = _output(folder, folder / "model")
+    storage.write_json(folder / "expected.json", {"text": text, "log_probs": log_probs.astype(float).round(6).tolist()})
+
+
+def check_frozen(folder: Path, model: str = "model") -> None:
+    """Raises AssertionError unless `folder/model` still gives what `freeze` recorded."""
+    expected = storage.read_json(folder / "expected.json")
+    text, log_probs = _output(folder, folder / model)
+    np.testing.assert_allclose(log_probs, expected["log_probs"], atol=10 * TOLERANCE)
+    np.testing.assert_equal(text, expected["text"])
+
+
+def _output(folder: Path, model_folder: Path) -> tuple[str, np.ndarray]:
+    model, clip = api.load(model_folder), folder / "clip.wav"
+    return model.transcribe(clip).text, model.runner.log_probs([model.samples(clip)])[0]
