@@ -1,0 +1,115 @@
+"""What several test modules share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+from click.testing import CliRunner
+from keras import ops
+
+import kasr
+from kasr import storage
+from kasr.cli import main
+from kasr.contracts import Model
+from kasr.nn import Dropout, MaskedBatchNorm, valid_frames
+from kasr.recipe import yaml12
+from kasr_plugins.conformer import Conformer
+
+ROOT = Path(__file__).parent.parent
+FROZEN = ROOT / "tests" / "frozen"
+TINY_CONFORMER = {"name": "conformer", **Conformer.tiny}
+
+
+class ToyNetwork(keras.Model):
+    def __init__(self, options, classes):
+        super().__init__()
+        self.hidden = keras.layers.Dense(12, use_bias=False, name="hidden")
+        self.norm = MaskedBatchNorm(name="norm")
+        self.dropout = Dropout(options.dropout)
+        self.head = keras.layers.Dense(classes, name="head")
+
+    def build(self, x_shape):
+        pass
+
+    def call(self, x, lengths, training=False):
+        x, lengths = x[:, ::4], (lengths + 3) // 4
+        x = self.norm(self.hidden(x), valid_frames(lengths, ops.shape(x)[1], x.dtype)[..., None], training=training)
+        return self.head(self.dropout(ops.tanh(x), training=training)), lengths
+
+
+@kasr.register("models", "toy")
+class Toy(Model):
+    dropout: float = 0.0
+
+    def output_length(self, frames):
+        return -(-frames // 4)
+
+    def build(self, inputs, classes):
+        return ToyNetwork(self, classes)
+
+
+def write_recipe(path, manifest, **sections):
+    train = {"max_steps": 6, "batch_size": 3, "learning_rate": 0.01, "schedule": "constant", "warmup_steps": 0}
+    recipe = {
+        "data": {"train": str(manifest), "dev": str(manifest)},
+        "features": {"bands": 16},
+        "model": {"name": "toy"},
+        "train": train | {"tensorboard": None},
+    }
+    path.write_text(yaml12.dump(recipe | sections))
+    return path
+
+
+def train_recipe(path, manifest):
+    """Enough for a tiny Conformer to learn the tones, be scored and be exported."""
+    return write_recipe(
+        path,
+        manifest,
+        data=dict.fromkeys(("train", "dev", "test"), str(manifest)),
+        model=TINY_CONFORMER,
+        train={"max_steps": 100, "batch_size": 8, "learning_rate": 0.01, "warmup_steps": 10, "eval_steps": 20},
+        export=["tflite"],
+    )
+
+
+def cli(*arguments, status=0):
+    """Runs a command in this process."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def python(*arguments, status=0, program=sys.executable, **kwargs):
+    """Runs Python in a new process."""
+    result = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=1200, **kwargs)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def stop_at(step):
+    def check(batch, logs):
+        if callback.model.step >= step:
+            callback.model.stop_training = True
+
+    callback = keras.callbacks.LambdaCallback(on_train_batch_end=check)
+    return callback
+
+
+def fit(recipe, overrides=None, callbacks=()):
+    """Fits by hand. Returns the model and the logs of each execution."""
+    job, history = kasr.build(recipe, overrides), []
+    record = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: history.append(dict(logs)))
+    job.model.fit(**job.fit_args, callbacks=[*callbacks, record], verbose=0)
+    return job.model, history
+
+
+def saved_weights(folder):
+    return storage.read_arrays(Path(folder) / "model.weights.h5")
+
+
+def assert_same_weights(found, expected, atol=0.0):
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=atol, rtol=0, equal_nan=False, err_msg=name)

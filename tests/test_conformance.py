@@ -1,0 +1,88 @@
+import json
+import shutil
+
+import keras
+import pytest
+from support import FROZEN, Toy, ToyNetwork
+
+import kasr
+from kasr import registry, testing
+
+INSTALLED = [entry.name for entry in registry.entries("models") if entry.owner == "kasr"]
+
+
+@pytest.mark.parametrize("check", testing.CHECKS)
+@pytest.mark.parametrize("name", INSTALLED)
+def test_every_model_conforms(name, check, tmp_path):
+    testing.run_check(check, name, tmp_path)
+
+
+@pytest.mark.parametrize("check", ["lengths", "padding"])
+@pytest.mark.parametrize(
+    "options", [{"subsampling": 1, "convolution": False}, {"subsampling": 6, "kernel": 5}, {"subsampling": 8}]
+)
+def test_conformer_variants_conform(options, check, tmp_path):
+    testing.run_check(check, "conformer", tmp_path, options)
+
+
+class FaultyNetwork(ToyNetwork):
+    def __init__(self, options, classes):
+        super().__init__(options, classes)
+        self.fault = options.fault
+        self.extra = {
+            "padding": keras.layers.BatchNormalization(name="extra"),
+            "stateless": keras.layers.Dropout(0.5),
+            "save_and_load": keras.layers.Dense(16),
+        }.get(options.fault, keras.layers.Identity())
+
+    def call(self, x, lengths, training=False):
+        x = self.extra(x * (self.fault != "learning"), training=training)
+        return super().call(x, lengths + (self.fault == "lengths"), training=training)
+
+
+@kasr.register("models", "faulty")
+class Faulty(Toy):
+    fault: str
+
+    def build(self, inputs, classes):
+        return FaultyNetwork(self, classes)
+
+
+@pytest.mark.parametrize("check", [check for check in testing.CHECKS if check != "export"])
+def test_each_check_catches_its_fault(check, tmp_path):
+    with pytest.raises(AssertionError):
+        testing.run_check(check, "faulty", tmp_path, {"fault": check})
+
+
+@pytest.mark.parametrize("name", INSTALLED)
+def test_every_models_frozen_folder_still_loads(name):
+    testing.check_frozen(FROZEN / "format-1" / name)
+
+
+def test_the_frozen_export_still_loads():
+    testing.check_frozen(FROZEN / "format-1/conformer", "export")
+
+
+def test_the_frozen_run_still_opens_and_resumes(tmp_path):
+    shutil.copytree(FROZEN / "format-1/run", tmp_path / "run")
+    testing.write_tones(tmp_path / "tones")
+    stored = json.loads((tmp_path / "run/run.json").read_text())["scores"]
+    assert kasr.evaluate("run").loss == pytest.approx(stored["loss"], rel=1e-3)
+    run = kasr.train("run/recipe.yaml", {"train.max_steps": 6})
+    assert [line["step"] for line in run.metrics if "loss" in line] == [1, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("kasr.json", '{"format_version": 99}', "Upgrade kasr"),
+        ("kasr.json", "{", "kasr.json: the file is damaged"),
+        ("model.weights.h5", "junk", "weights.h5: the file is damaged"),
+        ("tokens.txt", "a\n<blank>\n", "expected 5 tokens, found 2"),
+    ],
+)
+def test_a_folder_that_cannot_be_opened_says_why(tmp_path, file, content, message):
+    shutil.copytree(FROZEN / "format-1/conformer/model", tmp_path / "model")
+    (tmp_path / "model" / file).write_text(content)
+    with pytest.raises(kasr.KasrError, match=message):
+        kasr.load("model")

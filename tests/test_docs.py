@@ -1,0 +1,62 @@
+"""The docs against the code."""
+
+import inspect
+import re
+import typing
+
+import pytest
+from support import ROOT
+
+from kasr import callbacks, registry
+from kasr.contracts import Options
+from kasr.recipe import Data, Decode, Train, load_recipe
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def keys_of(options):
+    for name, field in options.model_fields.items():
+        yield name
+        for part in (field.annotation, *typing.get_args(field.annotation)):
+            if inspect.isclass(part) and issubclass(part, Options):
+                yield from keys_of(part)
+
+
+def test_every_recipe_key_is_documented():
+    kinds = ("models", "features", "tokenizers", "augmentations", "exporters")
+    plugins = [entry.load() for kind in kinds for entry in registry.entries(kind) if entry.owner == "kasr"]
+    keys = {key for options in (Data, Decode, Train, *plugins) for key in keys_of(options)}
+    assert {key for key in keys if f"`{key}`" not in page("recipes.md")} == set()
+
+
+def test_the_example_recipe_is_valid(tmp_path):
+    (tmp_path / "r.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("recipes.md"), re.DOTALL)[1])
+    assert load_recipe("r.yaml").model.blocks == 16
+
+
+@pytest.mark.parametrize("name", registry.names("commands"))
+def test_every_command_and_flag_is_documented(name):
+    row = re.search(rf"^\| `kasr {name}\b.*", page("commands.md"), re.MULTILINE)[0]
+    flags = {flag for each in registry.load("commands", name).params for flag in each.opts if flag.startswith("--")}
+    assert set(re.findall(r"--[\w-]+", row.split("` |")[0])) == flags - {"--verbose"}
+
+
+def test_callbacks_are_documented_with_their_arguments():
+    for name in set(callbacks.__all__) - {"Callback", "Evaluation"}:
+        assert f"`{name}({', '.join(inspect.signature(getattr(callbacks, name)).parameters)})`" in page("library.md")
+
+
+def test_the_tutorial_shows_the_example_as_it_is():
+    example = ROOT / "examples/kasr-tdnn"
+    for path in (example / "pyproject.toml", *example.glob("kasr_tdnn/*.py")):
+        assert path.read_text() in page("plugins.md")
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", path.read_text("utf-8"))
+    assert [target for target in targets if not (path.parent / target).exists()] == []
