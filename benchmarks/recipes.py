@@ -1,0 +1,59 @@
+"""Trains a packaged recipe from the command line, and prints the figures of docs/results.md.
+
+    python benchmarks/recipes.py demo|an4|librispeech [KEY=VALUE...]
+
+Run it with nothing else busy. It writes to runs/benchmark-*, moving earlier runs there aside.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from kasr.runs import Run
+
+
+def kasr(*arguments: object) -> str:
+    command = [sys.executable, "-m", "kasr", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def train(recipe: str, name: str, *overrides: str) -> Run:
+    run, began = Run(Path("runs", f"benchmark-{name}")), time.monotonic()
+    print(kasr("train", recipe, *overrides, *sys.argv[2:], "--out", run.folder, "--restart"), end="")
+    print(f"From the command to its exit: {time.monotonic() - began:.0f} s", flush=True)
+    return run
+
+
+def transcripts(model: Path, out: Path) -> tuple[float, dict[str, str]]:
+    wer = json.loads(kasr("evaluate", model, "--json", "--out", out))["wer"]
+    return wer, {row["wav_filename"]: row["res"] for row in json.loads(out.read_text("utf-8"))}
+
+
+def demo() -> None:
+    train("demo", "demo")
+
+
+def an4() -> None:
+    run = train("an4_conformer", "an4")
+    _, expected = transcripts(run.folder, run.folder / "test.json")
+    for name, flags in {"tflite": [], "tflite-int8": ["--int8"]}.items():
+        print(kasr("export", run.folder, "--tflite", *flags), end="")
+        wer, found = transcripts(run.folder / "exports" / name, run.folder / f"test-{name}.json")
+        same = sum(found[clip] == text for clip, text in expected.items())
+        print(f"{name}: test WER {wer:.2%}; {same} of {len(expected)} transcripts equal Keras's", flush=True)
+
+
+def librispeech() -> None:
+    """Only shows that the full-size recipe runs, exports and starts to learn."""
+    train("librispeech_conformer", "librispeech", "train.max_steps=2")
+    short = ["train.batch_seconds=35", "train.accumulate=1", "train.warmup_steps=5", "train.log_steps=1"]
+    run = train("librispeech_conformer", "librispeech-20", "train.max_steps=20", *short, "export=[]", "data.test=[]")
+    losses = [line["loss"] for line in run.metrics if "loss" in line]
+    print(f"Loss per token: {losses[0]:.2f} at step 1, {losses[-1]:.2f} at step {len(losses)}")
+
+
+if __name__ == "__main__":
+    benchmarks = {each.__name__: each for each in (demo, an4, librispeech)}
+    benchmarks.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()
