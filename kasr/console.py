@@ -1,12 +1,14 @@
 """Progress and warnings. They go to stderr, through the `kasr` logger, so stdout holds results alone."""
 
 import contextlib
+import functools
 import io
 import logging
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 LOG_EVERY_SECONDS = 30.0
 
@@ -40,7 +42,8 @@ def verbose() -> bool:
 
 
 def on_terminal() -> bool:
-    return sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
+    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # A bar on display stands in for the stream.
+    return stream.isatty() and logger.isEnabledFor(logging.INFO)
 
 
 def format_size(size: float) -> str:
@@ -50,17 +53,31 @@ def format_size(size: float) -> str:
     return f"{size / 1e3:.3g} kB"
 
 
+@functools.cache
+def _bars() -> Any:
+    """The one display that nested bars share."""
+    from rich import progress as rich
+    from rich.console import Console
+
+    text = [rich.TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[note]}")]
+    columns = text[0], rich.BarColumn(20), rich.TaskProgressColumn(), rich.TimeRemainingColumn(), text[1]
+    return rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+
 @contextlib.contextmanager
 def progress(title: str, total: float | None, *, log: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note="")`: a bar on a terminal; elsewhere, if `log`, an occasional line."""
     if on_terminal():
-        from rich import progress as bars
-        from rich.console import Console
-
-        columns = (*bars.Progress.get_default_columns(), bars.TextColumn("{task.fields[note]}", markup=False))
-        with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(title, total=total, note="")
-            yield lambda done, note="": bar.update(task, completed=done, note=note)
+        bars = _bars()
+        task = bars.add_task(title, total=total, note="")
+        bars.start()
+        try:
+            yield lambda done, note="": bars.update(task, completed=done, note=note)
+        finally:
+            bars.remove_task(task)
+            if not bars.tasks:
+                bars.stop()
+                _bars.cache_clear()
         return
 
     last = time.monotonic()

@@ -76,7 +76,7 @@ class Run:
 
     def start(self, recipe: Recipe, **state: Any) -> None:
         """Records the recipe that the run follows from here on."""
-        given = self.state.get("given_keys") or sorted(_keys(recipe, given_only=True))
+        given = self.state["given_keys"] if self._has_saved() else sorted(_keys(recipe, given_only=True))
         storage.write_text(self.recipe_file, dump_recipe(recipe, self.folder))
         self.update(given_keys=given, finished=False, scores=None, **state)
 
@@ -92,7 +92,7 @@ class Run:
         if not self.exists:
             self._refuse_strangers(recipe)
             return recipe
-        if not checkpoints(self.folder) and not bundle.is_complete(self.folder / "best"):
+        if not self._has_saved():
             return recipe  # Nothing was saved, so nothing can be lost.
         stored, state = self.recipe, self.state
         old, new = _keys(stored), _keys(recipe)
@@ -113,6 +113,9 @@ class Run:
             )
         changes = {key: new[key] for key in changed}
         return load_recipe(self.recipe_file, changes) if changes else stored
+
+    def _has_saved(self) -> bool:
+        return bool(checkpoints(self.folder)) or bundle.is_complete(self.folder / "best")
 
     def _refuse_strangers(self, recipe: Recipe) -> None:
         if self.folder.is_file():

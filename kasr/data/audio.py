@@ -11,6 +11,8 @@ from kasr import console
 from kasr.data.records import Audio
 from kasr.errors import DataError, UsageError
 
+#: The longest clip to transcribe. Attention's memory grows with the square of the length.
+MAX_SECONDS = 300
 UNKNOWN_LENGTH = 2**62  # libsndfile's frame count for a stream that does not state one is above this.
 SEGMENT_SLACK_SECONDS = 0.05  # Manifests round their durations.
 _PLACEHOLDER_SIZE = 0x7FFF0000  # What programs that write WAV to a pipe put in the header.
@@ -31,6 +33,13 @@ def audio_seconds(audio: Audio) -> float:
             return (stop - start) / file.samplerate
     samples, rate = _decode(audio)
     return len(samples) / rate
+
+
+def too_long(name: object, seconds: float) -> str | None:
+    """Why the clip cannot be transcribed in one piece, if it cannot."""
+    if seconds <= MAX_SECONDS:
+        return None
+    return f"{name}: {seconds:.0f} s is over the {MAX_SECONDS} s that a clip may last. Split the recording at pauses."
 
 
 def from_array(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:

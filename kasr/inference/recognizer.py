@@ -8,16 +8,13 @@ import numpy as np
 
 from kasr.bundle import Bundle
 from kasr.contracts import Text
-from kasr.data.audio import from_array, read_audio
+from kasr.data.audio import from_array, read_audio, too_long
 from kasr.data.records import Audio
 from kasr.decoding.ctc import Transcript, greedy
 from kasr.errors import DataError, KasrError, UsageError
 from kasr.inference.runner import Runner
 from kasr.recipe import choose
 from kasr.text import Tokenizer
-
-#: Attention's memory grows with the square of the length: a clip this long takes a few gigabytes.
-MAX_SECONDS = 300
 
 Clip: TypeAlias = str | os.PathLike[str] | np.ndarray | tuple[np.ndarray, int]
 
@@ -61,11 +58,8 @@ class Recognizer:
             name, samples = str(audio.path), read_audio(audio, self.sample_rate)
         else:
             raise UsageError(f"Expected a path or a NumPy array, found {type(clip).__name__}.")
-        if len(samples) > MAX_SECONDS * self.sample_rate:
-            raise DataError(
-                f"{name}: {len(samples) / self.sample_rate:.0f} s is over the {MAX_SECONDS} s that one clip "
-                "may last. Split the recording at its pauses."
-            )
+        if message := too_long(name, len(samples) / self.sample_rate):
+            raise DataError(message)
         return samples
 
     def decode(self, log_probs: np.ndarray, samples: int) -> Transcript:

@@ -55,7 +55,8 @@ class StepGraph:
             lambda context: batches[context.replica_id_in_sync_group]
         )
         shares = self._strategy.run(self._replica, (batch, place, scale))
-        totals = {name: self._strategy.reduce("SUM", share, axis=None) for name, share in shares.items()}
+        with tf.device(self._strategy.extended.worker_devices[0]):  # or the sums would travel to the host
+            totals = {name: self._strategy.reduce("SUM", share, axis=None) for name, share in shares.items()}
         weight = totals["weight"]
         return totals | {"gradient": totals["gradient"] * weight}
 
