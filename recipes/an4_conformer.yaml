@@ -5,16 +5,27 @@ data:
   test: an4:test
   cache: memory
 text: {name: word}
-features: {name: log_mel, bands: 40, normalize: utterance}
+features: {name: log_mel, bands: 40}
 augment:
-  - {name: speed, factor: 1~0.12}
-  - {name: spec_augment, frequency_masks: 2, frequency_share: 0.2, time_masks: 4, time_share: 0.05}
-model: {name: conformer, width: 96, heads: 4, blocks: 4, kernel: 15, subsampling: 4, subsampling_channels: 32}
+  - {name: speed, factor: 1~0.15}
+  - {name: spec_augment, frequency_masks: 3, frequency_share: 0.2, time_masks: 4, time_share: 0.05}
+model:
+  name: conformer
+  width: 96
+  heads: 4
+  blocks: 3
+  kernel: 15
+  subsampling: 6 # whole words need few frames
+  subsampling_channels: 32
+  dropout: 0.15
 train:
-  epochs: 40
-  batch_seconds: 40
-  learning_rate: 2e-3
+  epochs: 70
+  batch_seconds: 22 # on so little data, many small steps beat a few large ones
+  learning_rate: 3e-3
   warmup_steps: 300
-  weight_decay: 0.05
+  weight_decay: 0.1
   eval_epochs: 2
   eval_samples: 1
+  monitor: loss # 605 dev words make the WER too noisy to rank late checkpoints by
+  keep_best: 5
+  log_steps: 50

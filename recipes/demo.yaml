@@ -11,10 +11,10 @@ augment:
   - {name: spec_augment, frequency_masks: 2, frequency_share: 0.15, time_masks: 2}
 model: {name: conformer, width: 64, heads: 2, blocks: 2, kernel: 15, subsampling: 4, subsampling_channels: 16}
 train:
-  epochs: 14
+  epochs: 24
   batch_seconds: 24
   learning_rate: 4e-3
   warmup_steps: 60
-  eval_epochs: 2
+  eval_epochs: 4
   eval_samples: 1
 export: [{name: tflite}]

@@ -41,7 +41,7 @@ _TIERS = (
         40,
         3e-3,
     ),
-    _Tier(3, {"width": 96, "heads": 4, "blocks": 4, "kernel": 15, "subsampling_channels": 32}, 40, 40, 50, 2e-3),
+    _Tier(3, {"width": 96, "heads": 4, "blocks": 3, "kernel": 15, "subsampling_channels": 32}, 40, 22, 60, 3e-3),
     _Tier(30, {"width": 144, "heads": 4, "blocks": 8, "subsampling_channels": 64}, 80, 120, 80, 1.5e-3),
     _Tier(500, {"size": "small"}, 80, 400, 100, 1.5e-3),
     _Tier(float("inf"), {"size": "medium"}, 80, 400, 50, 1e-3),
@@ -61,7 +61,7 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path) -> str:
     # Frames must outnumber tokens, with room for repeated tokens and for speeding the clip up.
     tokenizer = choose("tokenizers", text, "text").fit(texts)
     rate = np.quantile(np.array([len(tokenizer.encode(each) or ()) for each in texts]) / seconds, 0.98)
-    subsampling = next((factor for factor in (4, 3, 2) if 100 / factor >= 1.3 * rate), 1)
+    subsampling = next((factor for factor in (6, 4, 3, 2) if 100 / factor >= 1.3 * rate), 1)
     steps = tier.epochs * max(1.0, 3600 * hours / tier.batch_seconds)
 
     data: dict[str, Any] = {
@@ -81,7 +81,7 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path) -> str:
     sections = {
         "data": (data, "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."),
         "text": (text | {"normalize": {"case": "lower", "punctuation": "remove"}}, why),
-        "features": ({"name": "log_mel", "bands": tier.bands, "normalize": "utterance"}, ""),
+        "features": ({"name": "log_mel", "bands": tier.bands}, ""),
         "augment": ([{"name": "speed", "factor": "1~0.1"}, {"name": "spec_augment", **masks}], ""),
         "model": ({"name": "conformer", **tier.model, "subsampling": subsampling}, ""),
         "train": (train, ""),
