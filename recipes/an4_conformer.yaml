@@ -29,3 +29,4 @@ train:
   monitor: loss # 605 dev words make the WER too noisy to rank late checkpoints by
   keep_best: 5
   log_steps: 50
+  op_threads: 1 # the operations are too small to gain from being split

@@ -17,4 +17,5 @@ train:
   warmup_steps: 60
   eval_epochs: 4
   eval_samples: 1
+  op_threads: 1
 export: [{name: tflite}]

@@ -20,6 +20,7 @@ CLOSED_WORDS, CLOSED_SINGLETON_SHARE = 500, 0.01
 SUBWORDS_FROM_HOURS = 10
 MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
 DEV_UTTERANCES = 2000
+SMALL_UP_TO_HOURS = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,14 @@ _TIERS = (
         40,
         3e-3,
     ),
-    _Tier(3, {"width": 96, "heads": 4, "blocks": 3, "kernel": 15, "subsampling_channels": 32}, 40, 22, 60, 3e-3),
+    _Tier(
+        SMALL_UP_TO_HOURS,
+        {"width": 96, "heads": 4, "blocks": 3, "kernel": 15, "subsampling_channels": 32},
+        40,
+        22,
+        60,
+        3e-3,
+    ),
     _Tier(30, {"width": 144, "heads": 4, "blocks": 8, "subsampling_channels": 64}, 80, 120, 80, 1.5e-3),
     _Tier(500, {"size": "small"}, 80, 400, 100, 1.5e-3),
     _Tier(float("inf"), {"size": "medium"}, 80, 400, 50, 1e-3),
@@ -76,8 +84,9 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path) -> str:
         "batch_seconds": tier.batch_seconds,
         "learning_rate": tier.learning_rate,
         "warmup_steps": int(np.clip(steps // 10, 1, 5000)),
-        "eval_epochs": 2 if hours < 3 else 1,
     }
+    if hours <= SMALL_UP_TO_HOURS:
+        train |= {"eval_epochs": 2, "op_threads": 1}
     sections = {
         "data": (data, "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."),
         "text": (text | {"normalize": {"case": "lower", "punctuation": "remove"}}, why),

@@ -68,6 +68,7 @@ class Train(Options):
     max_steps: PositiveInt | None = None
     seed: int = Field(0, ge=0, lt=2**31)
     devices: Literal["auto"] | int = "auto"
+    op_threads: PositiveInt | None = None
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
     steps_per_execution: PositiveInt = 1
 

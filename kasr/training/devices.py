@@ -1,5 +1,6 @@
 """Which devices a run uses."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -23,6 +24,13 @@ def make_strategy(devices: int | str) -> Any:
         names = [f"CPU:{index}" for index in range(count or 1)]
     with console.silenced():
         return tf.distribute.MirroredStrategy(names, None if gpus else tf.distribute.ReductionToOneDevice())
+
+
+def limit_op_threads(count: int | None) -> None:
+    """Only speed depends on this, so it is no error if TensorFlow has started and it is too late."""
+    if count:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(count)
 
 
 def describe_devices(strategy: Any) -> str:

@@ -29,6 +29,7 @@ class Job:
     def __init__(self, recipe: Recipe, data: Prepared, run: Run, reset_learning_rate: bool = False) -> None:
         self.recipe, self.run = recipe, run
         self._data, self._reset_learning_rate = data, reset_learning_rate
+        devices.limit_op_threads(recipe.train.op_threads)
         self.strategy = devices.make_strategy(recipe.train.devices)
         keras.utils.set_random_seed(recipe.train.seed)
         with self.strategy.scope():
