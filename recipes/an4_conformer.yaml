@@ -19,7 +19,7 @@ model:
   subsampling_channels: 32
   dropout: 0.15
 train:
-  epochs: 70
+  epochs: 54
   batch_seconds: 22 # on so little data, many small steps beat a few large ones
   learning_rate: 3e-3
   warmup_steps: 300
