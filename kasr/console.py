@@ -5,6 +5,7 @@ import functools
 import io
 import logging
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -90,6 +91,28 @@ def progress(title: str, total: float | None, *, log: bool = True) -> Iterator[C
             say(f"{title}: {share} {note}".rstrip())
 
     yield update
+
+
+@contextlib.contextmanager
+def running_text() -> Iterator[Callable[[str], None]]:
+    """Yields `show(text)`, which prints the end of a growing text: in place on a terminal, else when it changes."""
+    terminal, shown = on_terminal(), ""
+    width = shutil.get_terminal_size().columns - 5 if terminal else 100
+
+    def show(text: str) -> None:
+        nonlocal shown
+        if (end := "... " * (len(text) > width) + text[-width:]) != shown:
+            shown = end
+            if terminal:
+                print(f"\r\x1b[K{end}", end="", file=sys.stderr, flush=True)
+            else:
+                say(f"partial: {end}")
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

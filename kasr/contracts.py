@@ -6,7 +6,7 @@ no Keras, so that recipes are checked at once; methods that need Keras import it
 
 import math
 import re
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +53,21 @@ class Model(Plugin):
     task: ClassVar[str] = "ctc"
     #: Options for a version so small that `kasr.testing` trains and exports it in seconds.
     tiny: ClassVar[Mapping[str, Any]] = {}
+    #: The `features` section that goes with `tiny`.
+    tiny_features: ClassVar[Mapping[str, Any]] = {"name": "log_mel", "bands": 16}
+    #: The layer whose weights end in an axis of classes. `init.from` matches that axis by symbol.
+    head: ClassVar[str] = "head"
+    #: A recurrent model's exports have only `stream`, since a loop over a whole clip is slow in TFLite.
+    recurrent: ClassVar[bool] = False
+
+    @property
+    def activations(self) -> Sequence[str]:
+        """The names that its network gives to `kasr.nn.expose`."""
+        return ()
+
+    def chunk_inputs(self, wanted: int | None) -> int | None:
+        """How many frames its network's `stream` takes to give `wanted`, or its default. None if it has none."""
+        return None
 
     @abstractmethod
     def output_length(self, frames: int) -> int:
@@ -73,6 +88,11 @@ class Features(Plugin):
     @abstractmethod
     def size(self) -> int:
         """Values per frame."""
+
+    @property
+    @abstractmethod
+    def hop(self) -> int:
+        """Samples from one frame to the next."""
 
     @abstractmethod
     def output_length(self, samples: int) -> int:
@@ -136,11 +156,30 @@ class TensorAugmentation(Augmentation):
         """Applies draws [B, K] to x [B, T, ...]."""
 
 
+class Card(Options):
+    """What a model card says about a model, besides what was measured."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str | None = None
+    version: str | None = None
+    author: str | None = None
+    contact: str | None = None
+    license: str | None = None
+    language: str | None = None
+    description: str | None = None
+
+
 class Exporter(Plugin):
     """A format for devices."""
 
     int8: bool = False
     max_wer_increase: float = Field(1.0, ge=0)
+    zip: bool = False
+    batch_size: int = Field(1, ge=1, le=1024)
+    chunk_frames: int | None = Field(None, ge=1, le=1024)
+    activations: tuple[str, ...] = ()
+    card: Card = Field(default_factory=Card)
 
     @property
     def folder_name(self) -> str:
@@ -153,6 +192,32 @@ class Exporter(Plugin):
     @abstractmethod
     def open(self, folder: Path) -> Any:
         """A `kasr.inference.Runner` on what `write` wrote, in the format's own runtime."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Another toolkit's model in kasr's terms: recipe sections, a `kasr.text.Tokenizer`, and named weights."""
+
+    model: Model
+    features: Features
+    text: Text
+    tokenizer: Any
+    weights: Mapping[str, np.ndarray]
+
+
+class Importer(ABC):
+    """Reads another toolkit's models."""
+
+    #: What it reads, as in "a Coqui STT checkpoint folder".
+    reads: ClassVar[str]
+
+    @abstractmethod
+    def recognises(self, source: str) -> bool:
+        """Whether `source` is meant for it. It must answer at once, without Keras."""
+
+    @abstractmethod
+    def read(self, source: str, settings: Mapping[str, Any]) -> Imported:
+        """`settings` holds partial `model`, `features` and `text` sections, for what the source does not say."""
 
 
 @dataclass(frozen=True)

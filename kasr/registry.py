@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from kasr.errors import KasrError, UsageError, suggest
 
-KINDS = ("models", "tasks", "features", "tokenizers", "augmentations", "corpora", "exporters", "commands")
+KINDS = ("models", "tasks", "features", "tokenizers", "augmentations", "corpora", "importers", "exporters", "commands")
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ _PLACEHOLDER_SIZE = 0x7FFF0000  # What programs that write WAV to a pipe put in 
 
 
 def read_audio(audio: Audio, rate: int) -> np.ndarray:
-    samples, native_rate = _decode(audio)
+    samples, native_rate = decode(audio)
     if not np.isfinite(samples).all():
         raise DataError(f"{audio.path}: the audio holds NaN or infinite samples. Export it again.")
     return convert(samples, native_rate, rate)
@@ -27,11 +27,11 @@ def read_audio(audio: Audio, rate: int) -> np.ndarray:
 
 def audio_seconds(audio: Audio) -> float:
     """The clip's length, from the header where there is one."""
-    if file := _open(audio):
+    if file := open_sound_file(audio):
         with file:
             start, stop = _span(audio, file.frames, file.samplerate)
             return (stop - start) / file.samplerate
-    samples, rate = _decode(audio)
+    samples, rate = decode(audio)
     return len(samples) / rate
 
 
@@ -67,7 +67,7 @@ def convert(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
     return resampled if len(resampled) else mono[:1]
 
 
-def _open(audio: Audio) -> soundfile.SoundFile | None:
+def open_sound_file(audio: Audio) -> soundfile.SoundFile | None:
     """The open file, or None where libsndfile cannot serve and FFmpeg should try."""
     if not os.path.isfile(audio.path):
         cause = "this is a folder, not an audio file" if os.path.isdir(audio.path) else "no such audio file"
@@ -99,9 +99,9 @@ def _span(audio: Audio, frames: int, rate: int) -> tuple[int, int]:
     return start, min(stop, frames)
 
 
-def _decode(audio: Audio) -> tuple[np.ndarray, int]:
+def decode(audio: Audio) -> tuple[np.ndarray, int]:
     """[N, channels] at the file's own rate."""
-    if file := _open(audio):
+    if file := open_sound_file(audio):
         with file:
             start, stop = _span(audio, file.frames, file.samplerate)
             try:

@@ -88,7 +88,7 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     prepared.unlearnable += _unknown_characters(pairs, tokenizer)
     for record, text in pairs:
         if (labels := tokenizer.encode(text)) is None:
-            if set(text) <= tokenizer.characters:
+            if all(character in tokenizer.characters for character in text):
                 prepared.unlearnable.append(record.problem("the text has a word that the tokens lack."))
             continue
         needed = frames_needed(labels)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from kasr import console
 from kasr.errors import ExportError, some_of
+from kasr.tasks.ctc_signatures import describe
 
 
 def convert(network: Any, int8: bool) -> tuple[bytes, dict[str, Any]]:
@@ -22,8 +23,8 @@ def convert(network: Any, int8: bool) -> tuple[bytes, dict[str, Any]]:
             traced = archive.add_endpoint(name, tf.function(function, input_signature=inputs, autograph=False))
             outputs = traced.get_concrete_function().structured_outputs
             signatures[name] = {
-                "inputs": {spec.name: _describe(spec) for spec in inputs},
-                "outputs": {key: _describe(tensor) for key, tensor in outputs.items()},
+                "inputs": {spec.name: describe(spec) for spec in inputs},
+                "outputs": {key: describe(tensor) for key, tensor in outputs.items()},
             }
         archive.write_out(scratch, tf.saved_model.SaveOptions(experimental_custom_gradients=False), verbose=False)
 
@@ -35,10 +36,6 @@ def convert(network: Any, int8: bool) -> tuple[bytes, dict[str, Any]]:
             return converter.convert(), signatures
         except Exception as error:  # The converter's own exception is not public.
             raise ExportError(_explain(str(error))) from error
-
-
-def _describe(tensor: Any) -> dict[str, Any]:
-    return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}
 
 
 def _explain(message: str) -> str:

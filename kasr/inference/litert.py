@@ -7,7 +7,7 @@ import numpy as np
 
 from kasr import console, storage
 from kasr.errors import KasrError
-from kasr.inference.runner import Runner
+from kasr.inference.runner import Runner, Specs
 
 MAX_THREADS = 4
 
@@ -25,6 +25,12 @@ class LiteRtRunner(Runner):
         except (ValueError, RuntimeError) as error:
             raise KasrError(f"{path}: LiteRT cannot open this ({error}). Export the model again.") from error
         self._announced = False
+
+    def inputs(self, signature: str) -> Specs | None:
+        if signature not in self._signatures:
+            return None
+        details = self._signatures[signature].get_input_details()
+        return {name: {"dtype": each["dtype"], "shape": each["shape_signature"]} for name, each in details.items()}
 
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
         if self._announced:

@@ -10,9 +10,10 @@ from kasr.bundle import Bundle
 from kasr.contracts import Text
 from kasr.data.audio import from_array, read_audio, too_long
 from kasr.data.records import Audio
-from kasr.decoding.ctc import Transcript, greedy
+from kasr.decoding.ctc import GreedySearch, Transcript
 from kasr.errors import DataError, KasrError, UsageError
-from kasr.inference.runner import Runner
+from kasr.inference.runner import Channel, Runner
+from kasr.inference.stream import Stream
 from kasr.recipe import choose
 from kasr.text import Tokenizer
 
@@ -45,6 +46,21 @@ class Recognizer:
             return Transcript("")
         return self.decode(self.runner.log_probs([samples])[0], len(samples))
 
+    def stream(self, sample_rate: int | None = None) -> Stream:
+        """A new stream for audio at `sample_rate`, by default the model's."""
+        if self.runner.inputs("stream") is None:
+            raise UsageError(
+                f"This {self.bundle.plugin['name']} model cannot stream: {self._why_not_stream()}. "
+                "Transcribe whole clips, or train one that can, as in `kasr recipes an4_conformer_streaming`."
+            )
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        return Stream(Channel(self.runner), self.search(), self.sample_rate, rate)
+
+    def _why_not_stream(self) -> str:
+        if self.bundle.features["normalize"] == "utterance":
+            return "features.normalize is utterance, which needs the whole clip"
+        return "its network or its features look at the whole clip"
+
     def samples(self, clip: Clip | Audio, sample_rate: int | None = None) -> np.ndarray:
         """The clip as the network takes it."""
         if isinstance(clip, tuple) and len(clip) == 2 and isinstance(clip[0], np.ndarray):
@@ -63,9 +79,12 @@ class Recognizer:
         return samples
 
     def decode(self, log_probs: np.ndarray, samples: int) -> Transcript:
-        bundle = self.bundle
-        seconds = samples / self.sample_rate
-        return greedy(log_probs, self.tokenizer.tokens, bundle.blank_id, bundle.frame_seconds, seconds)
+        search = self.search()
+        search.feed(log_probs)
+        return search.result(samples / self.sample_rate)
+
+    def search(self) -> GreedySearch:
+        return GreedySearch(self.tokenizer.tokens, self.bundle.blank_id, self.bundle.frame_seconds)
 
 
 def load_tokenizer(folder: Path, bundle: Bundle) -> Tokenizer:

@@ -1,6 +1,8 @@
 """Keras layers for models. Padding never changes their results, and their randomness is stateless."""
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
+from kasr.nn.activations import expose
 from kasr.nn.layers import Dropout, MaskedBatchNorm, keep_float, mask_padding, valid_frames
+from kasr.nn.streaming import Carry
 
-__all__ = ["Dropout", "MaskedBatchNorm", "keep_float", "mask_padding", "valid_frames"]
+__all__ = ["Carry", "Dropout", "MaskedBatchNorm", "expose", "keep_float", "mask_padding", "valid_frames"]

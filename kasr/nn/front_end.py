@@ -9,6 +9,7 @@ from keras import ops
 
 from kasr.contracts import STAGES, Features, Stage, Tensor
 from kasr.nn.layers import mask_padding
+from kasr.nn.streaming import Carry
 
 Hook = Callable[[Stage, Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -78,3 +79,13 @@ class FrontEnd(keras.layers.Layer):
                 x, lengths = hook(stage, x, lengths)
             x = mask_padding(x, lengths)
         return x, lengths
+
+    @property
+    def streams(self) -> bool:
+        stages = (self.spectrogram, self.features)
+        return self.normalizer.mode != "utterance" and all(hasattr(stage, "stream") for stage in stages)
+
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        for stage in (self.spectrogram, self.features):
+            x, valid = stage.stream(x, valid, carry)
+        return self.normalizer.call(x, None)[0], valid

@@ -8,30 +8,72 @@ import tensorflow as tf
 from keras import ops
 
 from kasr.contracts import Tensor
+from kasr.nn.layers import keep_float
+from kasr.nn.streaming import Carry
 
 
 def fft_size(window: int) -> int:
-    """The least power of two that holds the window. TFLite's FFT takes no other size."""
+    """The least power of two that holds the window."""
     return 1 << (window - 1).bit_length()
 
 
 class Spectrogram(keras.layers.Layer):
-    """Samples [B, N] to power [B, ceil(N / hop), bins]. Each Hann window is centred on its hop."""
+    """Samples [B, N] to power [B, ceil(N / hop), size / 2 + 1], under a periodic window.
 
-    def __init__(self, window: int, hop: int, **kwargs: Any) -> None:
+    Frame t starts `lead` samples before t * hop; by default that centres it on its hop. With `whole`,
+    frames start at 0 and only those inside the clip count, though there is always one. `pedestal` is
+    the window's height at its ends: 0 for Hann, 0.08 for Hamming.
+    """
+
+    def __init__(
+        self,
+        window: int,
+        hop: int,
+        *,
+        size: int | None = None,
+        lead: int | None = None,
+        whole: bool = False,
+        pedestal: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(dtype="float32", **kwargs)
-        self.window, self.hop = window, hop
+        self.window, self.hop, self.whole, self.size = window, hop, whole, size or fft_size(window)
+        self.lead = 0 if whole else (window - hop) // 2 if lead is None else lead
         hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window) / window)
-        self.taper = np.pad(hann, (0, fft_size(window) - window)).astype(np.float32)
+        self.taper = np.pad(pedestal + (1 - pedestal) * hann, (0, self.size - window)).astype(np.float32)
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        size, hop = len(self.taper), self.hop
+        count = self._count(ops.shape(x)[1])
+        return self._power(ops.pad(x, [[0, 0], [self.lead, 0]]), count), self._count(lengths)
+
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        hop, samples = self.hop, x.shape[1]
+        ahead = max(0, -(-(self.window - self.lead) // hop) - 1) * hop
+        x, begun = carry.window("samples", x, valid, self.lead, ahead)
+        frames = begun[:, ::hop]
+        if self.whole:
+            seen = carry.history("samples_seen", valid, ahead + 1)
+            frames *= ops.maximum(seen[:, self.window :][:, :samples:hop], 1 - seen[:, :samples:hop])
+        return self._power(x, samples // hop), frames
+
+    def _count(self, samples: Tensor) -> Tensor:
+        if self.whole:
+            return ops.maximum(samples - self.window, 0) // self.hop + ops.minimum(samples, 1)
+        return (samples + self.hop - 1) // self.hop
+
+    def _power(self, x: Tensor, count: Tensor) -> Tensor:
+        size, hop = self.size, self.hop
         batch, samples = ops.shape(x)
-        count, pieces = (samples + hop - 1) // hop, -(-size // hop)
-        left = (self.window - hop) // 2
-        x = ops.pad(x, [[0, 0], [left, (count + pieces) * hop - samples - left]])
-        x = ops.reshape(x, (batch, count + pieces, hop))
+        pieces = -(-size // hop)
+        x = ops.pad(x, [[0, 0], [0, (count + pieces + 1) * hop - samples]])
+        x = ops.reshape(x, (batch, count + pieces + 1, hop))
         frames = ops.concatenate([x[:, index : index + count] for index in range(pieces)], -1)[..., :size]
-        spectrum = tf.signal.rfft(tf.ensure_shape(frames, (None, None, size)) * self.taper)
-        power = ops.square(tf.math.real(spectrum)) + ops.square(tf.math.imag(spectrum))
-        return power, (lengths + hop - 1) // hop
+        frames = tf.ensure_shape(frames, (None, None, size)) * self.taper
+        if size == fft_size(size):
+            spectrum = tf.signal.rfft(frames)
+            return ops.square(tf.math.real(spectrum)) + ops.square(tf.math.imag(spectrum))
+        # TFLite's FFT takes only powers of two.
+        basis = np.fft.rfft(np.eye(size))
+        basis = np.concatenate([basis.real, basis.imag], 1).astype(np.float32)
+        real, imaginary = ops.split(ops.square(ops.matmul(frames, keep_float(basis, frames))), 2, -1)
+        return real + imaginary

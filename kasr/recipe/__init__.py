@@ -9,11 +9,12 @@ from kasr.recipe.loading import (
     packaged_recipes,
 )
 from kasr.recipe.overrides import parse_overrides
-from kasr.recipe.schema import Data, Decode, Recipe, Train
+from kasr.recipe.schema import Data, Decode, Init, Recipe, Train
 
 __all__ = [
     "Data",
     "Decode",
+    "Init",
     "Recipe",
     "Train",
     "choose",

@@ -17,7 +17,7 @@ def names_corpus(source: str) -> bool:
     return re.fullmatch(r"[A-Za-z][\w-]+:[\w.-]+", source) is not None
 
 
-def _absolute(value: Any, info: ValidationInfo) -> Any:
+def absolute(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | os.PathLike):
         return value
     base = Path() if isinstance(value, FromShell) else (info.context or {}).get("base", Path())
@@ -32,13 +32,18 @@ def _relative(value: Any, info: SerializationInfo) -> str:
 
 
 def _source(value: Any, info: ValidationInfo) -> Any:
-    return value if isinstance(value, str) and names_corpus(value) else _absolute(value, info)
+    """A path, or a name with a prefix, such as `an4:test` or `hf:ORG/NAME`."""
+    return (
+        value
+        if isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w-]+:[\w.-]+(/[\w.@-]+)?", value)
+        else absolute(value, info)
+    )
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return () if value is None else [value] if isinstance(value, str | os.PathLike) else value
 
 
-RecipePath = Annotated[Path, BeforeValidator(_absolute), PlainSerializer(_relative)]
+RecipePath = Annotated[Path, BeforeValidator(absolute), PlainSerializer(_relative)]
 Source = Annotated[str, BeforeValidator(_source), PlainSerializer(_relative)]
-Sources = Annotated[tuple[Source, ...], BeforeValidator(_listed)]
+Sources = Annotated[tuple[Source, ...], BeforeValidator(listed)]

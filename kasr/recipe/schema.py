@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,9 +15,10 @@ from pydantic import (
 )
 
 from kasr.contracts import Augmentation, Exporter, Features, Model, Options, Share, Text
-from kasr.recipe.paths import RecipePath, Sources
+from kasr.recipe.paths import RecipePath, Source, Sources, listed
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Layers = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 
 class Limits(Options):
@@ -39,6 +41,12 @@ class Data(Options):
     max_bad_share: Share = 0.1
     cache: Literal["none", "memory", "disk"] = "none"
     cache_dir: RecipePath | None = None
+
+
+class Init(Options):
+    source: Source = Field(alias="from")
+    drop: Layers = ()
+    freeze: Layers = ()
 
 
 class Decode(Options):
@@ -143,6 +151,7 @@ class Recipe(Options):
     features: SerializeAsAny[Features]
     augment: tuple[SerializeAsAny[Augmentation], ...] = ()
     model: SerializeAsAny[Model]
+    init: Init | None = None
     decode: Decode = Field(default_factory=Decode)
     train: Train = Field(default_factory=Train)
     export: tuple[SerializeAsAny[Exporter], ...] = ()

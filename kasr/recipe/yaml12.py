@@ -51,3 +51,9 @@ def parse(text: str, origin: str) -> Any:
 
 def dump(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def dump_line(section: dict[str, Any]) -> str:
+    return yaml.dump(section, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=True, width=1e9)[
+        :-1
+    ]

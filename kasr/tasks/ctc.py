@@ -1,6 +1,7 @@
 """Speech to text with connectionist temporal classification."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,9 +11,11 @@ from keras import ops
 
 from kasr.contracts import Features, Model, Stage, Tensor
 from kasr.data.loader import pad_rows
-from kasr.inference import Runner
+from kasr.inference.runner import Runner, Specs
 from kasr.nn.ctc import ctc_loss, fits
 from kasr.nn.front_end import FrontEnd, Hook
+from kasr.nn.streaming import Carry
+from kasr.tasks.ctc_signatures import Signature, StreamSignature, describe, transcribe_signature
 from kasr.tasks.task import Task
 
 
@@ -21,6 +24,7 @@ class CtcNetwork(keras.Model):
 
     def __init__(self, model: Model, features: Features, classes: int) -> None:
         super().__init__(name="network", autocast=False)
+        self.model_options, self.features_options = model, features
         self.front_end = FrontEnd(features, name="front_end")
         self.model = model.build(features.size, classes)
         self.model.name = "model"
@@ -41,14 +45,24 @@ class CtcNetwork(keras.Model):
         logits, lengths = self.model(x, lengths, training=training)
         return ops.cast(logits, "float32"), lengths
 
-    def signatures(self) -> dict[str, tuple[Callable[..., dict[str, Tensor]], list[tf.TensorSpec]]]:
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        return self.model.stream(*self.front_end.stream(x, valid, carry), carry)
+
+    def chunk_size(self, frames: int | None = None) -> int | None:
+        """The samples that a stream takes at a time to give `frames`. None if it cannot stream."""
+        inputs = self.model_options.chunk_inputs(frames) if self.front_end.streams else None
+        return inputs and inputs * self.features_options.hop
+
+    def signatures(
+        self, batch_size: int = 1, chunk_frames: int | None = None, activations: Sequence[str] = ()
+    ) -> dict[str, Signature]:
         """What an export offers: a function and its inputs, by name."""
-
-        def transcribe(samples: Tensor) -> dict[str, Tensor]:
-            logits, _ = self(samples, tf.shape(samples)[1:])
-            return {"log_probs": tf.nn.log_softmax(logits)}
-
-        return {"transcribe": (transcribe, [tf.TensorSpec((1, None), tf.float32, name="samples")])}
+        size, signatures = self.chunk_size(chunk_frames), {}
+        if not (size and self.model_options.recurrent):
+            signatures["transcribe"] = transcribe_signature(self, batch_size, activations)
+        if size:
+            signatures["stream"] = StreamSignature(self, size, batch_size, activations).signature()
+        return signatures
 
 
 class KerasRunner(Runner):
@@ -62,10 +76,22 @@ class KerasRunner(Runner):
         inputs = [tf.TensorSpec((None, None), tf.float32), tf.TensorSpec((None,), tf.int32)]
         self._forward = tf.function(forward, input_signature=inputs, autograph=False)
 
+    @functools.cached_property
+    def _signatures(self) -> dict[str, Signature]:
+        signatures = {"transcribe": transcribe_signature(self.network, 1, ()), **self.network.signatures()}
+        return {
+            name: (tf.function(function, input_signature=inputs, autograph=False), inputs)
+            for name, (function, inputs) in signatures.items()
+        }
+
+    def inputs(self, signature: str) -> Specs | None:
+        if signature not in self._signatures:
+            return None
+        return {spec.name: describe(spec) for spec in self._signatures[signature][1]}
+
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        function, _ = self.network.signatures()[signature]
-        outputs = function(**{name: tf.constant(array) for name, array in inputs.items()})
-        return {name: tensor.numpy() for name, tensor in outputs.items()}
+        function, specs = self._signatures[signature]
+        return {name: tensor.numpy() for name, tensor in function(*(inputs[spec.name] for spec in specs)).items()}
 
     def log_probs(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         log_probs, lengths = (tensor.numpy() for tensor in self._forward(*pad_rows(clips)))

@@ -25,10 +25,11 @@ TOLERANCE = 1e-4
 def tiny_job(name: str, folder: Path, options: Mapping[str, Any] | None = None) -> Job:
     """A job for the model's tiny version, on tones."""
     manifest = write_tones(folder / "tones").relative_to(folder).as_posix()
+    plugin = registry.load("models", name)
     recipe = {
         "data": {"train": manifest, "dev": manifest},
-        "features": {"bands": 16},
-        "model": {"name": name, **registry.load("models", name).tiny, **(options or {})},
+        "features": dict(plugin.tiny_features),
+        "model": {"name": name, **plugin.tiny, **(options or {})},
         "train": {
             "max_steps": LEARNING_STEPS,
             "batch_size": 8,

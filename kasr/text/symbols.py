@@ -1,10 +1,17 @@
-"""Tokenizers that look symbols up in a list: characters, and whole words."""
+"""Tokenizers that look symbols up in a list: characters, bytes and whole words."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationInfo, model_validator
 
 from kasr.contracts import Text
+from kasr.errors import KasrError, UsageError
+from kasr.recipe.paths import absolute
+from kasr.text.alphabet import read_alphabet
 from kasr.text.tokenizer import WORD_START, Tokenizer, read_tokens
 
 
@@ -21,8 +28,11 @@ class _Lookup(Tokenizer):
             return None
 
 
-def _characters(text: str) -> Iterable[str]:
-    return text.replace(" ", WORD_START)
+def _spelled(tokens: Sequence[str]) -> Tokenizer:
+    """Cuts text into characters, but keeps a label of several whole."""
+    longer = sorted((token for token in tokens if len(token) > 1), key=len, reverse=True)
+    pattern = re.compile("|".join([*map(re.escape, longer), "."]), re.DOTALL)
+    return _Lookup(tokens, lambda text: pattern.findall(text.replace(" ", WORD_START)))
 
 
 def _words(text: str) -> Iterable[str]:
@@ -30,19 +40,72 @@ def _words(text: str) -> Iterable[str]:
 
 
 class Characters(Text):
-    """One token a character: those of `alphabet`, or else all that the training text has."""
+    """One token a character: those of `alphabet`, or else all that the training text has.
 
-    alphabet: str | None = None
+    `alphabet` is a string, a list of labels, or the path of a `.txt` file, whose labels are then stored.
+    """
+
+    alphabet: str | tuple[str, ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_alphabet(cls, values: Any, info: ValidationInfo) -> Any:
+        alphabet = values.get("alphabet") if isinstance(values, dict) else None
+        if isinstance(alphabet, str) and alphabet.lower().endswith(".txt"):
+            try:
+                labels = read_alphabet(Path(absolute(alphabet, info)))
+            except KasrError as error:
+                raise UsageError(f"text.alphabet: {error}") from error
+            letters = "".join(labels)
+            plain = len(letters) == len(labels) and not letters.lower().endswith(".txt")
+            values = values | {"alphabet": (alphabet := letters if plain else labels)}
+        if alphabet and isinstance(alphabet, str | list) and isinstance(rules := values.get("normalize", {}), dict):
+            values = values | {"normalize": _rules_that_keep("".join(map(str, alphabet))) | rules}
+        return values
 
     def fit(self, texts: Sequence[str]) -> Tokenizer:
+        labels: Iterable[str]
         if self.alphabet is None:
-            symbols = "".join(sorted({character for text in texts for character in text}))
+            labels = [" ", *sorted({character for text in texts for character in text})]
+        elif isinstance(self.alphabet, str):
+            labels = unicodedata.normalize(self.normalize.form, self.alphabet)
         else:
-            symbols = unicodedata.normalize(self.normalize.form, self.alphabet)
-        return _Lookup(list(dict.fromkeys([WORD_START, *"".join(symbols.split())])), _characters)
+            labels = (unicodedata.normalize(self.normalize.form, label) for label in self.alphabet)
+        tokens = list(dict.fromkeys(label.strip() or WORD_START for label in labels))
+        return _spelled([WORD_START] * (WORD_START not in tokens) + tokens)
 
     def load(self, folder: Path) -> Tokenizer:
-        return _Lookup(read_tokens(folder)[:-1], _characters)
+        return _spelled(read_tokens(folder)[:-1])
+
+
+def _rules_that_keep(letters: str) -> dict[str, str]:
+    """The normalisation under which every one of these letters can occur."""
+    rules = {}
+    if letters != letters.lower():
+        rules["case"] = "upper" if letters == letters.upper() else "keep"
+    if any(unicodedata.category(letter).startswith("P") for letter in letters.replace("'", "")):
+        rules["punctuation"] = "keep"
+    return rules
+
+
+class _Everything:
+    def __contains__(self, character: object) -> bool:
+        return character != "\0"
+
+
+class Bytes(Text):
+    """One token a UTF-8 byte, from 1 to 255, which spells any script with few classes."""
+
+    def fit(self, texts: Sequence[str]) -> Tokenizer:
+        def token(byte: int) -> str:
+            return WORD_START if byte == ord(" ") else f"<0x{byte:02X}>"
+
+        tokenizer = _Lookup([token(byte) for byte in range(1, 256)], lambda text: map(token, text.encode()))
+        tokenizer.characters = _Everything()
+        return tokenizer
+
+    def load(self, folder: Path) -> Tokenizer:
+        return self.fit([])
 
 
 class Words(Text):

@@ -1,7 +1,8 @@
 """What all tokenizers share. Tokens of every kind become text the same way, so devices need one rule."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from kasr import storage
@@ -17,17 +18,24 @@ class Tokenizer(ABC):
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = [*tokens, BLANK]
         self.blank_id = len(tokens)
-        self.characters = {" ", *"".join(tokens)}
+        self.characters: Container[str] = {" ", *"".join(tokens)}
 
     @abstractmethod
     def encode(self, text: str) -> list[int] | None:
         """The ids of normalised text, or None if the tokens cannot spell it."""
 
     def decode(self, ids: Iterable[int]) -> str:
-        return " ".join("".join(self.tokens[index] for index in ids).replace(WORD_START, " ").split())
+        return " ".join(b"".join(token_bytes(self.tokens[index]) for index in ids).decode(errors="replace").split())
 
     def save(self, folder: Path) -> None:
         storage.write_text(folder / TOKENS_FILE, "".join(f"{token}\n" for token in self.tokens))
+
+
+def token_bytes(token: str) -> bytes:
+    """What a token adds to the text, in UTF-8. `<0x41>` is that one byte."""
+    if re.fullmatch("<0x[0-9A-F]{2}>", token):
+        return bytes.fromhex(token[3:5])
+    return token.replace(WORD_START, " ").encode()
 
 
 def read_tokens(folder: Path) -> list[str]:

@@ -19,6 +19,7 @@ from kasr.training import devices
 from kasr.training.model import TrainingModel
 from kasr.training.optimizers import make_optimizer
 from kasr.training.pipeline import adapt_normalizer, make_loader
+from kasr.training.transfer import start_from
 
 PROBLEMS_SHOWN = 10
 
@@ -36,9 +37,10 @@ class Job:
             bundle = Bundle.of_recipe(recipe, data.tokenizer.blank_id)
             recognizer = KerasRecognizer(bundle, data.tokenizer, precision=recipe.train.precision)
         self._introduce(recognizer.network.count_params())
+        loaded = start_from(recipe.init, recognizer, bool(checkpoints(run.folder))) if recipe.init else []
 
         front_end = recognizer.network.front_end
-        if recipe.features.normalize == "global":
+        if recipe.features.normalize == "global" and not any(name.startswith("front_end/") for name in loaded):
             adapt_normalizer(recipe, data.examples, front_end)
         loader = make_loader(recipe, data.examples, front_end)
         self.model = TrainingModel(self.strategy, recognizer, loader, data.dev)

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import keep_float
+from kasr.nn import Carry, keep_float
 
 FLOOR = 1e-6
 
@@ -32,3 +32,6 @@ class LogFilterBank(keras.layers.Layer):
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return ops.log(ops.matmul(x, keep_float(self.filters, x)) + FLOOR), lengths
+
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        return self.call(x, valid)

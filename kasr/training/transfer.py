@@ -1,0 +1,139 @@
+"""`init.from`: starting from another model's weights, with some layers dropped or frozen."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import keras
+import numpy as np
+
+from kasr import console, storage
+from kasr.bundle import WEIGHTS, Bundle
+from kasr.errors import UsageError, some_of
+from kasr.nn.weights import named_weights
+from kasr.recipe import Init
+from kasr.recipe.yaml12 import dump_line
+from kasr.runs import model_folder
+from kasr.tasks.model_folder import KerasRecognizer
+from kasr.text import read_tokens
+
+SHOWN = 12
+
+
+def start_from(init: Init, model: KerasRecognizer, resuming: bool = False) -> list[str]:
+    """Loads every weight whose name and shape match, says what it did, and returns their names.
+
+    A run that resumes has its own weights, so it outlives the model that it started from.
+    """
+    weights = named_weights(model.network)
+    dropped, frozen = (_matching(getattr(init, key), weights, f"init.{key}") for key in ("drop", "freeze"))
+    _freeze(model.network, [weights[name] for name in frozen])
+    try:
+        folder = model_folder(init.source)
+    except UsageError as error:
+        if resuming:
+            return []
+        raise UsageError(f"init.from: {error}") from error
+    source = Bundle.read(folder)
+    if source.export:
+        raise UsageError(f"init.from: {folder} is an export. Name the run or model that it came from.")
+
+    arrays, tokens, old_tokens = storage.read_arrays(folder / WEIGHTS), model.tokenizer.tokens, read_tokens(folder)
+    head = f"model/{model.bundle.options('models', 'model').head}/"
+    changed = _changed_features(source.features, model.bundle.features)
+    outcomes: dict[str, list[str]] = {"loaded": []}
+    for name, weight in weights.items():
+        array = arrays.pop(name, None)
+        if array is not None and name.startswith(head) and array.shape[:-1] == tuple(weight.shape[:-1]):
+            array = _by_symbol(array, old_tokens, weight.numpy(), tokens)
+        if name in dropped:
+            outcome = "reset, as init.drop asks"
+        elif array is None:
+            outcome = "reset, as the source lacks them"
+        elif array.shape != tuple(weight.shape):
+            outcome = "reset, as their shapes differ"
+        elif changed and name.startswith("front_end/normalizer/"):
+            outcome = "measured anew"
+        else:
+            outcome = "loaded"
+            weight.assign(array)
+        outcomes.setdefault(outcome, []).append(name)
+    loaded = outcomes["loaded"]
+    if not any(name.startswith("model/") for name in loaded):
+        raise UsageError(
+            f"init.from: no weight of {init.source} fits this model. Copy its section, model: {dump_line(source.model)}"
+        )
+    if resuming:
+        return loaded
+
+    console.say(f"Starting from {init.source}:")
+    for outcome, names in {**outcomes, "left unused": list(arrays), "frozen": frozen}.items():
+        if names:
+            console.say(f"  {outcome}: {_layers(names)}")
+    if tokens != old_tokens and any(name.startswith(head) for name in loaded):
+        new, gone = ([each for each in a if each not in b] for a, b in ((tokens, old_tokens), (old_tokens, tokens)))
+        parts = [
+            f"{what} {some_of(symbols, SHOWN, ' ')}" for what, symbols in (("new:", new), ("gone:", gone)) if symbols
+        ]
+        console.say("; ".join([f"  outputs matched by symbol: {len(tokens) - len(new)} of {len(tokens)}", *parts]))
+    if changed:
+        console.warn(
+            f"{init.source} learnt from other features ({', '.join(changed)} differ): {dump_line(source.features)}"
+        )
+    if stuck := [name for name in frozen if name not in loaded and name.startswith("model/")]:
+        console.warn(f"These are frozen at random values: {_layers(stuck)}. Take them out of init.freeze.")
+    return loaded
+
+
+def _short(name: str) -> str:
+    return name.removeprefix("model/")
+
+
+def _layers(names: Iterable[str]) -> str:
+    """Weights as their top-level layers, in natural order."""
+    layers = dict.fromkeys(_short(name).partition("/")[0] for name in names)
+    return some_of(sorted(layers, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)), 24)
+
+
+def _matching(patterns: Sequence[str], names: Iterable[str], key: str) -> list[str]:
+    """The weights in the layers that the patterns name. A pattern may have shell wildcards."""
+    chosen: dict[str, None] = {}
+    for pattern in map(_short, patterns):
+        found = [name for name in names if any(fnmatchcase(_short(name), pattern + end) for end in ("", "/*"))]
+        if not found:
+            raise UsageError(f"{key}: the model has no layer '{pattern}'. It has: {_layers(names)}.")
+        chosen |= dict.fromkeys(found)
+    return list(chosen)
+
+
+def _freeze(network: Any, weights: Sequence[Any]) -> None:
+    for weight in weights:
+        weight.trainable = False
+    if not network.trainable_weights:
+        raise UsageError("init.freeze: every layer is frozen, so nothing could be learnt.")
+
+    def visit(layer: Any) -> None:
+        # Batch norm holds its statistics still only when the layer itself is frozen.
+        if layer.weights and all(id(weight) in frozen for weight in layer.weights):
+            layer.trainable = False
+            return
+        for child in keras.tree.flatten([value for value in vars(layer).values() if not isinstance(value, dict)]):
+            if isinstance(child, keras.Layer):
+                visit(child)
+
+    frozen = set(map(id, weights))
+    visit(network)
+
+
+def _by_symbol(old: np.ndarray, old_tokens: Sequence[str], new: np.ndarray, tokens: Sequence[str]) -> np.ndarray:
+    """`new` [..., V], with the classes that `old` has too copied from there."""
+    places, new = {token: index for index, token in enumerate(old_tokens)}, np.array(new)
+    for index, token in enumerate(tokens):
+        if token in places:
+            new[..., index] = old[..., places[token]]
+    return new
+
+
+def _changed_features(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [f"features.{key}" for key in new if key in old and old[key] != new[key]]
