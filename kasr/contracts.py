@@ -13,16 +13,18 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 from pydantic_core import PydanticCustomError
 
-from kasr.errors import suggest
+from kasr.errors import UsageError, suggest
 
 Tensor: TypeAlias = Any
 Stage = Literal["samples", "spectrogram", "features", "normalized"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 Share = Annotated[float, Field(ge=0, le=1)]
+#: One name or a list.
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())]
 
 
 class Options(BaseModel):
@@ -82,7 +84,7 @@ class Features(Plugin):
     """A front end from samples to feature frames."""
 
     sample_rate: int = Field(16000, ge=1000, le=192000)
-    normalize: Literal["global", "utterance", "none"] = "global"
+    normalize: Literal["global", "utterance", "utterance_pooled", "none"] = "global"
 
     @property
     @abstractmethod
@@ -101,6 +103,52 @@ class Features(Plugin):
     @abstractmethod
     def build(self) -> tuple[Any, Any]:
         """Two Keras layers, samples to spectrogram and spectrogram to features; each maps (x, lengths)."""
+
+
+class FramedFeatures(Features):
+    """A front end that has a frame for each hop, from a window of samples."""
+
+    window_ms: float = Field(25.0, ge=1, le=1000)
+    hop_ms: float = Field(10.0, ge=1, le=1000)
+
+    @model_validator(mode="after")
+    def _check_hop(self) -> Self:
+        if self.hop_ms > self.window_ms:
+            raise ValueError("hop_ms is longer than window_ms, which would skip audio")
+        return self
+
+    @property
+    def window(self) -> int:
+        return round(self.sample_rate * self.window_ms / 1000)
+
+    @property
+    def hop(self) -> int:
+        return round(self.sample_rate * self.hop_ms / 1000)
+
+    def output_length(self, samples: int) -> int:
+        return -(-samples // self.hop)
+
+
+class BandedFeatures(FramedFeatures):
+    """A front end with a bank of filters."""
+
+    bands: int = Field(80, ge=1, le=512)
+    min_hz: float = Field(20.0, ge=0)
+    max_hz: float | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if not self.min_hz < self.top_hz <= self.sample_rate / 2:
+            raise ValueError("expected min_hz < max_hz <= sample_rate / 2")
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.bands
+
+    @property
+    def top_hz(self) -> float:
+        return self.max_hz or self.sample_rate / 2
 
 
 class Normalization(Options):
@@ -173,21 +221,43 @@ class Card(Options):
 class Exporter(Plugin):
     """A format for devices."""
 
+    #: Whether it can honour `int8`.
+    quantises: ClassVar[bool] = False
+    #: The lowest log-probability that it can represent.
+    floor: ClassVar[float] = -math.inf
+    #: How to run it, for the model card.
+    usage: ClassVar[str] = ""
+
     int8: bool = False
     max_wer_increase: float = Field(1.0, ge=0)
     zip: bool = False
     batch_size: int = Field(1, ge=1, le=1024)
     chunk_frames: int | None = Field(None, ge=1, le=1024)
-    activations: tuple[str, ...] = ()
+    activations: Names = ()
     card: Card = Field(default_factory=Card)
 
     @property
     def folder_name(self) -> str:
-        return self.name + ("-int8" if self.int8 else "")
+        return self.name.replace("_", "-") + ("-int8" if self.int8 else "")
+
+    def check(self, model: Model, features: Features, text: Text) -> None:
+        """Raises `UsageError` if it cannot export such a model. A recipe asks this before training."""
+        if self.int8 and not self.quantises:
+            raise UsageError(f"int8: {self.name} has only float weights. Export as tflite for int8.")
+        for name in self.activations:
+            if name not in model.activations:
+                hint = suggest(name, model.activations) if model.activations else "It has none."
+                raise UsageError(f"activations: {model.name} has no '{name}'. {hint}")
+        if self.chunk_frames and not model.chunk_inputs(self.chunk_frames):
+            raise UsageError(f"chunk_frames: this {model.name} model cannot stream, and so has no chunks.")
+
+    def signatures(self, model: Any) -> dict[str, Any]:
+        """The functions to convert, each with its inputs."""
+        return model.network.signatures(self.batch_size, self.chunk_frames, self.activations)
 
     @abstractmethod
-    def write(self, network: Any, folder: Path) -> dict[str, Any]:
-        """Converts the network into `folder`. Returns what `kasr.json` records: `file`, `signatures`."""
+    def write(self, model: Any, folder: Path) -> dict[str, Any]:
+        """Converts a loaded model into `folder`. Returns what `kasr.json` records: `file`, `signatures`."""
 
     @abstractmethod
     def open(self, folder: Path) -> Any:

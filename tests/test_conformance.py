@@ -17,9 +17,16 @@ def test_every_model_conforms(name, check, tmp_path):
     testing.run_check(check, name, tmp_path)
 
 
-@pytest.mark.parametrize("check", ["lengths", "padding"])
+@pytest.mark.parametrize("check", ["lengths", "padding", "streaming"])
 @pytest.mark.parametrize(
-    "options", [{"subsampling": 1, "convolution": False}, {"subsampling": 6, "kernel": 5}, {"subsampling": 8}]
+    "options",
+    [
+        {"subsampling": 1, "convolution": False, "chunk_frames": 5, "history_chunks": 0},
+        {"subsampling": 6, "kernel": 5, "chunk_frames": 3, "history_chunks": 2, "blocks": 2},
+        {"subsampling": 8},
+        {"variant": "graphcore"},
+    ],
+    ids=str,
 )
 def test_conformer_variants_conform(options, check, tmp_path):
     testing.run_check(check, "conformer", tmp_path, options)
@@ -39,10 +46,17 @@ class FaultyNetwork(ToyNetwork):
         x = self.extra(x * (self.fault != "learning"), training=training)
         return super().call(x, lengths + (self.fault == "lengths"), training=training)
 
+    def stream(self, x, valid, carry):
+        """Forgets that the front end's frames come late, so its stride starts in the wrong place."""
+        return self.call(x, keras.ops.full(x.shape[:1], x.shape[1], "int32"))[0], valid[:, ::4]
+
 
 @kasr.register("models", "faulty")
 class Faulty(Toy):
     fault: str
+
+    def chunk_inputs(self, wanted):
+        return 16
 
     def build(self, inputs, classes):
         return FaultyNetwork(self, classes)
@@ -54,7 +68,7 @@ def test_each_check_catches_its_fault(check, tmp_path):
         testing.run_check(check, "faulty", tmp_path, {"fault": check})
 
 
-@pytest.mark.parametrize("name", INSTALLED)
+@pytest.mark.parametrize("name", [*INSTALLED, "conformer-streaming"])
 def test_every_models_frozen_folder_still_loads(name):
     testing.check_frozen(FROZEN / "format-1" / name)
 

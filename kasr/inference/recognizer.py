@@ -57,8 +57,8 @@ class Recognizer:
         return Stream(Channel(self.runner), self.search(), self.sample_rate, rate)
 
     def _why_not_stream(self) -> str:
-        if self.bundle.features["normalize"] == "utterance":
-            return "features.normalize is utterance, which needs the whole clip"
+        if self.bundle.features["normalize"].startswith("utterance"):
+            return "features.normalize needs the whole clip"
         return "its network or its features look at the whole clip"
 
     def samples(self, clip: Clip | Audio, sample_rate: int | None = None) -> np.ndarray:

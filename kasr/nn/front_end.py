@@ -15,10 +15,11 @@ Hook = Callable[[Stage, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 # An empty band, as in upsampled telephone speech, barely varies; scaling it up would only magnify rounding.
 MIN_VARIANCE = 0.25
+MIN_POOLED_VARIANCE = 1e-4  # All bands together stay this still only in silence.
 
 
 class Normalizer(keras.layers.Layer):
-    """Gives each band zero mean and unit variance, over the training data or over the clip."""
+    """Gives each band zero mean and unit variance, over the training data or the clip; or all bands together."""
 
     def __init__(self, mode: str, size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -46,9 +47,11 @@ class Normalizer(keras.layers.Layer):
             x, variance = x - self.mean, self.variance
         else:
             count = ops.cast(ops.maximum(lengths, 1), x.dtype)[:, None, None]
-            x = mask_padding(x - ops.sum(x, 1, keepdims=True) / count, lengths)
-            variance = ops.sum(ops.square(x), 1, keepdims=True) / count
-        return x * ops.rsqrt(ops.maximum(variance, MIN_VARIANCE)), lengths
+            axes, count = ((1, 2), count * self.size) if self.mode == "utterance_pooled" else (1, count)
+            x = mask_padding(x - ops.sum(x, axes, keepdims=True) / count, lengths)
+            variance = ops.sum(ops.square(x), axes, keepdims=True) / count
+        floor = MIN_POOLED_VARIANCE if self.mode == "utterance_pooled" else MIN_VARIANCE
+        return x * ops.rsqrt(ops.maximum(variance, floor)), lengths
 
 
 class FrontEnd(keras.layers.Layer):
@@ -83,7 +86,7 @@ class FrontEnd(keras.layers.Layer):
     @property
     def streams(self) -> bool:
         stages = (self.spectrogram, self.features)
-        return self.normalizer.mode != "utterance" and all(hasattr(stage, "stream") for stage in stages)
+        return self.normalizer.mode in ("global", "none") and all(hasattr(stage, "stream") for stage in stages)
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         for stage in (self.spectrogram, self.features):

@@ -1,5 +1,8 @@
-"""The short-time power spectrum, in operations that TFLite has built in."""
+"""The short-time power spectrum, in operations that TFLite has built in, and mel filters for it."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -11,10 +14,38 @@ from kasr.contracts import Tensor
 from kasr.nn.layers import keep_float
 from kasr.nn.streaming import Carry
 
+_fft_allowed = ContextVar("fft_allowed", default=True)
+
+
+@contextlib.contextmanager
+def without_fft() -> Iterator[None]:
+    """What is traced meanwhile takes its spectra as matrix products, for a converter that lacks the FFT."""
+    token = _fft_allowed.set(False)
+    try:
+        yield
+    finally:
+        _fft_allowed.reset(token)
+
 
 def fft_size(window: int) -> int:
     """The least power of two that holds the window."""
     return 1 << (window - 1).bit_length()
+
+
+def mel_filters(bands: int, fft_size: int, rate: int, min_hz: float, max_hz: float) -> np.ndarray:
+    """[bins, bands] triangles of height one."""
+
+    def mel(hertz: Any) -> Any:
+        return 1127 * np.log1p(hertz / 700)
+
+    edges = np.linspace(mel(min_hz), mel(max_hz), bands + 2)
+    bins = mel(np.fft.rfftfreq(fft_size, 1 / rate))[:, None]
+    return np.maximum(0, 1 - np.abs(bins - edges[1:-1]) / (edges[1] - edges[0])).astype(np.float32)
+
+
+def magnitude(power: Tensor) -> Tensor:
+    """The root of a power that an augmentation may have made negative."""
+    return ops.sqrt(ops.relu(power))
 
 
 class Spectrogram(keras.layers.Layer):
@@ -44,7 +75,7 @@ class Spectrogram(keras.layers.Layer):
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         count = self._count(ops.shape(x)[1])
-        return self._power(ops.pad(x, [[0, 0], [self.lead, 0]]), count), self._count(lengths)
+        return self.power(ops.pad(x, [[0, 0], [self.lead, 0]]), count), self._count(lengths)
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         hop, samples = self.hop, x.shape[1]
@@ -54,14 +85,15 @@ class Spectrogram(keras.layers.Layer):
         if self.whole:
             seen = carry.history("samples_seen", valid, ahead + 1)
             frames *= ops.maximum(seen[:, self.window :][:, :samples:hop], 1 - seen[:, :samples:hop])
-        return self._power(x, samples // hop), frames
+        return self.power(x, samples // hop), frames
 
     def _count(self, samples: Tensor) -> Tensor:
         if self.whole:
             return ops.maximum(samples - self.window, 0) // self.hop + ops.minimum(samples, 1)
         return (samples + self.hop - 1) // self.hop
 
-    def _power(self, x: Tensor, count: Tensor) -> Tensor:
+    def power(self, x: Tensor, count: Tensor) -> Tensor:
+        """The spectra of the first `count` frames of x, the first of which starts at its first sample."""
         size, hop = self.size, self.hop
         batch, samples = ops.shape(x)
         pieces = -(-size // hop)
@@ -69,10 +101,9 @@ class Spectrogram(keras.layers.Layer):
         x = ops.reshape(x, (batch, count + pieces + 1, hop))
         frames = ops.concatenate([x[:, index : index + count] for index in range(pieces)], -1)[..., :size]
         frames = tf.ensure_shape(frames, (None, None, size)) * self.taper
-        if size == fft_size(size):
+        if size == fft_size(size) and _fft_allowed.get():  # TFLite's FFT takes only powers of two.
             spectrum = tf.signal.rfft(frames)
             return ops.square(tf.math.real(spectrum)) + ops.square(tf.math.imag(spectrum))
-        # TFLite's FFT takes only powers of two.
         basis = np.fft.rfft(np.eye(size))
         basis = np.concatenate([basis.real, basis.imag], 1).astype(np.float32)
         real, imaginary = ops.split(ops.square(ops.matmul(frames, keep_float(basis, frames))), 2, -1)

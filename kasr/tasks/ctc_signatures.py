@@ -17,10 +17,9 @@ def describe(tensor: Any) -> dict[str, Any]:
     return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}
 
 
-def _outputs(logits: Tensor, exposed: Tensors, activations: Sequence[str]) -> Tensors:
-    rows = logits.shape[0]
-    inner = {name: tf.reshape(exposed[name], (rows, -1, exposed[name].shape[-1])) for name in activations}
-    return {"log_probs": tf.nn.log_softmax(logits)} | {f"activation_{name}": x for name, x in inner.items()}
+def _outputs(logits: Tensor, exposed: Tensors, rows: int, activations: Sequence[str]) -> Tensors:
+    outputs = {"log_probs": tf.nn.log_softmax(logits)} | {f"activation_{name}": exposed[name] for name in activations}
+    return {name: tf.reshape(x, (rows, -1, x.shape[-1])) for name, x in outputs.items()}
 
 
 def transcribe_signature(network: Any, rows: int, activations: Sequence[str]) -> Signature:
@@ -29,8 +28,7 @@ def transcribe_signature(network: Any, rows: int, activations: Sequence[str]) ->
     def transcribe(samples: Tensor, length: Tensor = None) -> Tensors:
         with collected() as exposed:
             logits, frames = network(samples, tf.shape(samples)[1:] if length is None else length)
-        logits = tf.ensure_shape(logits, (rows, None, None))
-        return _outputs(logits, exposed, activations) | ({} if length is None else {"length": frames})
+        return _outputs(logits, exposed, rows, activations) | ({} if length is None else {"length": frames})
 
     inputs = [tf.TensorSpec((rows, None), tf.float32, "samples"), tf.TensorSpec((rows,), tf.int32, "length")]
     return transcribe, inputs[: 1 if rows == 1 else 2]
@@ -71,7 +69,7 @@ class StreamSignature:
     def _step(self, samples: Tensor, valid: Tensor, carry: Carry) -> Tensors:
         with collected() as exposed:
             logits, valid = self._network.stream(samples, valid, carry)
-        return _outputs(logits, exposed, self._activations) | {"valid": valid[:, :, None]}
+        return _outputs(logits, exposed, self._rows, self._activations) | {"valid": valid[:, :, None]}
 
     def _call(
         self, samples: Tensor, length: Tensor, final: Tensor, waiting: Tensor, waited: Tensor, *carried: Tensor

@@ -22,13 +22,15 @@ LEARNING_STEPS = 150
 TOLERANCE = 1e-4
 
 
-def tiny_job(name: str, folder: Path, options: Mapping[str, Any] | None = None) -> Job:
+def tiny_job(
+    name: str, folder: Path, options: Mapping[str, Any] | None = None, features: Mapping[str, Any] | None = None
+) -> Job:
     """A job for the model's tiny version, on tones."""
     manifest = write_tones(folder / "tones").relative_to(folder).as_posix()
     plugin = registry.load("models", name)
     recipe = {
         "data": {"train": manifest, "dev": manifest},
-        "features": dict(plugin.tiny_features),
+        "features": {**({} if "name" in (features or {}) else plugin.tiny_features), **(features or {})},
         "model": {"name": name, **plugin.tiny, **(options or {})},
         "train": {
             "max_steps": LEARNING_STEPS,
@@ -132,6 +134,17 @@ def check_learning(job: Job, folder: Path) -> None:
     _require(wer == 0, f"after {LEARNING_STEPS} steps, the WER on the training clips is still {wer:.0%}")
 
 
+def check_streaming(job: Job, folder: Path) -> None:
+    """If it says that it streams, a stream gives what the whole clip does, wherever the clip ends."""
+    model = job.model.recognizer
+    if size := model.network.chunk_size():
+        shake(model.network)
+        noise = np.random.default_rng(0).normal(0, 0.1, 9 * size).astype(np.float32)
+        clips = [noise[:count] for count in (1, size // 3, size - 1, size, size + 1, 17 * size // 2)]
+        for found, expected in zip(model.runner.streamed_log_probs(clips), model.runner.log_probs(clips), strict=True):
+            _close(found, expected, "a stream differs from the whole clip")
+
+
 def check_export(job: Job, folder: Path) -> None:
     """It converts to TFLite's built-in operations, and agrees with Keras at every length."""
     model = job.model.recognizer
@@ -149,6 +162,7 @@ _CHECKS: dict[str, Callable[[Job, Path], None]] = {
     "stateless": check_training_is_stateless,
     "save_and_load": check_save_and_load,
     "learning": check_learning,
+    "streaming": check_streaming,
     "export": check_export,
 }
 CHECKS = tuple(_CHECKS)

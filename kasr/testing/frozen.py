@@ -1,7 +1,9 @@
 """A tiny trained model with its expected output, kept in a plugin's tests to prove that it always loads."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -14,12 +16,12 @@ from kasr.testing.conformance import TOLERANCE, tiny_job
 from kasr.testing.tones import RATE, speak
 
 
-def freeze(name: str, folder: Path) -> None:
+def freeze(name: str, folder: Path, options: Mapping[str, Any] | None = None) -> None:
     """Trains the model's tiny version on tones, and writes `model/`, `clip.wav` and `expected.json`."""
     if folder.exists():
         raise UsageError(f"{folder} exists. A frozen model is never written again; give a new folder.")
     with tempfile.TemporaryDirectory() as scratch:
-        job = tiny_job(name, Path(scratch))
+        job = tiny_job(name, Path(scratch), options)
         job.model.fit(**job.fit_args, verbose=0)
     save_model(folder / "model", job.model.recognizer, get_weights(job.model.network), step=job.model.step)
     soundfile.write(folder / "clip.wav", speak("bac", seed=99), RATE)

@@ -1,22 +1,34 @@
 """The Conformer encoder (Gulati et al. 2020) with a CTC head."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from kasr.contracts import Model
+from kasr.errors import UsageError
 
 SIZES = {
     "small": {"width": 144, "heads": 4, "blocks": 16},
     "medium": {"width": 256, "heads": 4, "blocks": 16},
     "large": {"width": 512, "heads": 8, "blocks": 17},
 }
+GRAPHCORE = {
+    "blocks": 16,
+    "kernel": 31,
+    "subsampling_kind": "conv1d",
+    "positions": "none",
+    "attention_scale": "output",
+    "norm": "group",
+    "biases": "graphcore",
+    "dropout": 0.05,
+    "attention_dropout": 0.05,
+}
 STRIDES = {1: (), 2: (2,), 3: (3,), 4: (2, 2), 6: (2, 3), 8: (2, 2, 2)}
 
 
 class Conformer(Model):
-    """`size` picks the paper's width, heads and blocks; each can also be set on its own."""
+    """`size` and `variant` pick defaults for the keys after them, each of which can also be set on its own."""
 
     tiny: ClassVar[Mapping[str, Any]] = {
         "width": 32,
@@ -27,6 +39,7 @@ class Conformer(Model):
     }
 
     size: Literal["small", "medium", "large"] = "small"
+    variant: Literal["paper", "graphcore"] = "paper"
     width: PositiveInt
     heads: PositiveInt
     blocks: PositiveInt
@@ -35,20 +48,44 @@ class Conformer(Model):
     kernel: PositiveInt = 32
     subsampling: Literal[1, 2, 3, 4, 6, 8] = 4
     subsampling_channels: PositiveInt | None = None
+    subsampling_kind: Literal["conv2d", "conv1d"] = "conv2d"
+    positions: Literal["relative", "none"] = "relative"
+    attention_scale: Literal["scores", "output"] = "scores"
+    norm: Literal["layer", "group"] = "layer"
+    biases: Literal["paper", "graphcore"] = "paper"
     dropout: float = Field(0.1, ge=0, lt=1)
+    attention_dropout: float = Field(0.0, ge=0, lt=1)
+    chunk_frames: PositiveInt | None = None
+    history_chunks: NonNegativeInt = 4
 
     @model_validator(mode="before")
     @classmethod
     def _fill_from_size(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        return SIZES.get(str(values.get("size")), SIZES["small"]) | values
+        variant = GRAPHCORE if values.get("variant") == "graphcore" else {}
+        return SIZES.get(str(values.get("size")), SIZES["small"]) | variant | values
 
     @model_validator(mode="after")
     def _check_width(self) -> Self:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
+        if self.chunk_frames and (self.norm == "group" or self.subsampling_kind == "conv1d"):
+            raise ValueError(
+                "chunk_frames makes a streaming model, which needs norm: layer and subsampling_kind: conv2d"
+            )
         return self
+
+    @property
+    def activations(self) -> Sequence[str]:
+        return [f"block_{index}" for index in range(self.blocks)]
+
+    def chunk_inputs(self, wanted: int | None) -> int | None:
+        if self.chunk_frames and wanted not in (None, self.chunk_frames):
+            raise UsageError(
+                f"chunk_frames: this model learnt with chunks of {self.chunk_frames} frames, and keeps them."
+            )
+        return self.chunk_frames and self.chunk_frames * self.subsampling
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -60,4 +97,4 @@ class Conformer(Model):
     def build(self, inputs: int, classes: int) -> Any:
         from kasr_plugins.conformer.network import ConformerNetwork
 
-        return ConformerNetwork(self, classes)
+        return ConformerNetwork(self, inputs, classes)

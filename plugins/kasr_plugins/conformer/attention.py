@@ -2,31 +2,15 @@
 
 from typing import Any
 
-import keras
-import numpy as np
-from keras import ops
+from keras import layers, ops
 
 from kasr.contracts import Tensor
+from kasr.nn import Dropout
+from kasr_plugins.conformer import Conformer
+from kasr_plugins.conformer.frames import Frames
+from kasr_plugins.conformer.parts import branch_end, norm
 
-MASKED = -1e4  # Its exponential is zero, and it fits in float16.
-
-
-def branch_end(width: int, name: str) -> Any:
-    """The last layer of a residual branch.
-
-    It starts small, so that at first each frame's own sound reaches the head. At the usual scale the
-    branches drown it, and CTC takes many more epochs to find its alignment.
-    """
-    start = keras.initializers.VarianceScaling(0.01, "fan_in", "uniform")
-    return keras.layers.Dense(width, kernel_initializer=start, name=name)
-
-
-def relative_positions(time: Tensor, width: int) -> Tensor:
-    """[2 time, width] sinusoids of the distances time - 1, time - 2, ..., -time from key to query."""
-    rates = (1e4 ** (-np.arange(0, width, 2) / width)).astype(np.float32)
-    distances = ops.cast(time - 1 - ops.arange(2 * time, dtype="int32"), "float32")
-    angles = distances[:, None] * rates
-    return ops.concatenate([ops.sin(angles), ops.cos(angles)], -1)
+GRAPHCORE_FRAMES = 1500  # Graphcore's model divides by the root of its fixed input length.
 
 
 def _columns(x: Tensor, row_length: Tensor, start: Tensor, count: Tensor) -> Tensor:
@@ -35,42 +19,53 @@ def _columns(x: Tensor, row_length: Tensor, start: Tensor, count: Tensor) -> Ten
     return ops.slice(rows, (0, start), (ops.shape(rows)[0], count))
 
 
-class RelativeAttention(keras.layers.Layer):
-    """Takes x [B * T, D], positions [2T, D] and bias [B, 1, T], which is `MASKED` on padding."""
+class Attention(layers.Layer):
+    """Takes x [B * T, D]. In a stream it keeps the keys and values of its history under `cache`."""
 
-    def __init__(self, width: int, heads: int, **kwargs: Any) -> None:
+    def __init__(self, options: Conformer, cache: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.width, self.heads, self.depth = width, heads, width // heads
-        self.norm = keras.layers.LayerNormalization(epsilon=1e-5, name="norm")
-        self.qkv = keras.layers.Dense(3 * width, name="qkv")
-        self.position = keras.layers.Dense(width, use_bias=False, name="position")
-        self.out = branch_end(width, "out")
+        self.options, self.cache, biased = options, cache, options.biases == "paper"
+        self.norm = norm(options)
+        self.qkv = layers.Dense(3 * options.width, use_bias=biased, name="qkv")
+        if options.positions == "relative":
+            self.position = layers.Dense(options.width, use_bias=False, name="position")
+        self.dropout = Dropout(options.attention_dropout)
+        self.out = branch_end(options.width, "out", biased)
 
     def build(self, x_shape: Any) -> None:
-        self.content_bias = self.add_weight((self.width,), "zeros", name="content_bias")
-        self.position_bias = self.add_weight((self.width,), "zeros", name="position_bias")
+        if self.options.positions == "relative":
+            self.content_bias = self.add_weight((self.options.width,), "zeros", name="content_bias")
+            self.position_bias = self.add_weight((self.options.width,), "zeros", name="position_bias")
 
-    def call(self, x: Tensor, positions: Tensor, bias: Tensor) -> Tensor:
-        heads, depth = self.heads, self.depth
-        batch, _, time = ops.shape(bias)
+    def call(self, x: Tensor, *, frames: Frames, training: bool = False) -> Tensor:
+        options = self.options
+        width, heads, depth = options.width, options.heads, options.width // options.heads
+        (batch, time, _), keys = ops.shape(frames.valid), ops.shape(frames.bias)[2]
 
         def by_head(x: Tensor) -> Tensor:
             return ops.transpose(ops.reshape(x, (-1, heads, depth)), (1, 0, 2))
 
-        def by_clip(x: Tensor) -> Tensor:
-            return ops.reshape(by_head(x), (heads, batch, time, depth))
+        def by_clip(x: Tensor, count: Tensor) -> Tensor:
+            return ops.reshape(by_head(x), (heads, batch, count, depth))
 
-        query, key, value = ops.split(self.qkv(self.norm(x)), 3, axis=-1)
-        scale = depth**-0.5
-        scores = ops.matmul(by_clip((query + self.content_bias) * scale), ops.swapaxes(by_clip(key), 2, 3))
+        query, key, value = ops.split(self.qkv(self.norm(x, frames.valid)), 3, axis=-1)
+        if frames.carry:
+            key, value = (
+                frames.carry.history(f"{self.cache}_{name}", ops.reshape(each, (batch, time, width)), keys - time)
+                for name, each in (("keys", key), ("values", value))
+            )
+        scale = depth**-0.5 if options.attention_scale == "scores" else 1.0
+        content = query + self.content_bias if options.positions == "relative" else query
+        scores = ops.matmul(by_clip(content * scale, time), ops.swapaxes(by_clip(key, keys), 2, 3))
 
-        # Every query meets every distance; reading rows of 2T as rows of 2T - 1 then slides each row
-        # by one, which lines the distances up with the keys.
-        distances = ops.swapaxes(by_head(self.position(positions)), 1, 2)
-        offsets = ops.matmul(by_head((query + self.position_bias) * scale), distances)
-        offsets = _columns(offsets, 2 * time * time, time - 1, time * (2 * time - 1))
-        offsets = ops.reshape(_columns(offsets, 2 * time - 1, 0, time), (heads, batch, time, time))
+        if options.positions == "relative":
+            # Every query meets all S + T distances; reading those rows as rows that are one shorter
+            # then slides each by one, which lines the distances up with the keys.
+            span, distances = keys + time, ops.swapaxes(by_head(self.position(frames.positions)), 1, 2)
+            offsets = ops.matmul(by_head((query + self.position_bias) * scale), distances)
+            offsets = _columns(offsets, span * time, time - 1, time * (span - 1))
+            scores += ops.reshape(_columns(offsets, span - 1, 0, keys), (heads, batch, time, keys))
 
-        context = ops.matmul(ops.softmax(scores + offsets + bias), by_clip(value))
-        context = ops.transpose(ops.reshape(context, (heads, -1, depth)), (1, 0, 2))
-        return self.out(ops.reshape(context, (-1, self.width)))
+        context = ops.matmul(self.dropout(ops.softmax(scores + frames.bias), training=training), by_clip(value, keys))
+        context = ops.reshape(ops.transpose(ops.reshape(context, (heads, -1, depth)), (1, 0, 2)), (-1, width))
+        return self.out(context if options.attention_scale == "scores" else context * GRAPHCORE_FRAMES**-0.5)

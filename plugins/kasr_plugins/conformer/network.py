@@ -1,4 +1,4 @@
-"""The Conformer's layers. Frames travel between them as rows, [B * T, D], which multiply fastest."""
+"""The Conformer's blocks, and the network around them."""
 
 from typing import Any
 
@@ -6,17 +6,14 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Dropout, MaskedBatchNorm, mask_padding, valid_frames
+from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, mask_padding, valid_frames
 from kasr_plugins.conformer import Conformer
-from kasr_plugins.conformer.attention import MASKED, RelativeAttention, branch_end, relative_positions
+from kasr_plugins.conformer.attention import Attention
+from kasr_plugins.conformer.frames import LATE_FRAMES, Frames, one_chunk, whole_clips
+from kasr_plugins.conformer.parts import Module, branch_end, norm
 
 
-class _Module(layers.Layer):
-    def build(self, x_shape: Any) -> None:
-        """Sublayers build themselves when first called. Without this, Keras would trace `call` to do it."""
-
-
-class Subsampling(_Module):
+class Subsampling(Module):
     """Features [B, T, F] to [B, ceil(T / factor), F' * channels], by strided 3 x 3 convolutions."""
 
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
@@ -39,81 +36,122 @@ class Subsampling(_Module):
             lengths = (lengths + convolution.strides[0] - 1) // convolution.strides[0]
         return ops.reshape(x, (*ops.shape(x)[:2], x.shape[2] * x.shape[3])), lengths
 
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        x = ops.expand_dims(x, -1)
+        for convolution in self.convolutions:
+            # The frame to the right of a stride's first lies inside that stride, so nothing is awaited.
+            x, valid = carry.window(convolution.name, x, valid, 1, 0)
+            x, valid = convolution(ops.pad(x, [[0, 0], [0, 0], [1, 1], [0, 0]])), valid[:, :: convolution.strides[0]]
+        return ops.reshape(x, (*x.shape[:2], x.shape[2] * x.shape[3])), valid
 
-class FeedForward(_Module):
+
+class WideSubsampling(Module):
+    """Graphcore's: one linear convolution over 31 frames that keeps the number of bands."""
+
+    def __init__(self, options: Conformer, inputs: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.convolution = layers.Conv1D(options.subsampling_channels or inputs, 31, options.subsampling, name="conv")
+
+    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        (stride,) = self.convolution.strides
+        x = self.convolution(ops.pad(mask_padding(x, lengths), [[0, 0], [15, 15], [0, 0]]))
+        return x, (lengths + stride - 1) // stride
+
+
+class FeedForward(Module):
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.norm = layers.LayerNormalization(epsilon=1e-5, name="norm")
+        self.norm = norm(options)
         self.up = layers.Dense(options.width * options.feed_forward_factor, activation="swish", name="up")
         self.dropout = Dropout(options.dropout)
         self.down = branch_end(options.width, "down")
 
-    def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return self.down(self.dropout(self.up(self.norm(x)), training=training))
+    def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
+        return self.down(self.dropout(self.up(self.norm(x, valid)), training=training))
 
 
-class Convolution(_Module):
-    """Takes x [B * T, D] and valid [B, T, 1]."""
+class Convolution(Module):
+    """Takes x [B * T, D]. In a streaming model it is causal, and keeps its past under `cache`."""
 
-    def __init__(self, options: Conformer, **kwargs: Any) -> None:
+    def __init__(self, options: Conformer, cache: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.width = options.width
-        self.norm = layers.LayerNormalization(epsilon=1e-5, name="norm")
+        self.width, self.cache = options.width, cache
+        self.past = options.kernel - 1 if options.chunk_frames else 0
+        self.norm = norm(options)
         self.up = layers.Dense(2 * options.width, name="up")
-        self.depthwise = layers.DepthwiseConv1D(options.kernel, padding="same", use_bias=False, name="depthwise")
+        self.depthwise = layers.DepthwiseConv1D(
+            options.kernel,
+            padding="valid" if self.past else "same",
+            use_bias=options.biases == "graphcore",
+            name="depthwise",
+        )
         self.batch_norm = MaskedBatchNorm(name="batch_norm")
         self.down = branch_end(options.width, "down")
 
-    def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
-        signal, gate = ops.split(self.up(self.norm(x)), 2, axis=-1)
+    def call(self, x: Tensor, *, frames: Frames, training: bool = False) -> Tensor:
+        valid = frames.valid
+        signal, gate = ops.split(self.up(self.norm(x, valid)), 2, axis=-1)
         x = ops.reshape(signal * ops.sigmoid(gate), (*ops.shape(valid)[:2], self.width)) * valid
+        if frames.carry:
+            x = frames.carry.history(f"{self.cache}_convolution", x, self.past)
+        elif self.past:
+            x = ops.pad(x, [[0, 0], [self.past, 0], [0, 0]])
         x = self.batch_norm(self.depthwise(x), valid, training=training)
         return self.down(ops.swish(ops.reshape(x, (-1, self.width))))
 
 
-class Block(_Module):
+class Block(Module):
     """Half a feed-forward, attention, convolution, the other half, and a norm."""
 
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.first_half = FeedForward(options, name="feed_forward_1")
-        self.attention = RelativeAttention(options.width, options.heads, name="attention")
-        self.convolution = Convolution(options, name="convolution") if options.convolution else None
+        self.attention = Attention(options, self.name, name="attention")
+        self.convolution = Convolution(options, self.name, name="convolution") if options.convolution else None
         self.second_half = FeedForward(options, name="feed_forward_2")
-        self.norm = layers.LayerNormalization(epsilon=1e-5, name="norm")
+        self.norm = norm(options)
         self.dropout = Dropout(options.dropout)
 
-    def call(self, x: Tensor, positions: Tensor, bias: Tensor, valid: Tensor, training: bool = False) -> Tensor:
-        x += 0.5 * self.dropout(self.first_half(x, training=training), training=training)
-        x += self.dropout(self.attention(x, positions, bias), training=training)
+    def call(self, x: Tensor, *, frames: Frames, training: bool = False) -> Tensor:
+        x += 0.5 * self.dropout(self.first_half(x, frames.valid, training=training), training=training)
+        x += self.dropout(self.attention(x, frames=frames, training=training), training=training)
         if self.convolution is not None:
-            x += self.dropout(self.convolution(x, valid, training=training), training=training)
-        x += 0.5 * self.dropout(self.second_half(x, training=training), training=training)
-        return self.norm(x)
+            x += self.dropout(self.convolution(x, frames=frames, training=training), training=training)
+        x += 0.5 * self.dropout(self.second_half(x, frames.valid, training=training), training=training)
+        return expose(self.name, self.norm(x, frames.valid))
 
 
 class ConformerNetwork(keras.Model):
     """Features [B, T, F] and lengths [B] to logits [B, T', classes] and their lengths."""
 
-    def __init__(self, options: Conformer, classes: int) -> None:
+    def __init__(self, options: Conformer, inputs: int, classes: int) -> None:
         super().__init__()
-        self.width, self.classes = options.width, classes
-        self.subsampling = Subsampling(options, name="subsampling")
-        self.projection = layers.Dense(options.width, name="projection")
+        self.options, self.classes, biased = options, classes, options.biases == "paper"
+        if options.subsampling_kind == "conv2d":
+            self.subsampling: Any = Subsampling(options, name="subsampling")
+        else:
+            self.subsampling = WideSubsampling(options, inputs, name="subsampling")
+        self.projection = layers.Dense(options.width, use_bias=biased, name="projection")
         self.dropout = Dropout(options.dropout)
         self.blocks = [Block(options, name=f"block_{index}") for index in range(options.blocks)]
-        self.head = layers.Dense(classes, name="head", dtype="float32")
+        self.head = layers.Dense(classes, use_bias=biased, name="head", dtype="float32")
 
     def build(self, x_shape: Any) -> None:
         """Sublayers build themselves when first called."""
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         x, lengths = self.subsampling(x, lengths)
+        frames = whole_clips(self.options, lengths, ops.shape(x)[1], self.compute_dtype)
+        return self._encode(x, frames, training), lengths
+
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        x, valid = carry.align("features", x, valid, x.shape[1], LATE_FRAMES * self.options.subsampling)
+        x, valid = self.subsampling.stream(x, valid, carry)
+        return self._encode(x, one_chunk(self.options, valid, carry), training=False), valid
+
+    def _encode(self, x: Tensor, frames: Frames, training: bool) -> Tensor:
         batch, time, size = ops.shape(x)
         x = self.dropout(self.projection(ops.reshape(x, (-1, size))), training=training)
-        valid = valid_frames(lengths, time, x.dtype)
-        positions = ops.cast(relative_positions(time, self.width), x.dtype)
-        bias, valid = ((1 - valid) * MASKED)[:, None, :], valid[:, :, None]
         for block in self.blocks:
-            x = block(x, positions, bias, valid, training=training)
-        return ops.reshape(self.head(x), (batch, time, self.classes)), lengths
+            x = block(x, frames=frames, training=training)
+        return ops.reshape(self.head(x), (batch, time, self.classes))

@@ -1,0 +1,34 @@
+# A small streaming Conformer on AN4, from scratch, sized for two CPU cores. First: kasr download an4
+data:
+  train: an4:train
+  dev: an4:dev
+  test: an4:test
+  cache: memory
+text: {name: word}
+features: {name: log_mel, bands: 40}
+augment:
+  - {name: speed, factor: 1~0.15}
+  - {name: spec_augment, frequency_masks: 3, frequency_share: 0.2, time_masks: 4, time_share: 0.05}
+model:
+  name: conformer
+  width: 96
+  heads: 4
+  blocks: 3
+  kernel: 9
+  subsampling: 6 # whole words need few frames
+  subsampling_channels: 32
+  dropout: 0.15
+  chunk_frames: 9 # 540 ms; with 60 ms of look-ahead and the window, 625 ms of latency
+  history_chunks: 3
+train:
+  epochs: 54
+  batch_seconds: 22 # on so little data, many small steps beat a few large ones
+  learning_rate: 3e-3
+  warmup_steps: 300
+  weight_decay: 0.1
+  eval_epochs: 2
+  eval_samples: 1
+  monitor: loss # 605 dev words make the WER too noisy to rank late checkpoints by
+  keep_best: 5
+  log_steps: 50
+  op_threads: 1 # the operations are too small to gain from being split
