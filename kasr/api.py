@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -53,11 +54,19 @@ def build(recipe: PathLike, overrides: Mapping[str, Any] | None = None, *, out: 
 
 
 def load(model: PathLike) -> Recognizer:
-    """A run's best model, a model folder, or an export folder. An export never imports TensorFlow."""
-    from kasr.bundle import Bundle
+    """A run's best model, a model folder, or an export's folder or zip. TFLite and ONNX never import TensorFlow."""
+    from kasr.bundle import Bundle, is_complete
     from kasr.inference import load_export
     from kasr.runs import model_folder
+    from kasr.zips import Unpacked
 
+    if Path(model).suffix.lower() == ".zip" and Path(model).is_file():
+        unpacked = Unpacked(Path(model))
+        if not is_complete(unpacked.folder):
+            raise UsageError(f"{model}: there is no kasr.json in it. Give a zip that `kasr export --zip` wrote.")
+        recognizer = load(unpacked.folder)
+        weakref.finalize(recognizer, id, unpacked)  # keeps the files for as long as the model
+        return recognizer
     folder = model_folder(model)
     bundle = Bundle.read(folder)
     if bundle.export:
@@ -88,22 +97,27 @@ def export(
 ) -> Path:
     """Writes a verified export and returns its folder. It is checked on `data`, by default the dev data.
 
-    `options` are the format's: `int8` and `max_wer_increase`, in points.
+    `options` are the keys of a recipe's `export` item, such as `int8` and `zip`. The others come from
+    the run's own item for that format, if it has one.
     """
     from kasr.data.splits import require_whole
     from kasr.inference.own_data import own_sets
     from kasr.recipe import choose
     from kasr.runs import run_around
 
-    exporter = choose("exporters", {"name": format, **options}, "export")
+    format = format.replace("-", "_")
+    choose("exporters", {"name": format, **options}, "export")  # before anything slow
     sets = require_whole(_read(data, "dev"))
     recognizer = _loaded(model)
     if recognizer.bundle.export:
         raise UsageError(f"{recognizer.folder} is an export already. Name the run or model that it came from.")
+    run = run_around(recognizer.folder) if recognizer.folder else None
+    section = run.export_section(format) if run else {}
+    card = section.get("card", {}) | dict(options.get("card", {}))
+    exporter = choose("exporters", section | options | {"name": format, "card": card}, "export")
     if out is None:
         if recognizer.folder is None:
             raise UsageError("This model has no folder of its own. Pass out=.")
-        run = run_around(recognizer.folder)
         out = (run.folder if run else recognizer.folder) / "exports" / exporter.folder_name
     try:
         sets = sets or own_sets(recognizer, "dev")

@@ -11,6 +11,7 @@ from typing import Any
 from kasr import bundle, console, storage
 from kasr.errors import KasrError, UsageError
 from kasr.recipe import Data, Recipe, dump_recipe, load_data_section, load_recipe
+from kasr.recipe.loading import load_export_sections
 
 RUNS = Path("runs")
 _LENGTH_KEYS = ("train.epochs", "train.max_steps")
@@ -59,6 +60,11 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.folder / "metrics.jsonl")
+
+    def export_section(self, name: str) -> dict[str, Any]:
+        """How the recipe describes and shapes its first export of that format."""
+        section = next((each for each in load_export_sections(self.recipe_file) if each["name"] == name), {})
+        return {key: value for key, value in section.items() if key not in ("int8", "zip")}
 
     def is_finished_for(self, recipe: Recipe) -> bool:
         """Whether nothing is left to do for a recipe that `continued` accepts. If so, says it."""

@@ -80,7 +80,7 @@ def test_one_corrupt_weight_fails_the_export_and_leaves_the_earlier_one(run, mon
     folder = run / "exports/tflite"
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     content = corrupted(folder / "model.tflite", (5, 32), nudge)
-    monkeypatch.setattr(tflite_conversion, "convert", lambda network, int8: (content, {}))
+    monkeypatch.setattr(tflite_conversion, "convert", lambda *_: (content, {}))
     assert "the limit is 0.001" in cli("export", run, "--tflite", status=1).stderr
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 
@@ -91,7 +91,7 @@ def test_a_much_worse_int8_export_fails_on_real_clips_unless_allowed(run, int8, 
     for tensor in model.subgraphs[0].tensors:
         if tensor.type == schema.TensorType.INT8 and (data := model.buffers[tensor.buffer].data) is not None:
             np.random.default_rng(0).shuffle(data)
-    monkeypatch.setattr(tflite_conversion, "convert", lambda network, int8: (bytes(content), {}))
+    monkeypatch.setattr(tflite_conversion, "convert", lambda *_: (bytes(content), {}))
     assert "int8 raises the WER on 8 clips from 0.00% to" in cli("export", run, "--tflite", "--int8", status=1).stderr
     assert not (run / "exports/tflite-int8").exists()
     with pytest.raises(ExportError, match="of each frame's probability"):
@@ -108,7 +108,7 @@ def test_wrong_tokens_fail_a_float_export(trained):
 
 def test_without_real_clips_the_check_is_numerics_only(trained, tmp_path, monkeypatch):
     content = (trained.folder / "exports/tflite/model.tflite").read_bytes()
-    monkeypatch.setattr(tflite_conversion, "convert", lambda network, int8: (content, {}))
+    monkeypatch.setattr(tflite_conversion, "convert", lambda *_: (content, {}))
     shutil.copytree(trained.folder / "best", "alone")
     assert "numerics only" in cli("export", "alone", "--tflite", "--out", "out").stdout
     assert "numerics only" in (tmp_path / "out/README.md").read_text("utf-8")

@@ -1,5 +1,7 @@
 """What is said about an export, on the screen and in its model card."""
 
+import re
+import textwrap
 from pathlib import Path
 
 from kasr import console
@@ -23,16 +25,31 @@ def findings(bundle: Bundle) -> list[str]:
     else:
         why = "every transcript was empty" if check["real_clips"] else "there were no real clips"
         lines.append(f"Checked for numerics only: {why}, so no WER was compared")
+    if streamed := export.get("stream_verification"):
+        wer = "" if streamed["export_wer"] is None else f", and a WER of {streamed['export_wer']:.2%}"
+        lines.append(f"Streamed: a largest error of {streamed['max_log_prob_error']:.1e}{wer}")
     speed = f"{check['real_time_speed']:.0f} x real time on the machine that exported it"
     return [*lines, f"Size: {console.format_size(export['bytes'])}; speed: {speed}"]
 
 
 def summary(folder: Path) -> str:
     bundle = Bundle.read(folder)
-    return "\n  ".join([f"Verified {folder / (bundle.export or {})['file']}", *findings(bundle)])
+    export = bundle.export or {}
+    packed = [f"Packed as {zip_beside(folder)}"] if export.get("zip") else []
+    return "\n  ".join([f"Verified {folder / export['file']}", *findings(bundle), *packed])
 
 
-def model_card(bundle: Bundle, parameters: int) -> str:
+def zip_beside(folder: Path) -> Path:
+    folder = folder if folder.name not in ("", "..") else folder.resolve()
+    return folder.with_name(f"{folder.name}.zip")
+
+
+def _plain(text: str) -> str:
+    """Text that Markdown shows as it is, on one line."""
+    return re.sub(r"([\\`*_<>\[\]|])", r"\\\1", " ".join(text.split()))
+
+
+def model_card(bundle: Bundle, parameters: int, usage: str) -> str:
     export, normalize = bundle.export or {}, bundle.text["normalize"]
     signatures = [
         f"| `{signature}` | {side[:-1]} | `{name}` | {tensor['dtype']} | "
@@ -43,17 +60,27 @@ def model_card(bundle: Bundle, parameters: int) -> str:
     ]
     dev_wer = bundle.training.get("dev", {}).get("wer")
     trained = "" if dev_wer is None else f" Its dev WER in training was {dev_wer:.2%}."
+    card = {key: _plain(value) for key, value in export["card"].items()}
+    title, description = card.pop("name", "Speech recogniser"), card.pop("description", None)
+    streaming = [
+        "",
+        "To stream, start every `state_*` at zero, and pass each call's on to the next. Give up to",
+        f"{bundle.chunk_size} samples a call, with their count in `length`; the first `length` frames that come out",
+        "are new. Set `final` on the last call, which gives the remaining frames and clears the state.",
+    ]
     return "\n".join(
         [
-            f"# Speech recogniser: {bundle.plugin['name']}, {'int8' if export['int8'] else 'float32'}",
+            f"# {title}: {bundle.plugin['name']}, {'int8' if export['int8'] else 'float32'}",
             "",
+            *([description, ""] if description else []),
+            *(f"- {key.capitalize()}: {value}" for key, value in card.items()),
+            *[""] * bool(card),
             f"`{export['file']}` has {parameters:,} parameters and was made with kasr.{trained} Expect it to",
             "work only on speech, words and recording conditions like those that it was trained on.",
             "",
             "## Use",
             "",
-            "    pip install numpy ai-edge-litert",
-            "    python transcribe.py clip.wav",
+            textwrap.indent(usage, "    "),
             "",
             "| Signature | Side | Tensor | Type | Shape |",
             "|---|---|---|---|---|",
@@ -64,6 +91,8 @@ def model_card(bundle: Bundle, parameters: int) -> str:
             f"take each frame's best class, merge repeats, drop the blank (class {bundle.blank_id}), join those lines",
             f"of `tokens.txt`, and read `{WORD_START}` as a space. Case: {normalize['case']}. "
             f"Punctuation: {normalize['punctuation']}.",
+            *["A token such as `<0xC3>` is one byte of UTF-8."] * (bundle.text["name"] == "bytes"),
+            *streaming * bool(bundle.chunk_size),
             "",
             "## Verification",
             "",

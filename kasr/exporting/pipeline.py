@@ -1,38 +1,67 @@
 """Write, reopen, compare, and only then keep."""
 
 import dataclasses
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from kasr import bundle as bundles
-from kasr import console, storage
+from kasr import console, storage, zips
 from kasr.bundle import Bundle
 from kasr.contracts import Exporter
 from kasr.data.records import Dataset
 from kasr.errors import UsageError
-from kasr.exporting.card import model_card
-from kasr.exporting.verification import verify
+from kasr.exporting.card import model_card, zip_beside
+from kasr.exporting.verification import verify_export
 from kasr.inference import load_export
 from kasr.tasks.model_folder import KerasRecognizer
 
 
 def export_model(model: KerasRecognizer, exporter: Exporter, out: Path, sets: Sequence[Dataset]) -> Path:
     """Exports to `out`, checked on clips from `sets`. If that fails, `out` stays as it was."""
+    exporter.check(model.network.model_options, model.network.features_options, model.text)
     _require_replaceable(out)
+    packed = zip_beside(out)
+    if exporter.zip and packed.exists() and not zips.is_ours(packed):
+        raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
     console.say(f"Converting to {exporter.folder_name} and verifying the result.")
-    with storage.replacing_folder(out) as draft:
-        written = exporter.write(model.network, draft)
+    with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:
+        written = exporter.write(model, draft)
         model.tokenizer.save(draft)
-        size = (draft / written["file"]).stat().st_size
-        export = {"format": exporter.name, "int8": exporter.int8, "file": written["file"], "bytes": size}
-        bundle = dataclasses.replace(model.bundle, export=export, signatures=written["signatures"])
-
-        records = [record for dataset in sets for record in dataset.records]
-        export["verification"] = dataclasses.asdict(verify(model, load_export(draft, bundle), records, exporter))
-        storage.write_text(draft / "README.md", model_card(bundle, model.network.count_params()))
-        export["files"] = sorted([bundles.MARKER, *(path.name for path in draft.iterdir())])
+        bundle = _described(model.bundle, exporter, written, draft)
         bundle.write(draft)
+        # Where a zip is asked for, it is the copy that has been through one that is run.
+        trial = Path(scratch, packed.name)
+        if exporter.zip:
+            zips.write_zip(draft, trial)
+        unpacked = zips.Unpacked(trial) if exporter.zip else None
+        records = [record for dataset in sets for record in dataset.records]
+        export = bundle.export or {}
+        export |= verify_export(model, load_export(unpacked.folder if unpacked else draft, bundle), records, exporter)
+        storage.write_text(draft / "README.md", model_card(bundle, model.network.count_params(), exporter.usage))
+        export["files"] = sorted(path.name for path in draft.iterdir())
+        bundle.write(draft)
+        if exporter.zip:
+            zips.write_zip(draft, trial)
+            storage.write_bytes(packed, storage.read_bytes(trial))
+    if not exporter.zip and zips.is_ours(packed):
+        console.warn(f"{packed} holds the export before this one. --zip would replace it.")
     return out
+
+
+def _described(bundle: Bundle, exporter: Exporter, written: dict[str, Any], folder: Path) -> Bundle:
+    path, signatures = folder / written["file"], written["signatures"]
+    export = {
+        "format": exporter.name,
+        "int8": exporter.int8,
+        "file": written["file"],
+        "bytes": sum(file.stat().st_size for file in (path, *path.glob("**/*")) if file.is_file()),
+        "zip": exporter.zip,
+        "card": exporter.card.model_dump(exclude_none=True),
+    }
+    chunk_size = signatures["stream"]["inputs"]["samples"]["shape"][1] if "stream" in signatures else None
+    return dataclasses.replace(bundle, export=export, signatures=signatures, chunk_size=chunk_size)
 
 
 def _require_replaceable(out: Path) -> None:

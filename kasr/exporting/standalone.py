@@ -5,6 +5,7 @@ FLAC, Ogg and MP3 too.
 """
 
 import json
+import re
 import struct
 import sys
 from pathlib import Path
@@ -50,18 +51,39 @@ def read_audio(path: str, rate: int) -> np.ndarray:
     return samples.astype(np.float32)
 
 
+def log_probs(interpreter: Interpreter, samples: np.ndarray) -> np.ndarray:
+    """[T, V], from the whole clip at once if the model allows, and else as an app would stream it."""
+    whole = "transcribe" in interpreter.get_signature_list()
+    run = interpreter.get_signature_runner("transcribe" if whole else "stream")
+    inputs = {name: np.zeros(each["shape"], each["dtype"]) for name, each in run.get_input_details().items()}
+    rows, size = len(inputs["samples"]), len(samples) if whole else inputs["samples"].shape[1]
+    frames = []
+    for start in range(0, len(samples), size):
+        piece = samples[start : start + size]
+        given = {
+            "samples": np.pad(piece[None], ((0, rows - 1), (0, size - len(piece)))),
+            "length": np.full(rows, len(piece), np.int32),
+            "final": np.full(rows, start + size >= len(samples)),
+        }
+        outputs = run(**{name: given.get(name, array) for name, array in inputs.items()})
+        inputs |= {name: array for name, array in outputs.items() if name.startswith("state_")}
+        frames.append(outputs["log_probs"][0, : outputs.get("length", [None])[0]])
+    return np.concatenate(frames)
+
+
 def main(paths: list[str]) -> None:
     settings = json.loads((HERE / "kasr.json").read_text(encoding="utf-8"))
-    tokens = (HERE / "tokens.txt").read_text(encoding="utf-8").split("\n")
-    transcribe = Interpreter(model_path=str(HERE / "model.tflite")).get_signature_runner("transcribe")
+    lines = (HERE / "tokens.txt").read_text(encoding="utf-8").replace("\u2581", " ").split("\n")
+    tokens = [bytes.fromhex(line[3:5]) if re.fullmatch("<0x[0-9A-F]{2}>", line) else line.encode() for line in lines]
+    interpreter = Interpreter(model_path=str(HERE / "model.tflite"))
     for path in paths:
         try:
             samples = read_audio(path, settings["sample_rate"])
         except (OSError, ValueError, RuntimeError) as error:
             sys.exit(f"{path}: {error}")
-        best = transcribe(samples=samples[None])["log_probs"][0].argmax(-1) if len(samples) else np.zeros(0, int)
+        best = log_probs(interpreter, samples).argmax(-1) if len(samples) else np.zeros(0, int)
         kept = best[(np.diff(best, prepend=-1) != 0) & (best != settings["blank_id"])]
-        print(" ".join("".join(tokens[index] for index in kept).replace("\u2581", " ").split()))
+        print(" ".join(b"".join(tokens[index] for index in kept).decode(errors="replace").split()))
 
 
 if __name__ == "__main__":

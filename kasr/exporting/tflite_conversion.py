@@ -5,35 +5,23 @@ import tempfile
 from typing import Any
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
-import keras
 import tensorflow as tf
 
 from kasr import console
 from kasr.errors import ExportError, some_of
-from kasr.tasks.ctc_signatures import describe
+from kasr.exporting.archive import write_archive
 
 
-def convert(network: Any, int8: bool) -> tuple[bytes, dict[str, Any]]:
+def convert(network: Any, signatures: dict[str, Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
     """The flatbuffer, and the inputs and outputs of its signatures. `int8` quantises the weights."""
     with tempfile.TemporaryDirectory() as scratch, console.silenced():
-        archive = keras.export.ExportArchive()
-        archive.track(network)
-        signatures = {}
-        for name, (function, inputs) in network.signatures().items():
-            traced = archive.add_endpoint(name, tf.function(function, input_signature=inputs, autograph=False))
-            outputs = traced.get_concrete_function().structured_outputs
-            signatures[name] = {
-                "inputs": {spec.name: describe(spec) for spec in inputs},
-                "outputs": {key: describe(tensor) for key, tensor in outputs.items()},
-            }
-        archive.write_out(scratch, tf.saved_model.SaveOptions(experimental_custom_gradients=False), verbose=False)
-
+        described = write_archive(network, signatures, scratch)
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch, signature_keys=list(signatures))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         if int8:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         try:
-            return converter.convert(), signatures
+            return converter.convert(), described
         except Exception as error:  # The converter's own exception is not public.
             raise ExportError(_explain(str(error))) from error
 

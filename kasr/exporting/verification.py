@@ -1,8 +1,10 @@
 """Runs an export beside the Keras model that it came from, and refuses it if they differ."""
 
+import copy
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from kasr.contracts import Exporter
 from kasr.data.records import Record
 from kasr.errors import ExportError
 from kasr.inference import Recognizer
+from kasr.inference.runner import Runner, Specs
 from kasr.scoring import Scores, compare
 from kasr.text import normalize
 
@@ -19,6 +22,8 @@ MAX_LOG_PROB_ERROR = 1e-3
 TIE = 2e-5
 #: For int8: the mean share of a frame's probability that may move to other classes.
 MAX_PROBABILITY_SHIFT = 0.1
+#: For int8: how far any other output may be off, as a share of its largest value.
+MAX_INT8_ERROR = 0.25
 MAX_CLIPS = 200
 NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
 
@@ -38,6 +43,50 @@ class Verification:
     real_time_speed: float
 
 
+class _StreamOnly(Runner):
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def inputs(self, signature: str) -> Specs | None:
+        return self._runner.inputs(signature) if signature == "stream" else None
+
+    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        return self._runner.call(signature, **inputs)
+
+
+def verify_export(source: Any, export: Recognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
+    """Checks every signature. Returns what `kasr.json` records of it."""
+    results = {"verification": asdict(verify(source, export, records, exporter))}
+    if export.runner.inputs("transcribe") and export.runner.inputs("stream"):
+        streaming = copy.copy(export)
+        streaming.runner = _StreamOnly(export.runner)
+        results["stream_verification"] = asdict(verify(source, streaming, records, exporter))
+    if exporter.batch_size > 1 or exporter.activations:
+        for name, (function, inputs) in exporter.signatures(source).items():
+            _compare_all_outputs(name, function, inputs, export.runner, exporter.int8)
+    return results
+
+
+def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], runner: Runner, int8: bool) -> None:
+    """Single clips use neither the other rows of a batch nor the activations, so one call of noise does."""
+    import tensorflow as tf
+
+    inputs = {spec.name: np.zeros([size or 16000 for size in spec.shape], spec.dtype.name) for spec in specs}
+    rows, size = inputs["samples"].shape
+    given = {
+        "samples": np.random.default_rng(0).normal(0, 0.05, (rows, size)),
+        "length": np.linspace(size, size // 2, rows),
+        "final": np.ones(rows),
+    }
+    inputs |= {name: given[name].astype(inputs[name].dtype) for name in given.keys() & inputs.keys()}
+    found = runner.call(signature, **inputs)
+    for name, tensor in tf.function(function, autograph=False)(*map(tf.constant, inputs.values())).items():
+        expected = tensor.numpy().astype(np.float64)
+        limit = (MAX_INT8_ERROR if int8 else MAX_LOG_PROB_ERROR) * max(1.0, np.abs(expected).max())
+        if not np.abs(found[name] - expected).max() <= limit:
+            raise ExportError(f"The output {name} of {signature} differs from Keras's. The export was not kept.")
+
+
 def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], exporter: Exporter) -> Verification:
     records = _spread(records)
     rng, rate = np.random.default_rng(0), source.sample_rate
@@ -48,7 +97,7 @@ def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], ex
             record = records[index - len(noise)] if index >= len(noise) else None
             clip = source.samples(record.audio) if record else noise[index]
             name = record.id if record else f"{len(clip) / rate:g} s of noise"
-            expected = source.runner.log_probs([clip])[0]
+            expected = np.maximum(source.runner.log_probs([clip])[0], exporter.floor)
             began = time.perf_counter()
             found = _run(export, clip, expected.shape, name)
             elapsed, samples = elapsed + time.perf_counter() - began, samples + len(clip)

@@ -50,6 +50,11 @@ def load_data_section(path: Path) -> Data:
     return _validated(Data, _read(path).get("data") or {}, ["data"], path.parent.resolve())
 
 
+def load_export_sections(path: Path) -> list[dict[str, Any]]:
+    """Those of a recipe that kasr has resolved."""
+    return _read(path).get("export") or []
+
+
 def dump_recipe(recipe: Recipe, folder: Path) -> str:
     """Every option as YAML, with paths relative to `folder`."""
     return yaml12.dump(recipe.model_dump(mode="json", by_alias=True, context={"base": folder.resolve()}))
@@ -95,7 +100,13 @@ def _check(values: dict[str, Any], base: Path) -> Recipe:
         items = values.get(key, [])
         items = items if isinstance(items, list) else [items]
         values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
-    return _validated(Recipe, values, [], base)
+    recipe: Recipe = _validated(Recipe, values, [], base)
+    for index, exporter in enumerate(recipe.export):
+        try:
+            exporter.check(recipe.model, recipe.features, recipe.text)
+        except UsageError as error:
+            raise UsageError(f"export.{index}: {error}") from error
+    return recipe
 
 
 def _validated(options: type[BaseModel], values: Mapping[str, Any], parents: list[str], base: Path) -> Any:

@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,11 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from kasr.contracts import Augmentation, Exporter, Features, Model, Options, Share, Text
-from kasr.recipe.paths import RecipePath, Source, Sources, listed
+from kasr.contracts import Augmentation, Exporter, Features, Model, Names, Options, Share, Text
+from kasr.recipe.paths import RecipePath, Source, Sources
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
-Layers = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 
 class Limits(Options):
@@ -45,8 +43,8 @@ class Data(Options):
 
 class Init(Options):
     source: Source = Field(alias="from")
-    drop: Layers = ()
-    freeze: Layers = ()
+    drop: Names = ()
+    freeze: Names = ()
 
 
 class Decode(Options):
