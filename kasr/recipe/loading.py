@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from kasr import registry, storage
 from kasr.errors import KasrError, UsageError, suggest
-from kasr.recipe import yaml12
+from kasr.recipe import shorthand, yaml12
 from kasr.recipe.overrides import apply_overrides
 from kasr.recipe.schema import Data, Recipe
 
@@ -38,10 +38,10 @@ def find_recipe(recipe: str | os.PathLike[str]) -> Path:
 def load_recipe(recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Recipe:
     path = find_recipe(recipe)
     values = _read(path)
-    for key in _LISTED:
-        values[key] = values.get(key) or []
     try:
-        return _check(apply_overrides(_spelled_out(values), overrides or {}), path.parent.resolve())
+        values = {key: _spelled_out(key, value) for key, value in (dict.fromkeys(_LISTED) | values).items()}
+        changes = {key: _spelled_out(key, value) for key, value in (overrides or {}).items()}
+        return _check(apply_overrides(values, changes), path.parent.resolve())
     except UsageError as error:
         raise UsageError(f"{recipe}: {error}") from error
 
@@ -83,9 +83,17 @@ def _read(path: Path) -> dict[str, Any]:
     return values
 
 
-def _spelled_out(values: dict[str, Any]) -> dict[str, Any]:
-    """`model: conformer` as `model: {name: conformer}`, so that overrides can reach inside."""
-    return values | {key: {"name": values[key]} for key in _SINGLE if isinstance(values.get(key), str)}
+def _spelled_out(key: str, value: Any) -> Any:
+    """`conformer` and `reverb[p=0.5]` as sections with a `name`, so that overrides can reach inside."""
+    if key in _SINGLE and isinstance(value, str):
+        return {"name": value}
+    if key in _LISTED:
+        value = shorthand.split(value) if isinstance(value, str) else value or []
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_spelled_out(f"{key}.{index}", item) for index, item in enumerate(items)]
+    if str(key).rpartition(".")[0] in _LISTED and isinstance(value, str):
+        return shorthand.parse(value, key)
+    return value
 
 
 def _check(values: dict[str, Any], base: Path) -> Recipe:
@@ -98,7 +106,6 @@ def _check(values: dict[str, Any], base: Path) -> Recipe:
         values[key] = choose(kind, {"name": default} | section if isinstance(section, dict) else section, key, base)
     for key, kind in _LISTED.items():
         items = values.get(key, [])
-        items = items if isinstance(items, list) else [items]
         values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
     recipe: Recipe = _validated(Recipe, values, [], base)
     for index, exporter in enumerate(recipe.export):

@@ -13,6 +13,7 @@ _SCALARS = {
     "int": r"[-+]?[0-9]+",
     "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
 }
+_BRACKETED = re.compile(r"\w+\[[^\[\]]*\]")
 
 
 class _Loader(yaml.SafeLoader):
@@ -26,6 +27,15 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def scan_plain(self) -> Any:
+        """Reads `name[a=1,b=2]` as text inside brackets and braces too, where YAML would refuse it."""
+        match = self.flow_level and _BRACKETED.match(self.buffer, self.pointer)
+        if not match:
+            return super().scan_plain()
+        start = self.get_mark()
+        self.forward(len(match[0]))
+        return yaml.ScalarToken(match[0], True, start, self.get_mark())
 
 
 class _Dumper(yaml.SafeDumper):
