@@ -20,14 +20,14 @@ DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 20
 
 
-def read_manifest(path: Path) -> Iterator[Record | Problem]:
+def read_manifest(path: Path, needs_text: bool = True) -> Iterator[Record | Problem]:
     text = storage.read_text(path)
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{")
-    for line, row in _json_rows(text, path) if is_json else _csv_rows(text, path):
+    for line, row in _json_rows(text, path) if is_json else _csv_rows(text, path, needs_text):
         try:
             if isinstance(row, str):
                 raise ValueError(row)
-            yield _record(row, path, line)
+            yield _record(row if needs_text else row | {TEXT_KEYS[0]: ""}, path, line)
         except ValueError as error:
             yield Problem(str(path), line, str(error))
 
@@ -55,11 +55,11 @@ def _json_rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any] | st
             yield number, f"this line is not a JSON object{cause}. Write one object a line."
 
 
-def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str], path: Path, needs_text: bool) -> tuple[int, str, list[str]]:
     for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
         for delimiter in DELIMITERS:
             columns = [_key(name) for name in line.split(delimiter)]
-            if set(columns) & set(PATH_KEYS) and set(columns) & set(TEXT_KEYS):
+            if set(columns) & set(PATH_KEYS) and (set(columns) & set(TEXT_KEYS) or not needs_text):
                 for name in (*PATH_KEYS, *TEXT_KEYS):
                     if columns.count(name) > 1:
                         raise DataError(f"{path}:{index + 1}: there are two columns '{name}'. Remove one.")
@@ -68,10 +68,10 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     raise DataError(f"{path}:1: expected a header with the columns wav_filename and transcript, found {found!r}.")
 
 
-def _csv_rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any] | str]]:
+def _csv_rows(text: str, path: Path, needs_text: bool) -> Iterator[tuple[int, dict[str, Any] | str]]:
     """Each row's fields, or what is wrong with it. A broken row never swallows the rows after it."""
     lines = io.StringIO(text).readlines()
-    index, delimiter, columns = _find_header(lines, path)
+    index, delimiter, columns = _find_header(lines, path, needs_text)
     index += 1
     while index < len(lines):
         rest = (lines[number] for number in range(index, len(lines)))

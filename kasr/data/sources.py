@@ -13,9 +13,11 @@ from kasr.errors import DataError, KasrError, UsageError, suggest
 from kasr.recipe.paths import names_corpus
 
 
-def read_source(source: str | os.PathLike[str], role: str, limit: int | None = None) -> Dataset:
+def read_source(
+    source: str | os.PathLike[str], role: str, limit: int | None = None, needs_text: bool = True
+) -> Dataset:
     """The first `limit` rows. In a corpus folder with several splits, `role` picks among them."""
-    name, rows = _rows(os.fspath(source), role)
+    name, rows = _rows(os.fspath(source), role, needs_text)
     dataset = Dataset(name, [], [])
     for row in itertools.islice(rows, limit):
         if isinstance(row, Problem):
@@ -34,11 +36,11 @@ def open_corpus(name: str, split: str | None = None) -> Corpus:
     return corpus
 
 
-def _rows(source: str, role: str) -> tuple[str, Iterable[Record | Problem]]:
+def _rows(source: str, role: str, needs_text: bool) -> tuple[str, Iterable[Record | Problem]]:
     path = Path(source)
     name = os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else path.name
     if path.is_file():
-        return name, read_manifest(path)
+        return name, read_manifest(path, needs_text)
     if path.is_dir():
         corpus, present = _recognise(path)
         chosen = present if len(present) == 1 else [split for split in present if split.startswith(role)]
