@@ -178,6 +178,10 @@ class Augmentation(Plugin):
 
     p: Share = 1.0
 
+    def check(self) -> Sequence[Any]:
+        """Runs before step 1. Raises `KasrError` if it cannot work; returns a `kasr.data.Problem` per file it skips."""
+        return ()
+
 
 class WaveformAugmentation(Augmentation):
     """Runs on one clip at a time, in NumPy."""
@@ -185,6 +189,14 @@ class WaveformAugmentation(Augmentation):
     @abstractmethod
     def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
         """The changed samples. `progress` goes from 0 to 1 over the run."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A clip's time axis at one stage: steps a second, and the fewest steps that can carry its transcript."""
+
+    rate: float
+    shortest: int
 
 
 class TensorAugmentation(Augmentation):
@@ -196,12 +208,12 @@ class TensorAugmentation(Augmentation):
         """The stage of the front end that it follows."""
 
     @abstractmethod
-    def draw(self, rng: np.random.Generator, progress: float) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
         """One clip's random numbers, always equally many. All zeros must mean no change."""
 
     @abstractmethod
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Applies draws [B, K] to x [B, T, ...]."""
+        """Applies float32 draws [B, K] to x [B, T, ...]. No clip may end up under its `timeline.shortest`."""
 
 
 class Card(Options):
@@ -321,6 +333,9 @@ class Span:
 
     def draw(self, rng: np.random.Generator, progress: float) -> float:
         return self.start + (self.end - self.start) * progress + self.radius * rng.uniform(-1, 1)
+
+    def draw_integer(self, rng: np.random.Generator, progress: float) -> int:
+        return round(self.draw(rng, progress))
 
     def __str__(self) -> str:
         end = f":{self.end!r}" if self.end != self.start else ""

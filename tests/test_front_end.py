@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from kasr.contracts import Timeline
 from kasr.nn.front_end import FrontEnd
 from kasr.recipe import choose
 
@@ -57,6 +58,6 @@ def test_spec_augment_masks_whole_bands_and_spans_within_each_clips_own_length()
     np.testing.assert_array_equal(found, expected)
 
     rng = np.random.default_rng(0)
-    starts, ends = np.split(np.array([masks.draw(rng, 0) for _ in range(2000)]), 2, axis=1)
+    starts, ends = np.split(np.array([masks.draw(rng, 0, Timeline(100, 1)) for _ in range(2000)]), 2, axis=1)
     assert 0 <= starts.min() < ends.max() <= 1
     np.testing.assert_allclose((ends - starts).max(0), [0.33, 0.05], rtol=0.01)

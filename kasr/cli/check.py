@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import click
 
@@ -12,17 +13,34 @@ from kasr import console
 @click.argument("target", metavar="RECIPE|DATA")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def check(target: str, overrides: tuple[str, ...], as_json: bool) -> None:
+@click.option(
+    "--preview",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Add a few augmented clips, and pictures of their features, to this folder.",
+)
+def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path | None) -> None:
     """Find what is wrong with data before training does.
 
     It finds rows and audio that cannot be read, and text too long for its audio; with a recipe, also
     characters that the model would lack. The exit status is 1 if there is any problem.
     """
-    from kasr.data.checking import check_data, check_recipe, names_recipe
+    from kasr.data.checking import check_data, check_prepared, names_recipe
+    from kasr.data.preparation import prepare
     from kasr.recipe import load_recipe, parse_overrides
 
     if names_recipe(target):
-        findings = check_recipe(load_recipe(target, parse_overrides(overrides)))
+        recipe = load_recipe(target, parse_overrides(overrides))
+        data = prepare(recipe)
+        findings = check_prepared(data)
+        if preview and data.examples:
+            from kasr.training.preview import write_preview
+
+            write_preview(recipe, data.examples, preview)
+        elif preview:
+            console.warn("No training utterance is usable, so there is nothing to preview.")
+    elif preview:
+        raise click.UsageError(f"--preview shows a recipe's augmentations, and {target} is data. Give a RECIPE.")
     elif overrides:
         raise click.UsageError(f"Give one RECIPE or one DATA. Only a recipe takes overrides, found {overrides[0]}.")
     else:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kasr.contracts import Normalization
-from kasr.data.preparation import prepare
+from kasr.data.preparation import Prepared
 from kasr.data.records import Problem, Record
 from kasr.data.sources import read_source
 from kasr.data.splits import measure
-from kasr.recipe import Recipe, packaged_recipes
+from kasr.recipe import packaged_recipes
 from kasr.text import normalize
 
 #: Without a recipe there is no frame rate to go by. Fast speech has about 25 characters a second.
@@ -36,10 +36,9 @@ def _findings(usable: list[Record], problems: list[Problem], notes: list[str]) -
     return Findings(len(usable), sum(record.seconds for record in usable) / 3600, problems, notes)
 
 
-def check_recipe(recipe: Recipe) -> Findings:
-    data = prepare(recipe)
+def check_prepared(data: Prepared) -> Findings:
     usable = [example.record for example in data.examples]
-    problems = [*data.unreadable, *data.unlearnable, *data.unspellable]
+    problems = [*data.unreadable, *data.unlearnable, *data.unspellable, *data.unmixable]
     for dataset in data.scored_sets:
         usable += dataset.records
         problems += dataset.problems

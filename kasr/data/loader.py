@@ -1,10 +1,13 @@
 """Padded NumPy batches, each a pure function of its place in the run, so a resumed run sees the same ones."""
 
+import functools
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from kasr.contracts import Stage, TensorAugmentation, WaveformAugmentation
+from kasr.contracts import Stage, TensorAugmentation, Timeline, WaveformAugmentation
 from kasr.data.batching import BatchPlan
 from kasr.data.preparation import Example, output_frames
 from kasr.data.records import Audio, Record
@@ -12,6 +15,16 @@ from kasr.recipe import Recipe
 
 #: A clip, its labels, its augmentations' random numbers, and its seconds before augmentation.
 Row = tuple[np.ndarray, list[int], np.ndarray, float]
+
+
+@dataclass(frozen=True)
+class Augmented:
+    clip: np.ndarray
+    draws: np.ndarray
+    #: The places in `augment` of the items whose chance came up.
+    chosen: list[int]
+    #: Whether the clip is still long enough for its text.
+    fits: bool
 
 
 def padded_length(length: int) -> int:
@@ -44,9 +57,10 @@ class Loader:
         self.plan = BatchPlan(seconds, recipe.train)
         self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
         self.frame_shape = read(examples[0].record.audio).shape[1:]
+        self._timeline = functools.cache(functools.partial(timeline, recipe))
         rng = np.random.default_rng(0)
         self.draw_counts = {
-            index: len(augmentation.draw(rng, 0.0))
+            index: len(augmentation.draw(rng, 0.0, self._timeline(augmentation.stage, 1)))
             for index, augmentation in enumerate(recipe.augment)
             if isinstance(augmentation, TensorAugmentation)
         }
@@ -77,23 +91,39 @@ class Loader:
             "seconds": np.array(seconds, np.float32),
         }
 
-    def _row(self, index: int, step: int) -> Row | None:
+    def augment(self, index: int, epoch: int, progress: float) -> Augmented:
+        """One example after its waveform augmentations, with the random numbers for the others."""
         example, recipe = self.examples[index], self.recipe
-        clip, draws = self.read(example.record.audio), [np.zeros(0)]
-        rng = np.random.default_rng([recipe.train.seed, step // self.plan.steps_per_epoch, index, 1])
-        progress = min(1.0, step / max(1, self.total_steps - 1))
+        clip, draws, chosen = self.read(example.record.audio), [np.zeros(0)], []
+        rng = np.random.default_rng([recipe.train.seed, epoch, index, 1])
         for place, augmentation in enumerate(recipe.augment):
-            chosen = rng.uniform() < augmentation.p
+            if rng.uniform() >= augmentation.p:
+                draws.append(np.zeros(self.draw_counts.get(place, 0)))
+                continue
+            chosen.append(place)
             if isinstance(augmentation, TensorAugmentation):
-                draws.append(augmentation.draw(rng, progress) if chosen else np.zeros(self.draw_counts[place]))
-            elif chosen and isinstance(augmentation, WaveformAugmentation):
+                draws.append(
+                    augmentation.draw(rng, progress, self._timeline(augmentation.stage, example.frames_needed))
+                )
+            elif isinstance(augmentation, WaveformAugmentation):
                 clip = augmentation.apply(clip.copy(), recipe.features.sample_rate, rng, progress)
-        if self.stage == "samples" and output_frames(recipe, len(clip)) < example.frames_needed:
+                clip = clip.astype(np.float32, copy=False)
+        fits = self.stage != "samples" or output_frames(recipe, len(clip)) >= example.frames_needed
+        return Augmented(clip, np.concatenate(draws).astype(np.float32), chosen, fits)
+
+    def _row(self, index: int, step: int) -> Row | None:
+        progress = min(1.0, step / max(1, self.total_steps - 1))
+        augmented = self.augment(index, step // self.plan.steps_per_epoch, progress)
+        if not augmented.fits:
             self._skipped.setdefault(step, set()).add(index)
             return None
-        return (
-            clip.astype(np.float32, copy=False),
-            example.labels,
-            np.concatenate(draws),
-            example.record.seconds,
-        )
+        example = self.examples[index]
+        return augmented.clip, example.labels, augmented.draws, example.record.seconds
+
+
+def timeline(recipe: Recipe, stage: Stage, frames_needed: int) -> Timeline:
+    """The time axis at `stage` of a clip whose transcript needs so many frames out of the model."""
+    rate, lengths = recipe.features.sample_rate, range(2**31)
+    if stage == "samples":
+        return Timeline(rate, bisect_left(lengths, frames_needed, 1, key=functools.partial(output_frames, recipe)))
+    return Timeline(rate / recipe.features.hop, bisect_left(lengths, frames_needed, 1, key=recipe.model.output_length))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from kasr.data import splits
 from kasr.data.records import Dataset, Problem, Record
-from kasr.errors import DataError, some_of
+from kasr.errors import DataError, KasrError, some_of
 from kasr.recipe import Data, Recipe
 from kasr.text import Tokenizer, normalize
 
@@ -32,6 +32,8 @@ class Prepared:
     unlearnable: list[Problem] = field(default_factory=list)
     #: Rows to score that have characters the model lacks. They are scored all the same.
     unspellable: list[Problem] = field(default_factory=list)
+    #: Files that an augmentation was given and cannot read.
+    unmixable: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     training_rows: int = 0
 
@@ -68,6 +70,7 @@ def output_frames(recipe: Recipe, samples: int) -> int:
 def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     """Reads all the data, and learns the tokens from its training part unless they are given."""
     data, notes = recipe.data, []
+    unmixable = _check_augmentations(recipe)
     train = splits.read_train(data)
     rows = len(train.records) + len(train.problems)
     dev, test, report = (
@@ -84,6 +87,7 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     # With no text left there is nothing to learn tokens from; `require_trainable` says why.
     tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs] or ["a"])
     prepared = Prepared(tokenizer, [], dev, test, report, train.problems, notes=notes, training_rows=rows)
+    prepared.unmixable = unmixable
 
     prepared.unlearnable += _unknown_characters(pairs, tokenizer)
     for record, text in pairs:
@@ -106,6 +110,16 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
         texts = ((record, normalize(record.text, recipe.text.normalize)) for record in scored)
         prepared.unspellable += _unknown_characters(texts, tokenizer)
     return prepared
+
+
+def _check_augmentations(recipe: Recipe) -> list[Problem]:
+    problems: list[Problem] = []
+    for place, augmentation in enumerate(recipe.augment):
+        try:
+            problems += augmentation.check()
+        except KasrError as error:
+            raise type(error)(f"augment.{place} ({augmentation.name}): {error}") from error
+    return problems
 
 
 def _filter_lengths(pairs: list[tuple[Record, str]], data: Data, notes: list[str]) -> list[tuple[Record, str]]:

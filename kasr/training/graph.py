@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from kasr.contracts import Stage, Tensor, TensorAugmentation
+from kasr.contracts import Tensor
 from kasr.data.loader import Loader
-from kasr.nn.front_end import Hook
 from kasr.nn.step import step_scope, sum_over_replicas
 from kasr.tasks.model_folder import KerasRecognizer
+from kasr.training.augmenter import augmenter
 from kasr.training.updater import Updater, flatten, sizes
 
 Tensors = dict[str, Tensor]
@@ -65,7 +65,7 @@ class StepGraph:
         seed = tf.stack([self._options.seed, place * self._strategy.num_replicas_in_sync + replica])
         task, network = self._recognizer.task, self._recognizer.network
         with tf.GradientTape() as tape, step_scope(seed) as scope:
-            losses = task.losses(network, batch, self._loader.stage, self._augmenter(batch["draws"]))
+            losses = task.losses(network, batch, self._loader.stage, augmenter(self._loader, batch["draws"]))
             # Dividing by the count over all replicas makes their gradients add up to the batch's mean.
             means = [total / tf.maximum(sum_over_replicas(count), 1.0) for total, count in losses.values()]
             objective = tf.add_n(means) * scale
@@ -83,18 +83,6 @@ class StepGraph:
             **{f"sum/{name}": total for name, (total, _) in losses.items()},
             **{f"count/{name}": count for name, (_, count) in losses.items()},
         }
-
-    def _augmenter(self, draws: Tensor) -> Hook:
-        def hook(stage: Stage, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-            start = 0
-            for index, count in self._loader.draw_counts.items():
-                augmentation = self._loader.recipe.augment[index]
-                if isinstance(augmentation, TensorAugmentation) and augmentation.stage == stage:
-                    x, lengths = augmentation.transform(x, lengths, draws[:, start : start + count])
-                start += count
-            return x, lengths
-
-        return hook
 
 
 def _add(past: Tensors, new: Tensors) -> Tensors:

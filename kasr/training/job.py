@@ -127,6 +127,7 @@ class Job:
         groups = {
             f"of {data.training_rows:,} training rows skipped": data.unreadable + data.unlearnable,
             "of the rows to score cannot be spelled, and will count as errors": data.unspellable,
+            "of the clips for augmentation skipped": data.unmixable,
         }
         for what, problems in groups.items():
             if problems:

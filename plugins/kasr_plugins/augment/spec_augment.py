@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import NonNegativeInt
 
-from kasr.contracts import Share, Stage, Tensor, TensorAugmentation
+from kasr.contracts import Share, Stage, Tensor, TensorAugmentation, Timeline
 
 
 class SpecAugment(TensorAugmentation):
@@ -18,7 +18,7 @@ class SpecAugment(TensorAugmentation):
     def stage(self) -> Stage:
         return "normalized"
 
-    def draw(self, rng: np.random.Generator, progress: float) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
         """The starts of all masks, then their ends, as shares."""
         widest = [self.frequency_share] * self.frequency_masks + [self.time_share] * self.time_masks
         widths = rng.uniform(size=len(widest)) * widest

@@ -1,0 +1,148 @@
+"""Stretching the spectrogram along frequency, along time, or unevenly along both."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import model_validator
+
+from kasr.contracts import Range, Span, Tensor, Timeline
+from kasr_plugins.augment.options import Count, Factor, SpectrogramAugmentation, centred_in, fixed
+
+#: Keeps 110 / 1.1 from rounding down to 99.
+SLACK = 1e-3
+#: What a batch's length is rounded up to, for eight lengths an octave as in the loader.
+STEPS = 2 ** np.arange(16, dtype=np.int32)
+#: The keys of `warp` in Coqui's later releases, and the documented ones.
+WARP_SPELLINGS = {"num_t": "nt", "num_f": "nf", "warp_t": "wt", "warp_f": "wf"}
+
+
+class Pitch(SpectrogramAugmentation):
+    """Stretches the frequency axis by `pitch`, then crops it or pads it with zeros."""
+
+    pitch: Factor = Span(1.075, 1.075, 0.125)
+
+    def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
+        return np.array([self.pitch.draw(rng, progress)])
+
+    def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        import tensorflow as tf
+
+        bins = tf.shape(x)[2]
+        old = tf.cast(tf.fill(tf.shape(lengths), bins), tf.float32)
+        new = tf.where(draws[:, 0] > 0, tf.floor(old * draws[:, 0] + SLACK), old)
+        stretched = _resized(tf.transpose(x, (0, 2, 1)), old, new, bins)
+        return tf.ensure_shape(tf.transpose(stretched, (0, 2, 1)), x.shape), lengths
+
+
+class Tempo(SpectrogramAugmentation):
+    """Makes the clip `factor` times as fast, and at most `max_time` ms long, unless its text needs more."""
+
+    factor: Factor = fixed(1.1)
+    max_time: float = -1.0
+
+    def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
+        """The factor, the fewest frames, and the most or 0."""
+        longest = max(1, min(1e7, self.max_time * timeline.rate / 1000)) if self.max_time > 0 else 0
+        return np.array([self.factor.draw(rng, progress), timeline.shortest, int(longest + SLACK)])
+
+    def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        import tensorflow as tf
+
+        factor, shortest, longest = tf.unstack(draws, 3, axis=1)
+        old = tf.cast(lengths, tf.float32)
+        new = tf.floor(old / tf.where(factor > 0, factor, 1.0) + SLACK)
+        new = tf.maximum(tf.where(longest > 0, tf.minimum(new, longest), new), shortest)
+        lengths = tf.cast(new, tf.int32)
+        # Every new shape costs the model's kernels a set-up, so the batch grows only if it must, and by whole steps.
+        width, needed = tf.shape(x)[1], tf.reduce_max(lengths)
+        step = tf.reduce_max(tf.where(needed >= 8 * STEPS, STEPS, 1))
+        width = tf.where(needed > width, -(-needed // step) * step, width)
+        return _resized(x, old, new, width), lengths
+
+
+class Warp(SpectrogramAugmentation):
+    """Shifts the `nt` by `nf` inner points of a grid at random, and the spectrogram smoothly with them."""
+
+    nt: Count = fixed(1)
+    nf: Count = fixed(1)
+    wt: Annotated[Range, centred_in(0, 100)] = fixed(0.1)
+    wf: Annotated[Range, centred_in(0, 100)] = fixed(0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_both_spellings(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        for other, key in WARP_SPELLINGS.items():
+            if other in values and key in values:
+                raise ValueError(f"{other} is another name for {key}. Give only one of them")
+        return {WARP_SPELLINGS.get(key, key): value for key, value in values.items()}
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The most inner points that there can be, along time and along frequency."""
+        return max(1, round(self.nt.highest)), max(1, round(self.nf.highest))
+
+    def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
+        """The two counts, then the shifts [2, *grid] along each axis as shares of its size."""
+        counts = [max(0, each.draw_integer(rng, progress)) for each in (self.nt, self.nf)]
+        spreads = np.array([each.draw(rng, progress) for each in (self.wt, self.wf)]) / (2 * (np.array(counts) + 1))
+        shifts = rng.normal(size=(2, *self.grid)) * spreads[:, None, None]
+        shifts[:, counts[0] :] = shifts[:, :, counts[1] :] = 0
+        return np.concatenate([counts, shifts.ravel()])
+
+    def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        import tensorflow as tf
+
+        batch, time, bins = tf.unstack(tf.shape(x))
+        frames, height = tf.cast(lengths, tf.float32)[:, None, None], tf.cast(bins, tf.float32)
+        t, f = tf.range(time, dtype=tf.float32)[:, None], tf.range(height)
+        along_time = _cubic_weights(t / tf.maximum(frames - 1, 1), draws[:, 0], self.grid[0])
+        along_bins = _cubic_weights(f[:, None] / (height - 1), draws[:, 1], self.grid[1])
+        shift_t, shift_f = (
+            tf.matmul(along_time @ shifts, along_bins, transpose_b=True)
+            for shifts in tf.unstack(tf.reshape(draws[:, 2:], (batch, 2, *self.grid)), axis=1)
+        )
+        earlier, later, lateness = _neighbours(t - shift_t * frames, frames)
+        lower, upper, highness = _neighbours(f - shift_f * height, height)
+        flat = tf.reshape(x, (batch, time * bins))
+
+        def in_frames(rows: Tensor) -> Tensor:
+            low, high = (tf.gather(flat, rows * bins + columns, batch_dims=1) for columns in (lower, upper))
+            return _mix(low, high, highness)
+
+        return tf.ensure_shape(_mix(in_frames(earlier), in_frames(later), lateness), x.shape), lengths
+
+
+def _cubic_weights(shares: Tensor, counts: Tensor, most: int) -> Tensor:
+    """[B, N, most]: the Catmull-Rom weight of each inner grid point, at shares [..., N, 1] of the way along."""
+    import tensorflow as tf
+
+    gap = tf.abs(shares * (counts[:, None, None] + 1) - tf.range(1.0, most + 1))
+    near, far = (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * (gap - 2) ** 2
+    return tf.where(gap < 1, near, tf.where(gap < 2, far, 0.0))
+
+
+def _neighbours(places: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The indices either side of each place, kept under `sizes`, and how far it is from the first to the second."""
+    import tensorflow as tf
+
+    last = tf.maximum(sizes - 1, 0.0)
+    places = tf.minimum(tf.maximum(places, 0.0), last)
+    before = tf.floor(places)
+    return tf.cast(before, tf.int32), tf.cast(tf.minimum(before + 1, last), tf.int32), places - before
+
+
+def _mix(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
+    return first * (1 - share) + second * share
+
+
+def _resized(x: Tensor, old: Tensor, new: Tensor, width: Tensor) -> Tensor:
+    """x [B, N, C] as [B, width, C]: each row's first `old` [B] steps stretched over `new` [B], then zeros."""
+    import tensorflow as tf
+
+    steps, old, new = tf.range(width, dtype=tf.float32), old[:, None], new[:, None]
+    before, after, share = _neighbours(steps * (old / tf.maximum(new, 1.0)), old)
+    mixed = _mix(tf.gather(x, before, batch_dims=1), tf.gather(x, after, batch_dims=1), share[:, :, None])
+    return tf.where((steps < new)[:, :, None], mixed, 0.0)
