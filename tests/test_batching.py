@@ -81,3 +81,8 @@ def test_a_cache_changes_no_result_even_after_other_settings_filled_it(recipe, t
     assert model.loader.stage == stage
     assert len(list(tmp_path.glob("cache/*/*.npy"))) == (16 if stage == "features" else 8)
     assert_same_weights(get_weights(model.network), get_weights(fit(recipe, plain)[0].network), atol=1e-5)
+
+
+def test_the_first_epochs_can_run_shortest_first():
+    plan = BatchPlan(np.arange(1.0, 21), Train(batch_size=1, sorted_epochs=2))
+    assert [np.concatenate(plan.epoch(epoch)).tolist() == list(range(20)) for epoch in range(3)] == [True, True, False]

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -88,3 +89,33 @@ def test_duration_cuts_only_with_an_offset(tmp_path):
 def test_an_unusable_file_is_explained(tmp_path, content, encoding, message):
     with pytest.raises(KasrError, match=message):
         read(tmp_path, content, encoding=encoding)
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_sovas_lines_keep_their_commas_and_find_paths_from_either_folder(tmp_path, delimiter):
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "here.wav").touch()
+    lines = ["a.wav,привет, мир", "", 'b, c.WAV,"say ""no"""', "here.wav,007", "lost.wav"]
+    lines = [re.sub("(?i)(?<=wav),", delimiter, line) for line in lines]
+    (tmp_path / "lists/m.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    dataset = read_source(tmp_path / "lists/m.csv", "train")
+    assert [(record.audio.path, record.text, record.line) for record in dataset.records] == [
+        (tmp_path / "lists/a.wav", "привет, мир", 1),
+        (tmp_path / "lists/b, c.WAV", 'say "no"', 3),
+        (tmp_path / "here.wav", "007", 4),
+    ]
+    assert [problem.line for problem in dataset.problems] == [5]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("m.csv", b"a.wav,64044,hello\n", "Add a header"),
+        ("m.csv", b"a.wav,a.txt\n", "Add a header"),
+        ("train.sdb", b"SAMPLEDB\xff\x00", "data_set_tool.py train.sdb train.csv"),
+    ],
+)
+def test_what_would_be_misread_is_refused_with_the_remedy(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(KasrError, match=message):
+        read_source(name, "train")

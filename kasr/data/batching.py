@@ -37,14 +37,15 @@ class BatchPlan:
         return self.epoch(epoch)[place * count : (place + 1) * count]
 
     def _draw(self, epoch: int) -> list[np.ndarray]:
-        shuffled = self._options.order == "shuffled"
+        order = "shortest_first" if epoch < self._options.sorted_epochs else self._options.order
+        shuffled = order == "shuffled"
         rng = np.random.default_rng([self._options.seed, epoch])
         batches = []
         for members, size in self._buckets:
             batches += np.split(rng.permutation(members) if shuffled else members, range(size, len(members), size))
         if shuffled:
             return [batches[index] for index in rng.permutation(len(batches))]
-        return batches[::-1] if self._options.order == "shortest_first" else batches
+        return batches[::-1] if order == "shortest_first" else batches
 
 
 def _buckets(indices: np.ndarray, falling: np.ndarray, budget: float) -> list[tuple[np.ndarray, int]]:

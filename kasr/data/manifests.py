@@ -1,9 +1,10 @@
-"""Manifests: JSON lines with NeMo's keys, and CSV with Coqui's columns."""
+"""Manifests: JSON lines with NeMo's keys, CSV with Coqui's columns, and SOVA's lines without a header."""
 
 import csv
 import io
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,12 +19,21 @@ TEXT_KEYS = ("transcript", "text")
 SPEAKER_KEYS = ("speaker", "speaker_id")
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 20
+_AUDIO_THEN_TEXT = re.compile(
+    r'"?(?P<name>[^"]+?\.(wav|flac|mp3|ogg|opus|m4a|sph|aiff?|au))"? *(?P<delimiter>[,;\t|])(?P<text>.*)', re.IGNORECASE
+)
 
 
 def read_manifest(path: Path, needs_text: bool = True) -> Iterator[Record | Problem]:
+    if path.suffix.lower() == ".sdb":
+        raise DataError(
+            f"{path}: this is a Coqui sample bundle. In a clone of Coqui STT, `python bin/data_set_tool.py "
+            f"{path.name} {path.stem}.csv` turns it into WAV files and a CSV, which kasr reads."
+        )
     text = storage.read_text(path)
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{")
-    for line, row in _json_rows(text, path) if is_json else _csv_rows(text, path, needs_text):
+    rows = _json_rows(text, path) if is_json else _headerless_rows(text, path) or _csv_rows(text, path, needs_text)
+    for line, row in rows:
         try:
             if isinstance(row, str):
                 raise ValueError(row)
@@ -53,6 +63,32 @@ def _json_rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any] | st
         else:
             cause = f" ({row.msg})" if isinstance(row, json.JSONDecodeError) else ""
             yield number, f"this line is not a JSON object{cause}. Write one object a line."
+
+
+def _headerless_rows(text: str, path: Path) -> list[tuple[int, dict[str, Any] | str]]:
+    """`path,transcript` lines, if the first line is one. All that follows the path is text, commas too."""
+    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"')]
+    first = _AUDIO_THEN_TEXT.fullmatch(lines[0][1]) if lines else None
+    if not first or any(key in text[:2000].lower() for key in PATH_KEYS):
+        return []
+    delimiter, rows = first["delimiter"], []
+    for number, line in lines:
+        match = _AUDIO_THEN_TEXT.fullmatch(line)
+        name, found, rest = match.group("name", "delimiter", "text") if match else line.partition(delimiter)
+        rest = rest.rstrip(f"{delimiter} ") if lines[0][1].endswith(delimiter) else rest  # a sheet's empty columns
+        if re.fullmatch(r'\s*"([^"]|"")*"', rest):
+            rest = rest.strip()[1:-1].replace('""', '"')
+        name = name.strip().replace("\\", "/")
+        # SOVA reads paths from the working folder.
+        name = os.path.abspath(name) if os.path.isfile(name) and not os.path.isfile(path.parent / name) else name
+        rows.append((number, {PATH_KEYS[0]: name, TEXT_KEYS[0]: rest if found else None}))
+    more_columns = re.compile(rf'\s*"?[\d.]+"?\s*{re.escape(delimiter)}.*|.*\.txt|.*\t.*')
+    if all(more_columns.fullmatch(row[TEXT_KEYS[0]] or "") for _, row in rows):
+        raise DataError(
+            f"{path}:{lines[0][0]}: without a header, a line is a path and its transcript, but these hold something "
+            "else. Add a header that names the columns, with wav_filename and transcript among them."
+        )
+    return list(rows)
 
 
 def _find_header(lines: list[str], path: Path, needs_text: bool) -> tuple[int, str, list[str]]:

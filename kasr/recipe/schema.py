@@ -81,6 +81,7 @@ class Train(Options):
     batch_seconds: PositiveFloat | None = None
     batch_size: PositiveInt | None = None
     order: Literal["shuffled", "shortest_first", "longest_first"] = "shuffled"
+    sorted_epochs: NonNegativeInt = 0
     accumulate: PositiveInt = 1
 
     optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
