@@ -1,6 +1,6 @@
 """Trains a packaged recipe from the command line, and prints the figures of docs/results.md.
 
-    python benchmarks/recipes.py demo|an4|librispeech [KEY=VALUE...]
+    python benchmarks/recipes.py demo|an4|an4_streaming|fsdd|librispeech|full_size [KEY=VALUE...]
 
 Run it with nothing else busy. It writes to runs/benchmark-*, moving earlier runs there aside.
 """
@@ -45,6 +45,21 @@ def an4() -> None:
         print(f"{name}: test WER {wer:.2%}; {same} of {len(expected)} transcripts equal Keras's", flush=True)
 
 
+def an4_streaming() -> None:
+    print(kasr("export", train("an4_conformer_streaming", "an4-streaming").folder, "--tflite"), end="")
+
+
+def fsdd() -> None:
+    for model in ("deepspeech", "wav2letter"):
+        train(f"fsdd_{model}", model)
+
+
+def full_size() -> None:
+    """Only shows that these recipes take steps and export."""
+    for model in ("deepspeech", "wav2letter", "conformer_streaming"):
+        train(f"librispeech_{model}", f"librispeech-{model}", "train.max_steps=2", "data.test=[]")
+
+
 def librispeech() -> None:
     """Only shows that the full-size recipe runs, exports and starts to learn."""
     train("librispeech_conformer", "librispeech", "train.max_steps=2")
@@ -55,5 +70,5 @@ def librispeech() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (demo, an4, librispeech)}
+    benchmarks = {each.__name__: each for each in (demo, an4, an4_streaming, fsdd, librispeech, full_size)}
     benchmarks.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()

@@ -11,7 +11,7 @@ augment:
 model: {name: wav2letter, width: 16, dropout: 0.05}
 train:
   epochs: 24
-  batch_size: 16
+  batch_seconds: 10
   learning_rate: 3e-3
   warmup_steps: 100
   eval_epochs: 3

@@ -122,6 +122,8 @@ def test_the_export_has_what_the_client_looks_for(tones, int8):
 
     interpreter = Interpreter("out/model.tflite")
     interpreter.allocate_tensors()
+    for each in interpreter.get_input_details():
+        interpreter.set_tensor(each["index"], np.zeros(each["shape"], np.float32))
     interpreter.invoke()
     assert {each["name"]: each["shape"].tolist() for each in interpreter.get_input_details()} == {
         "input_node": [1, 16, 5, 13],

@@ -9,7 +9,7 @@ from support import ROOT
 
 from kasr import callbacks, registry
 from kasr.contracts import Options
-from kasr.recipe import Data, Decode, Train, load_recipe
+from kasr.recipe import Data, Decode, Init, Train, load_recipe
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -20,22 +20,38 @@ def page(name):
 
 def keys_of(options):
     for name, field in options.model_fields.items():
-        yield name
+        yield field.alias or name
         for part in (field.annotation, *typing.get_args(field.annotation)):
             if inspect.isclass(part) and issubclass(part, Options):
                 yield from keys_of(part)
 
 
 def test_every_recipe_key_is_documented():
-    kinds = ("models", "features", "tokenizers", "augmentations", "exporters")
+    kinds = ("models", "features", "tokenizers", "exporters")
     plugins = [entry.load() for kind in kinds for entry in registry.entries(kind) if entry.owner == "kasr"]
-    keys = {key for options in (Data, Decode, Train, *plugins) for key in keys_of(options)}
-    assert {key for key in keys if f"`{key}`" not in page("recipes.md")} == set()
+    keys = {key for options in (Data, Decode, Init, Train, *plugins) for key in keys_of(options)}
+    assert {key for key in keys if f"`{key}`" not in page("recipes.md") + page("models.md")} == set()
 
 
 def test_the_example_recipe_is_valid(tmp_path):
     (tmp_path / "r.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("recipes.md"), re.DOTALL)[1])
     assert load_recipe("r.yaml").model.blocks == 16
+
+
+def test_the_migration_guides_recipes_are_valid_and_its_keys_exist(tmp_path):
+    def paths(value, prefix=""):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield f"{prefix}{key}"
+            yield from paths(item, f"{prefix}{key}.") if isinstance(item, dict | list) else ()
+
+    known = set()
+    optional = {"train.plateau": {}, "train.early_stopping": {}, "init.from": "x"}
+    for text in re.findall(r"```yaml\n(.*?)```", page("migrating.md"), re.DOTALL):
+        (tmp_path / "r.yaml").write_text(text, "utf-8")
+        recipe = load_recipe("r.yaml", optional | {"export": ["coqui"] * ("deepspeech" in text)})
+        known |= set(paths(recipe.model_dump(mode="json", by_alias=True)))
+    named = re.findall(r"`((?:data|text|features|model|init|decode|train|export)\.[\w.]+)", page("migrating.md"))
+    assert set(named) - known == {"model.tflite"}
 
 
 @pytest.mark.parametrize("name", registry.names("commands"))

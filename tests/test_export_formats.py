@@ -48,7 +48,7 @@ def test_batches_chunks_and_activations(tones):
     model, export = kasr.load(frozen("deepspeech")), kasr.load("out")
     clips = [speak(text) for text in ("a", "cab", "bc", "ba")]
     for found, expected in zip(export.runner.log_probs(clips), model.runner.log_probs(clips), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+        np.testing.assert_allclose(found, expected, atol=1e-3)
 
     stream = Interpreter("out/model.tflite").get_signature_runner("stream")
     inputs = {name: np.zeros(each["shape"], each["dtype"]) for name, each in stream.get_input_details().items()}

@@ -53,8 +53,8 @@ def test_the_signature_takes_any_length_and_gives_the_one_shot_log_probs(pair, s
     rng = np.random.default_rng(seed)
     pieces = [rng.normal(0, 0.1, round(share * channels[0].size)).astype(np.float32) for share in sizes]
     pieces.append(np.ones(1, np.float32))
-    expected = pair[0].runner.log_probs([np.concatenate(pieces)])[0]
-    for channel in channels:
+    for model, channel in zip(pair, channels, strict=True):
+        expected = model.runner.log_probs([np.concatenate(pieces)])[0]
         for _ in range(2):  # `final` leaves the state ready for the next utterance.
             found = [channel.send([piece], [piece is pieces[-1]])[0] for piece in pieces]
             np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-4)

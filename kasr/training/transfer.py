@@ -60,7 +60,7 @@ def start_from(init: Init, model: KerasRecognizer, resuming: bool = False) -> li
             weight.assign(array)
         outcomes.setdefault(outcome, []).append(name)
     loaded = outcomes["loaded"]
-    if not any(name.startswith("model/") for name in loaded):
+    if not any(name.startswith("model/") and len(weights[name].shape) > 1 for name in loaded):
         raise UsageError(
             f"init.from: no weight of {init.source} fits this model. Copy its section, model: {dump_line(source.model)}"
         )

@@ -51,7 +51,7 @@ class Wav2Letter(Model):
         return [f"layer_{index}" for index in range(len(self.shapes))]
 
     def output_length(self, frames: int) -> int:
-        return -(-frames // _FIRST.stride)
+        return (frames + 1) // 2  # also for tensors, where ONNX would round a negative quotient up
 
     def build(self, inputs: int, classes: int) -> Any:
         from kasr_plugins.wav2letter.network import Wav2LetterNetwork

@@ -1,0 +1,31 @@
+# A streaming Conformer-S on LibriSpeech's 100 clean hours, for a GPU. First: kasr download
+# librispeech:train-clean-100 and likewise dev-clean, test-clean and test-other. It has not been run to the end.
+data:
+  train: librispeech:train-clean-100
+  dev: librispeech:dev-clean
+  test: [librispeech:test-clean, librispeech:test-other]
+  max_seconds: 25
+text: {name: bpe, size: 256}
+features: {name: log_mel, bands: 80}
+augment:
+  - {name: speed, factor: 1~0.1}
+  - {name: spec_augment, frequency_masks: 2, frequency_share: 0.33, time_masks: 5, time_share: 0.05}
+model:
+  name: conformer
+  size: small
+  kernel: 15 # causal, so it looks as far back as a centred one of 30
+  chunk_frames: 14 # 560 ms; with 40 ms of look-ahead and the window, 625 ms of latency
+  history_chunks: 5
+train:
+  epochs: 100
+  batch_seconds: 200 # over all GPUs; with more memory, raise this and lower accumulate
+  accumulate: 3 # ten minutes of audio an update, some 650 updates an epoch
+  optimizer: adamw
+  learning_rate: 1.5e-3
+  weight_decay: 0.01
+  schedule: cosine
+  warmup_steps: 5000
+  keep_best: 10
+  checkpoint_minutes: 30
+  log_steps: 50
+export: [{name: tflite}]
