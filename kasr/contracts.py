@@ -83,6 +83,9 @@ class Model(Plugin):
 class Features(Plugin):
     """A front end from samples to feature frames."""
 
+    #: Added to the variance when normalising, in place of a floor that suits log energies.
+    variance_epsilon: ClassVar[float | None] = None
+
     sample_rate: int = Field(16000, ge=1000, le=192000)
     normalize: Literal["global", "utterance", "utterance_pooled", "none"] = "global"
 

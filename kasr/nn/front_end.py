@@ -21,9 +21,9 @@ MIN_POOLED_VARIANCE = 1e-4  # All bands together stay this still only in silence
 class Normalizer(keras.layers.Layer):
     """Gives each band zero mean and unit variance, over the training data or the clip; or all bands together."""
 
-    def __init__(self, mode: str, size: int, **kwargs: Any) -> None:
+    def __init__(self, mode: str, size: int, epsilon: float | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.mode, self.size = mode, size
+        self.mode, self.size, self.epsilon = mode, size, epsilon
 
     def build(self, x_shape: Any) -> None:
         if self.mode == "global":
@@ -50,6 +50,8 @@ class Normalizer(keras.layers.Layer):
             axes, count = ((1, 2), count * self.size) if self.mode == "utterance_pooled" else (1, count)
             x = mask_padding(x - ops.sum(x, axes, keepdims=True) / count, lengths)
             variance = ops.sum(ops.square(x), axes, keepdims=True) / count
+        if self.epsilon is not None:
+            return x * ops.rsqrt(variance + self.epsilon), lengths
         floor = MIN_POOLED_VARIANCE if self.mode == "utterance_pooled" else MIN_VARIANCE
         return x * ops.rsqrt(ops.maximum(variance, floor)), lengths
 
@@ -60,7 +62,7 @@ class FrontEnd(keras.layers.Layer):
     def __init__(self, options: Features, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
         self.spectrogram, self.features = options.build()
-        self.normalizer = Normalizer(options.normalize, options.size, name="normalizer", dtype="float32")
+        self.normalizer = Normalizer(options.normalize, options.size, options.variance_epsilon, name="normalizer", dtype="float32")
 
     def build(self, x_shape: Any) -> None:
         """The stages build themselves when first called."""

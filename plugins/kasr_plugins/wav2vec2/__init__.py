@@ -1,0 +1,107 @@
+"""wav2vec 2.0 (Baevski et al. 2020) with a CTC head, and the raw samples that it listens to."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from kasr.contracts import Features, Model
+from kasr.errors import UsageError
+
+SIZES: dict[str, dict[str, Any]] = {
+    "base": {"width": 768, "heads": 12, "blocks": 12, "conv_norm": "group", "conv_bias": False, "pre_norm": False},
+    "large": {"width": 1024, "heads": 16, "blocks": 24, "conv_norm": "layer", "conv_bias": True, "pre_norm": True},
+}
+
+
+class Waveform(Features):
+    """The samples themselves, one to a frame."""
+
+    variance_epsilon: ClassVar[float | None] = 1e-7
+
+    normalize: Literal["global", "utterance", "none"] = "utterance"
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    @property
+    def hop(self) -> int:
+        return 1
+
+    def output_length(self, samples: int) -> int:
+        return samples
+
+    def build(self) -> tuple[Any, Any]:
+        from kasr_plugins.wav2vec2.convolutions import Samples
+
+        return Samples(name="spectrogram"), Samples(name="waveform")
+
+
+class Wav2Vec2(Model):
+    """`size` picks a published layout; each of its keys can also be set on its own."""
+
+    tiny: ClassVar[Mapping[str, Any]] = {
+        "width": 24,
+        "heads": 2,
+        "blocks": 2,
+        "feed_forward": 32,
+        "conv_channels": [12, 12, 12, 12],
+        "conv_kernels": [20, 4, 4, 4],
+        "conv_strides": [10, 4, 4, 4],
+        "position_kernel": 4,
+        "position_groups": 2,
+    }
+    tiny_features: ClassVar[Mapping[str, Any]] = {"name": "waveform"}
+
+    size: Literal["base", "large"] = "base"
+    width: PositiveInt
+    heads: PositiveInt
+    blocks: PositiveInt
+    feed_forward: PositiveInt
+    pre_norm: bool
+    conv_channels: tuple[PositiveInt, ...] = Field((512,) * 7, min_length=1)
+    conv_kernels: tuple[PositiveInt, ...] = (10, 3, 3, 3, 3, 2, 2)
+    conv_strides: tuple[PositiveInt, ...] = (5, 2, 2, 2, 2, 2, 2)
+    conv_norm: Literal["group", "layer"]
+    conv_bias: bool
+    position_kernel: PositiveInt = 128
+    position_groups: PositiveInt = 16
+    norm_epsilon: PositiveFloat = 1e-5
+    dropout: float = Field(0.1, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_size(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        values = SIZES.get(str(values.get("size")), SIZES["base"]) | values
+        return {"feed_forward": 4 * values["width"] if isinstance(values["width"], int) else 1} | values
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        for key in ("heads", "position_groups"):
+            if self.width % getattr(self, key):
+                raise ValueError(f"width ({self.width}) must be a multiple of {key} ({getattr(self, key)})")
+        if not len(self.conv_channels) == len(self.conv_kernels) == len(self.conv_strides):
+            raise ValueError("conv_channels, conv_kernels and conv_strides must be equally long")
+        return self
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The window and the hop of an output frame, in samples."""
+        window = hop = 1
+        for kernel, stride in zip(self.conv_kernels, self.conv_strides, strict=True):
+            window, hop = window + (kernel - 1) * hop, hop * stride
+        return window, hop
+
+    def output_length(self, frames: int) -> int:
+        window, hop = self.span
+        return max(frames - window, 0) // hop + (frames > 0)
+
+    def build(self, inputs: int, classes: int) -> Any:
+        if inputs != 1:
+            raise UsageError("features: wav2vec2 listens to the samples themselves. Set `features: {name: waveform}`.")
+        from kasr_plugins.wav2vec2.network import Wav2Vec2Network
+
+        return Wav2Vec2Network(self, classes)

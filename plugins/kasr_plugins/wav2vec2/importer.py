@@ -1,0 +1,86 @@
+"""wav2vec2 models from the Hugging Face Hub, as `hf:ORG/NAME[@REVISION]`, or from a folder."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kasr import console, storage
+from kasr.contracts import Imported, Importer
+from kasr.errors import KasrError, UsageError
+from kasr.recipe import choose
+from kasr.text import WORD_START
+from kasr.text.tokenizer import BLANK, TOKENS_FILE
+from kasr_plugins.wav2vec2 import checkpoint
+from kasr_plugins.wav2vec2.weights import translate
+
+PREFIX = "hf:"
+
+
+class HuggingFace(Importer):
+    reads: ClassVar[str] = "a Hugging Face wav2vec2 model (hf:ORG/NAME, or a folder with config.json)"
+
+    def recognises(self, source: str) -> bool:
+        return source.startswith(PREFIX) or Path(source, checkpoint.CONFIG).is_file()
+
+    def version(self, source: str) -> str:
+        if source.startswith(PREFIX):
+            return source  # The Hub is asked once, so a model never changes under its user and works offline.
+        files = [*Path(source).glob("*.json"), *Path(source).glob("*.safetensors")]
+        statuses = [(path.name, path.stat()) for path in sorted(files) if path.exists()]
+        return repr([(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in statuses])
+
+    def read(self, source: str, settings: Mapping[str, Any]) -> Imported:
+        def section(kind: str, key: str, values: dict[str, Any]) -> Any:
+            try:
+                return choose(kind, values | settings.get(key, {}), key)
+            except UsageError as error:
+                raise UsageError(f"{source}: {error}") from error
+
+        # The settings come first, so that a model of another kind is refused before its weights are fetched.
+        folder = _folder(source, checkpoint.SETTINGS)
+        model = section("models", "model", checkpoint.model_section(folder))
+        features = section("features", "features", checkpoint.features_section(folder))
+        tensors = checkpoint.read_tensors(_folder(source, [*checkpoint.SETTINGS, *checkpoint.shard_names(folder)]))
+        if "lm_head.bias" in tensors:
+            vocabulary = checkpoint.read_vocabulary(folder, len(tensors["lm_head.bias"]))
+        else:
+            console.warn(f"{source} has no CTC head, so it says nothing yet. Fine-tune it, with init.from.")
+            vocabulary = checkpoint.Vocabulary([WORD_START], [0, 1], {"name": "char"})
+            tensors["lm_head.weight"] = np.zeros((2, model.width), np.float32)
+            tensors["lm_head.bias"] = np.zeros(2, np.float32)
+        try:
+            weights = translate(tensors, model, vocabulary.rows)
+        except KeyError as error:
+            raise KasrError(
+                f"{source}: the weights lack {error}, which {checkpoint.CONFIG} calls for. Use the model's own files."
+            ) from error
+
+        text = section("tokenizers", "text", vocabulary.text)
+        with tempfile.TemporaryDirectory() as scratch:
+            storage.write_text(Path(scratch, TOKENS_FILE), "\n".join([*vocabulary.tokens, BLANK]))
+            return Imported(model, features, text, text.load(Path(scratch)), weights)
+
+
+def _folder(source: str, files: Sequence[str]) -> Path:
+    """A folder with those of `files` that the source has."""
+    if not source.startswith(PREFIX):
+        return Path(source)
+    match = re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:@(.+))?", source)
+    if not match:
+        raise UsageError(f"{source}: expected hf:ORG/NAME, as in hf:facebook/wav2vec2-base-960h.")
+    import huggingface_hub
+
+    try:
+        with contextlib.nullcontext() if console.on_terminal() else huggingface_hub.utils.disable_progress_bars():
+            return Path(huggingface_hub.snapshot_download(match[1], revision=match[2], allow_patterns=list(files)))
+    except Exception as error:  # Besides its own, the client lets its HTTP library's errors through.
+        cause = " ".join(str(error.__cause__ or error).split())[:200].rstrip(".")
+        raise KasrError(
+            f"{source}: cannot be fetched from the Hugging Face Hub ({cause}). Check the name and the connection, "
+            "set HF_TOKEN for a private model, or download it elsewhere and give its folder."
+        ) from error
