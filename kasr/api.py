@@ -101,6 +101,7 @@ def export(
     the run's own item for that format, if it has one.
     """
     from kasr.data.splits import require_whole
+    from kasr.importers import is_converted
     from kasr.inference.own_data import own_sets
     from kasr.recipe import choose
     from kasr.runs import run_around
@@ -119,6 +120,8 @@ def export(
         if recognizer.folder is None:
             raise UsageError("This model has no folder of its own. Pass out=.")
         out = (run.folder if run else recognizer.folder) / "exports" / exporter.folder_name
+        if is_converted(recognizer.folder):
+            out = Path("exports", f"{recognizer.folder.name}-{exporter.folder_name}")
     try:
         sets = sets or own_sets(recognizer, "dev")
     except KasrError as error:

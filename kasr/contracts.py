@@ -19,8 +19,9 @@ from pydantic_core import PydanticCustomError
 from kasr.errors import UsageError, suggest
 
 Tensor: TypeAlias = Any
-Stage = Literal["samples", "spectrogram", "features", "normalized"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
+Stage = Literal["samples", "spectrogram", "features", "normalized", "frozen"]
+#: The front end's stages. `frozen` comes after them, and after a model's frozen layers, in training's cache.
+STAGES: tuple[Stage, ...] = get_args(Stage)[:-1]
 
 Share = Annotated[float, Field(ge=0, le=1)]
 #: One name or a list.
@@ -47,6 +48,15 @@ class Plugin(Options):
     """A section that is chosen by its `name`."""
 
     name: str = ""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A pretrained starting point for `kasr init`: a phrase `about` it, and the sections of a recipe."""
+
+    about: str
+    recommended: bool
+    sections: Mapping[str, Any]
 
 
 class Model(Plugin):
@@ -78,6 +88,11 @@ class Model(Plugin):
     @abstractmethod
     def build(self, inputs: int, classes: int) -> Any:
         """A `keras.Model`: (features [B, T, inputs], lengths [B]) to (logits [B, T', classes], lengths)."""
+
+    @classmethod
+    def offer(cls, texts: Sequence[str], hours: float) -> Offer | None:
+        """How to fine-tune published weights of this model on data with these normalised transcripts."""
+        return None
 
 
 class Features(Plugin):

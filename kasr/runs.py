@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kasr import bundle, console, storage
+from kasr import bundle, console, importers, storage
 from kasr.errors import KasrError, UsageError
 from kasr.recipe import Data, Recipe, dump_recipe, load_data_section, load_recipe
 from kasr.recipe.loading import load_export_sections
@@ -189,5 +189,7 @@ def model_folder(model: str | os.PathLike[str]) -> Path:
         return folder / "last"
     if Run(folder).exists:
         raise KasrError(f"{folder} has not saved a model yet. Run its `kasr train` command again.")
+    if converted := importers.converted(os.fspath(model)):
+        return converted
     cause = f"there is no {bundle.MARKER} in it" if folder.exists() else "no such folder"
     raise UsageError(f"{folder}: {cause}. Give a run, model or export folder.")

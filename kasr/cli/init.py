@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import textwrap
 from pathlib import Path
 
 import click
@@ -20,7 +21,8 @@ FROM_SCRATCH_HOURS = 10
     metavar="RECIPE",
     help="[default: <DATA's name>.yaml]",
 )
-def init(data: str, out: Path | None) -> None:
+@click.option("--pretrained", is_flag=True, help="Fine-tune published weights, which training will download.")
+def init(data: str, out: Path | None, pretrained: bool) -> None:
     """Write a recipe sized to your data.
 
     DATA is a manifest, a corpus folder or CORPUS:SPLIT. The recipe trains unedited.
@@ -28,18 +30,28 @@ def init(data: str, out: Path | None) -> None:
     from kasr import storage
     from kasr.data.sources import read_source
     from kasr.data.splits import measure
-    from kasr.data.starter import starter_recipe
+    from kasr.data.starter import best_offer, starter_recipe
 
-    out = out or Path(re.sub(r"[^\w.-]+", "_", Path(data).resolve().stem) + ".yaml")
+    out = out or Path(re.sub(r"[^\w.-]+", "_", Path(data).resolve().stem) + "-pretrained" * pretrained + ".yaml")
     if out.exists():
         raise UsageError(f"{out} exists, and is left as it is. Give --out another name.")
     dataset = measure(read_source(data, "train"))
-    recipe = starter_recipe(data, dataset, out.parent.resolve())
+    offer = best_offer(dataset)
+    if pretrained and not offer:
+        raise UsageError("--pretrained: no installed model offers weights to start from.")
+    recipe = starter_recipe(data, dataset, out.parent.resolve(), offer if pretrained else None)
+    advice = ""
+    if offer and offer.recommended and not pretrained:
+        advice = f"For far fewer errors on data like this, start from {offer.about}:\n"
+        advice += f"  kasr init {shlex.quote(data)} --pretrained\n"
+        recipe = textwrap.indent(advice, "# ") + "\n" + recipe
     storage.write_text(out, recipe)
     if dataset.problems:
         console.warn(f"{len(dataset.problems):,} rows cannot be read. `kasr check {data}` lists them.")
-    if dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
+    if offer and pretrained and not offer.recommended:
+        console.warn(f"This data may not suit {offer.about}. init.from can name another model.")
+    if not pretrained and dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
         console.warn(
             f"{dataset.hours:.2g} hours is little for learning an open vocabulary from scratch. Expect many errors."
         )
-    click.echo(f"Wrote {out}\nNext: kasr train {shlex.quote(str(out))}")
+    click.echo(f"Wrote {out}\n{advice}Next: kasr train {shlex.quote(str(out))}")

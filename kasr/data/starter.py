@@ -1,5 +1,6 @@
 """A first recipe, sized to the data that it is for."""
 
+import contextlib
 import os
 from collections import Counter
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from kasr.contracts import Normalization
+from kasr import registry
+from kasr.contracts import Normalization, Offer
 from kasr.data.records import Dataset
-from kasr.errors import DataError
+from kasr.errors import DataError, KasrError
 from kasr.recipe import choose, yaml12
 from kasr.recipe.paths import names_corpus
 from kasr.text import normalize
@@ -56,9 +58,21 @@ _TIERS = (
 )
 
 
-def starter_recipe(source: str, dataset: Dataset, folder: Path) -> str:
-    """The text of a recipe, to be saved in `folder`, that trains on `source`, measured as `dataset`."""
-    texts = [normalize(record.text, Normalization()) for record in dataset.records]
+def best_offer(dataset: Dataset) -> Offer | None:
+    """A pretrained starting point from the installed models; one that suits the data if there is one."""
+    texts, offers = _texts(dataset), []
+    for name in registry.names("models"):
+        with contextlib.suppress(KasrError):  # A broken plugin fails only when chosen.
+            offers.append(registry.load("models", name).offer(texts, dataset.hours))
+    return max(filter(None, offers), key=lambda offer: offer.recommended, default=None)
+
+
+def starter_recipe(source: str, dataset: Dataset, folder: Path, offer: Offer | None = None) -> str:
+    """The text of a recipe, to be saved in `folder`, that trains on `source`, measured as `dataset`.
+
+    It fine-tunes what `offer` names, or else learns from scratch.
+    """
+    texts = _texts(dataset)
     if len(texts) < 2 or not any(texts):
         first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
         raise DataError(f"{source}: training needs at least two readable utterances, with text.{first}")
@@ -96,9 +110,17 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path) -> str:
         "train": (train, ""),
         "export": ([{"name": "tflite"}], ""),
     }
+    if offer:
+        notes = {"init": f"{offer.about}.", "data": sections["data"][1]}
+        offered = {**offer.sections, "data": data | offer.sections.get("data", {})}
+        sections = {key: (value, notes.get(key, "")) for key, value in offered.items()} | {"export": sections["export"]}
     parts = [f"# A starting point for {len(texts):,} utterances ({hours:.3g} hours). Any key may be changed.\n"]
     parts += [f"# {note}\n" * bool(note) + yaml12.dump({key: value}) for key, (value, note) in sections.items()]
     return "\n".join(parts)
+
+
+def _texts(dataset: Dataset) -> list[str]:
+    return [normalize(record.text, Normalization()) for record in dataset.records]
 
 
 def _tokens(texts: list[str], hours: float) -> tuple[dict[str, Any], str]:

@@ -11,6 +11,7 @@ from keras import ops
 
 from kasr.contracts import Features, Model, Stage, Tensor
 from kasr.data.loader import pad_rows
+from kasr.errors import UsageError
 from kasr.inference.runner import Runner, Specs
 from kasr.nn.ctc import ctc_loss, fits
 from kasr.nn.front_end import FrontEnd, Hook
@@ -28,6 +29,8 @@ class CtcNetwork(keras.Model):
         self.front_end = FrontEnd(features, name="front_end")
         self.model = model.build(features.size, classes)
         self.model.name = "model"
+        #: How many of a `Stack`'s stages an input at the stage `frozen` has been through.
+        self.cached_stages = 0
 
     def build(self, x_shape: Any) -> None:
         """Sublayers build themselves when first called."""
@@ -41,8 +44,12 @@ class CtcNetwork(keras.Model):
         hook: Hook | None = None,
         training: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        x, lengths = self.front_end(x, lengths, start=start, hook=hook)
-        logits, lengths = self.model(x, lengths, training=training)
+        if start == "frozen":
+            if self.model.frozen < self.cached_stages:
+                raise UsageError("A layer whose output is cached has been unfrozen. Build with data.cache=none.")
+            logits, lengths = self.model(x, lengths, training=training, start=self.cached_stages)
+        else:
+            logits, lengths = self.model(*self.front_end(x, lengths, start=start, hook=hook), training=training)
         return ops.cast(logits, "float32"), lengths
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:

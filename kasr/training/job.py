@@ -42,7 +42,7 @@ class Job:
         front_end = recognizer.network.front_end
         if recipe.features.normalize == "global" and not any(name.startswith("front_end/") for name in loaded):
             adapt_normalizer(recipe, data.examples, front_end)
-        loader = make_loader(recipe, data.examples, front_end)
+        loader = make_loader(recipe, data.examples, recognizer.network)
         self.model = TrainingModel(self.strategy, recognizer, loader, data.dev)
         self.model.compile(make_optimizer(recipe.train))
 

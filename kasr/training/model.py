@@ -84,6 +84,8 @@ class TrainingModel(keras.Model):
         first, last = _boundary_callbacks(self)
         self._opening_data = True  # until `make_train_function`, which Keras calls next
         try:
+            if not done:
+                self.pipeline.prepare()
             return super().fit(
                 x,
                 epochs=epochs,

@@ -15,7 +15,9 @@ from kasr.data.loader import Loader
 from kasr.data.preparation import Example
 from kasr.data.records import Audio
 from kasr.errors import KasrError
+from kasr.nn import Stack
 from kasr.recipe import Recipe
+from kasr.training.frozen_cache import FrozenCache
 
 PARALLEL_LOADS = 8
 STATISTICS_SECONDS = 3600
@@ -34,8 +36,13 @@ def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audi
     return lambda audio: run(read_audio(audio, rate)).numpy()
 
 
-def make_loader(recipe: Recipe, examples: list[Example], front_end: Any) -> Loader:
-    data = recipe.data
+def make_loader(recipe: Recipe, examples: list[Example], network: Any) -> Loader:
+    data, front_end = recipe.data, network.front_end
+    folder = (data.cache_dir or platformdirs.user_cache_path("kasr") / "features") if data.cache == "disk" else None
+    if isinstance(network.model, Stack) and network.model.frozen:
+        if data.cache != "none" and not recipe.augment:
+            return Loader(recipe, examples, FrozenCache(recipe, network, folder), "frozen")
+        console.say("The frozen layers run at every step. With data.cache and no augmentation they would run once.")
     if data.cache == "none":
         return Loader(recipe, examples, stage_reader(recipe, front_end, "samples"), "samples")
 
@@ -46,8 +53,7 @@ def make_loader(recipe: Recipe, examples: list[Example], front_end: Any) -> Load
     if stage != "samples":
         version = registry.find("features", recipe.features.name).version
         settings += f" {version} {recipe.features.model_dump_json(exclude={'normalize'})}"
-    folder = data.cache_dir or platformdirs.user_cache_path("kasr") / "features"
-    cache = ClipCache(stage_reader(recipe, front_end, stage), settings, folder if data.cache == "disk" else None)
+    cache = ClipCache(stage_reader(recipe, front_end, stage), settings, folder)
     if stage != "samples":  # Running the front end from the pipeline's threads would compete with the step.
         with console.progress("Caching features", len(examples), log=False) as update:
             for done, example in enumerate(examples):
@@ -82,6 +88,11 @@ class Pipeline:
         #: TensorFlow turns an exception in the loader into a traceback in text, so the real one is kept here.
         self.error: KasrError | None = None
         self.dataset = self._shares()
+
+    def prepare(self) -> None:
+        """Computes what depends on the weights that `fit` starts from."""
+        if isinstance(self._loader.read, FrozenCache):
+            self._loader.read.fill(self._loader.examples)
 
     def _shares(self) -> Any:
         """One element for each replica of each batch, in turn."""

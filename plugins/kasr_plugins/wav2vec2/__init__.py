@@ -1,12 +1,13 @@
 """wav2vec 2.0 (Baevski et al. 2020) with a CTC head, and the raw samples that it listens to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from kasr.contracts import Features, Model
+from kasr.contracts import Features, Model, Offer
 from kasr.errors import UsageError
+from kasr_plugins.wav2vec2.offer import fine_tuning
 
 SIZES: dict[str, dict[str, Any]] = {
     "base": {"width": 768, "heads": 12, "blocks": 12, "conv_norm": "group", "conv_bias": False, "pre_norm": False},
@@ -105,3 +106,7 @@ class Wav2Vec2(Model):
         from kasr_plugins.wav2vec2.network import Wav2Vec2Network
 
         return Wav2Vec2Network(self, classes)
+
+    @classmethod
+    def offer(cls, texts: Sequence[str], hours: float) -> Offer:
+        return fine_tuning(texts, hours)
