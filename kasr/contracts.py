@@ -319,6 +319,10 @@ class Importer(ABC):
     def read(self, source: str, settings: Mapping[str, Any]) -> Imported:
         """`settings` holds partial `model`, `features` and `text` sections, for what the source does not say."""
 
+    def version(self, source: str) -> str | None:
+        """Text that changes when the source does. With one, the source can stand wherever a MODEL can."""
+        return None
+
 
 @dataclass(frozen=True)
 class Span:

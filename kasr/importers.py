@@ -21,9 +21,13 @@ def installed() -> Iterator[Importer]:
             yield registry.load("importers", name)()
 
 
+def find(source: str) -> Importer | None:
+    return next((each for each in installed() if each.recognises(source)), None)
+
+
 def converted(source: str) -> Path | None:
     """A model folder for `source` in the user's cache, made on first use. None if no importer offers one."""
-    importer = next((each for each in installed() if each.recognises(source)), None)
+    importer = find(source)
     version = importer.version(source) if importer else None
     if importer is None or version is None:
         return None

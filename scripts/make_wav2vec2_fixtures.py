@@ -1,7 +1,7 @@
 """Writes tests/wav2vec2_reference: tiny random wav2vec2 checkpoints, and what transformers makes of three clips.
 
-    pip install torch transformers    # in an environment of its own; kasr needs neither
-    python scripts/make_wav2vec2_fixtures.py
+pip install torch transformers    # in an environment of its own; kasr needs neither
+python scripts/make_wav2vec2_fixtures.py
 """
 
 import json

@@ -62,7 +62,9 @@ class FrontEnd(keras.layers.Layer):
     def __init__(self, options: Features, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
         self.spectrogram, self.features = options.build()
-        self.normalizer = Normalizer(options.normalize, options.size, options.variance_epsilon, name="normalizer", dtype="float32")
+        self.normalizer = Normalizer(
+            options.normalize, options.size, options.variance_epsilon, name="normalizer", dtype="float32"
+        )
 
     def build(self, x_shape: Any) -> None:
         """The stages build themselves when first called."""

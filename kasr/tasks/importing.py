@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kasr import registry
+from kasr import importers
 from kasr.bundle import Bundle
 from kasr.contracts import Importer
-from kasr.errors import KasrError, UsageError
+from kasr.errors import UsageError
 from kasr.nn.weights import get_weights, set_weights
 from kasr.tasks.model_folder import KerasRecognizer, save_model
 
@@ -15,15 +15,9 @@ SECTIONS = ("model", "features", "text")
 
 
 def find_importer(source: str) -> Importer:
-    importers = []
-    for name in registry.names("importers"):
-        try:
-            importers.append(registry.load("importers", name)())
-        except KasrError:
-            continue  # A broken plugin must not stand in the way of the others.
-        if importers[-1].recognises(source):
-            return importers[-1]
-    raise UsageError(f"{source}: this is not {' or '.join(each.reads for each in importers)}.")
+    if importer := importers.find(source):
+        return importer
+    raise UsageError(f"{source}: this is not {' or '.join(each.reads for each in importers.installed())}.")
 
 
 def import_model(source: str, out: Path, settings: Mapping[str, Any] | None = None) -> KerasRecognizer:

@@ -61,7 +61,7 @@ class FrozenCache:
         recipe, network, digest = self._recipe, self._network, hashlib.sha256()
         for layer in (network.front_end, *network.model.stages[: network.cached_stages]):
             for weight in layer.weights:
-                digest.update(np.ascontiguousarray(weight.numpy()))
+                digest.update(weight.numpy().tobytes())
         plugins = (("features", recipe.features), ("models", recipe.model))
         options = [
             (registry.find(kind, each.name).version, each.model_dump_json(exclude={"dropout"}))

@@ -10,7 +10,7 @@ import numpy as np
 
 from kasr import console, storage
 from kasr.bundle import WEIGHTS, Bundle
-from kasr.errors import UsageError, some_of
+from kasr.errors import KasrError, UsageError, some_of
 from kasr.nn.weights import named_weights
 from kasr.recipe import Init
 from kasr.recipe.yaml12 import dump_line
@@ -31,10 +31,10 @@ def start_from(init: Init, model: KerasRecognizer, resuming: bool = False) -> li
     _freeze(model.network, [weights[name] for name in frozen])
     try:
         folder = model_folder(init.source)
-    except UsageError as error:
+    except KasrError as error:
         if resuming:
             return []
-        raise UsageError(f"init.from: {error}") from error
+        raise type(error)(f"init.from: {error}") from error
     source = Bundle.read(folder)
     if source.export:
         raise UsageError(f"init.from: {folder} is an export. Name the run or model that it came from.")

@@ -96,6 +96,10 @@ class Wav2Vec2(Model):
             window, hop = window + (kernel - 1) * hop, hop * stride
         return window, hop
 
+    @property
+    def activations(self) -> Sequence[str]:
+        return [f"block_{index}" for index in range(self.blocks)]
+
     def output_length(self, frames: int) -> int:
         window, hop = self.span
         return max(frames - window, 0) // hop + (frames > 0)

@@ -1,8 +1,8 @@
 """wav2vec2 models from the Hugging Face Hub, as `hf:ORG/NAME[@REVISION]`, or from a folder."""
 
-import contextlib
 import re
 import tempfile
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -73,14 +73,19 @@ def _folder(source: str, files: Sequence[str]) -> Path:
     match = re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:@(.+))?", source)
     if not match:
         raise UsageError(f"{source}: expected hf:ORG/NAME, as in hf:facebook/wav2vec2-base-960h.")
-    import huggingface_hub
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
+    if quieten := not (console.on_terminal() or are_progress_bars_disabled()):
+        disable_progress_bars()
     try:
-        with contextlib.nullcontext() if console.on_terminal() else huggingface_hub.utils.disable_progress_bars():
-            return Path(huggingface_hub.snapshot_download(match[1], revision=match[2], allow_patterns=list(files)))
+        return Path(snapshot_download(match[1], revision=match[2], allow_patterns=list(files)))
     except Exception as error:  # Besides its own, the client lets its HTTP library's errors through.
-        cause = " ".join(str(error.__cause__ or error).split())[:200].rstrip(".")
+        cause = textwrap.shorten(str(error.__cause__ or error), 160).rstrip(".") or type(error).__name__
         raise KasrError(
             f"{source}: cannot be fetched from the Hugging Face Hub ({cause}). Check the name and the connection, "
             "set HF_TOKEN for a private model, or download it elsewhere and give its folder."
         ) from error
+    finally:
+        if quieten:
+            enable_progress_bars()

@@ -5,7 +5,7 @@ from typing import Any
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Dropout, Stack, mask_padding, valid_frames
+from kasr.nn import Dropout, Stack, expose, mask_padding, valid_frames
 from kasr_plugins.wav2vec2 import Wav2Vec2
 from kasr_plugins.wav2vec2.convolutions import FeatureEncoder, LayerNorm, Positions, gelu
 
@@ -96,7 +96,7 @@ class Block(_Module):
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         bias = ((1 - valid_frames(lengths, ops.shape(x)[1], x.dtype)) * MASKED)[:, None, None, :]
         rows = self.feed_forward(self.attention(_rows(x), bias, training=training), training=training)
-        return _clips(rows, x), lengths
+        return _clips(expose(self.name, rows), x), lengths
 
 
 class Head(_Module):
