@@ -26,8 +26,8 @@ def train(recipe: str, name: str, *overrides: str) -> Run:
     return run
 
 
-def transcripts(model: Path, out: Path) -> tuple[float, dict[str, str]]:
-    wer = json.loads(kasr("evaluate", model, "--json", "--out", out))["wer"]
+def transcripts(model: object, out: Path, *data: str) -> tuple[float, dict[str, str]]:
+    wer = json.loads(kasr("evaluate", model, *data, "--json", "--out", out))["wer"]
     return wer, {row["wav_filename"]: row["res"] for row in json.loads(out.read_text("utf-8"))}
 
 

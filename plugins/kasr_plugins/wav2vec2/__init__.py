@@ -45,12 +45,12 @@ class Wav2Vec2(Model):
     tiny: ClassVar[Mapping[str, Any]] = {
         "width": 24,
         "heads": 2,
-        "blocks": 2,
+        "blocks": 1,
         "feed_forward": 32,
-        "conv_channels": [12, 12, 12, 12],
-        "conv_kernels": [20, 4, 4, 4],
-        "conv_strides": [10, 4, 4, 4],
-        "position_kernel": 4,
+        "conv_channels": [16, 16],
+        "conv_kernels": [64, 32],
+        "conv_strides": [32, 32],
+        "position_kernel": 2,
         "position_groups": 2,
     }
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "waveform"}

@@ -53,6 +53,10 @@ class HuggingFace(Importer):
             vocabulary = checkpoint.Vocabulary([WORD_START], [0, 1], {"name": "char"})
             tensors["lm_head.weight"] = np.zeros((2, model.width), np.float32)
             tensors["lm_head.bias"] = np.zeros(2, np.float32)
+        if any(name.startswith(f"encoder.layers.{model.blocks}.") for name in tensors):
+            raise KasrError(
+                f"{source}: the weights have more blocks than {checkpoint.CONFIG}. Use the model's own files."
+            )
         try:
             weights = translate(tensors, model, vocabulary.rows)
         except KeyError as error:

@@ -24,6 +24,16 @@ class _Module(layers.Layer):
     def make_norm(self, name: str = "norm") -> Any:
         return LayerNorm(self.epsilon, name=name)
 
+    def drop(self, x: Tensor, batch: Tensor, training: bool) -> Tensor:
+        """Dropout whose mask is drawn with time first, and so is the same however far the batch is padded.
+
+        Cached frames are padded by another amount than samples, and must train alike.
+        """
+        if not training or not self.dropout.rate:
+            return x
+        by_time = ops.swapaxes(ops.reshape(x, (batch, -1, self.width)), 0, 1)
+        return ops.reshape(ops.swapaxes(self.dropout(by_time, training=True), 0, 1), ops.shape(x))
+
 
 def _rows(x: Tensor) -> Tensor:
     return ops.reshape(x, (-1, x.shape[-1]))
@@ -46,7 +56,7 @@ class Embedding(_Module):
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         x = mask_padding(_clips(self.projection(self.input_norm(_rows(x))), x), lengths)
         x += self.positions(x)
-        return self.dropout(x if self.norm is None else self.norm(x), training=training), lengths
+        return self.drop(x if self.norm is None else self.norm(x), ops.shape(x)[0], training), lengths
 
 
 class Attention(_Module):
@@ -71,19 +81,22 @@ class Attention(_Module):
         query = by_head(self.query(y) * self.depth**-0.5, 0, 2, 1, 3)
         weights = ops.softmax(ops.matmul(query, by_head(self.key(y), 0, 2, 3, 1)) + bias)
         context = ops.transpose(ops.matmul(weights, by_head(self.value(y), 0, 2, 1, 3)), (0, 2, 1, 3))
-        x += self.dropout(self.out(ops.reshape(context, (-1, self.width))), training=training)
+        x += self.drop(self.out(ops.reshape(context, (-1, self.width))), batch, training)
         return x if self.pre_norm else self.norm(x)
 
 
 class FeedForward(_Module):
+    """Takes what `Attention` takes."""
+
     def __init__(self, options: Wav2Vec2, **kwargs: Any) -> None:
         super().__init__(options, **kwargs)
         self.norm = self.make_norm()
         self.up = layers.Dense(options.feed_forward, name="up")
         self.down = layers.Dense(self.width, name="down")
 
-    def call(self, x: Tensor, training: bool = False) -> Tensor:
-        x += self.dropout(self.down(gelu(self.up(self.norm(x) if self.pre_norm else x))), training=training)
+    def call(self, x: Tensor, bias: Tensor, training: bool = False) -> Tensor:
+        y = self.down(gelu(self.up(self.norm(x) if self.pre_norm else x)))
+        x += self.drop(y, ops.shape(bias)[0], training)
         return x if self.pre_norm else self.norm(x)
 
 
@@ -95,7 +108,7 @@ class Block(_Module):
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         bias = ((1 - valid_frames(lengths, ops.shape(x)[1], x.dtype)) * MASKED)[:, None, None, :]
-        rows = self.feed_forward(self.attention(_rows(x), bias, training=training), training=training)
+        rows = self.feed_forward(self.attention(_rows(x), bias, training=training), bias, training=training)
         return _clips(expose(self.name, rows), x), lengths
 
 
@@ -112,7 +125,7 @@ class Head(_Module):
         self.bias = self.add_weight((self.classes,), "zeros", name="bias")
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        rows = self.dropout(_rows(x) if self.norm is None else self.norm(_rows(x)), training=training)
+        rows = self.drop(_rows(x) if self.norm is None else self.norm(_rows(x)), ops.shape(x)[0], training)
         return _clips(ops.matmul(ops.cast(rows, "float32"), self.kernel) + self.bias, x), lengths
 
 
