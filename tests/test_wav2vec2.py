@@ -18,7 +18,7 @@ from kasr import storage, testing
 from kasr.data.audio import read_audio
 from kasr.data.sources import read_source
 from kasr.nn.weights import get_weights
-from kasr.recipe import load_recipe
+from kasr.recipe import choose, load_recipe
 from kasr.runs import model_folder
 from kasr.text import read_tokens
 from kasr.training.frozen_cache import FrozenCache
@@ -229,6 +229,14 @@ def test_augmentation_and_wrong_features_are_explained(fine_tuning, capsys):
     assert kasr.build(fine_tuning, {"data.cache": "memory", "augment": ["speed"]}).model.loader.stage == "samples"
     assert "The frozen layers run at every step" in capsys.readouterr().err
     assert "features: {name: waveform}" in cli("train", fine_tuning, "features.name=log_mel", status=2).stderr
+
+
+@pytest.mark.parametrize("section", [{"name": "spec_augment", "frequency_share": 1}, {"name": "frequency_mask"}])
+def test_a_frequency_mask_does_not_silence_a_waveform(section):
+    mask = choose("augmentations", section, "augment")
+    draws = mask.draw(np.random.default_rng(0), 0.0, None)[None].astype(np.float32)
+    masked, _ = mask.transform(np.ones((1, 1000, 1), np.float32), np.array([1000], np.int32), draws)
+    assert np.mean(masked) > 0.5
 
 
 def test_init_offers_it_for_english_without_the_network(hub, tones):

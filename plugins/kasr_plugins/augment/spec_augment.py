@@ -34,7 +34,8 @@ class SpecAugment(TensorAugmentation):
             centres = ops.arange(size, dtype="float32") + 0.5
             return ops.any((centres >= starts[:, masks] * extent) & (centres < ends[:, masks] * extent), 1)
 
-        bands = masked(slice(self.frequency_masks), x.shape[2], float(x.shape[2]))
+        # A waveform has a single band, and masking that would silence the clip.
+        bands = masked(slice(self.frequency_masks if x.shape[2] > 1 else 0), x.shape[2], float(x.shape[2]))
         extent = ops.cast(lengths, "float32")[:, None, None]
         frames = masked(slice(self.frequency_masks, None), ops.shape(x)[1], extent)
         return ops.where(bands[:, None, :] | frames[:, :, None], 0.0, x), lengths
