@@ -88,7 +88,7 @@ def test_an_imported_model_equals_tensorflows_mfcc_and_block_lstm(folder, rate, 
     (folder / "flags.txt").write_text(json.dumps(flags | {"alphabet_config_path": "/elsewhere/alphabet.txt"}))
     assert "init: {from: model}" in cli("import", folder, "--out", "model").stdout
 
-    model, samples = kasr.load("model"), speak("abc")
+    model, samples = kasr.load("model"), np.round(speak("abc") * 32768) / 32768
     assert model.tokenizer.tokens == ["b", "▁", "#", "ü", "<blank>"]
     assert (model.sample_rate, model.bundle.model["dropout"], model.bundle.model["dropout_2"]) == (rate, 0.2, None)
     np.testing.assert_allclose(model.runner.log_probs([samples])[0], coquis_output(best, samples, rate, 6), atol=2e-3)
@@ -133,7 +133,11 @@ def test_the_export_has_what_the_client_looks_for(tones, int8):
     }
     outputs = {each["name"]: interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()}
     np.testing.assert_allclose(outputs.pop("logits").sum(1), np.ones(16), rtol=1e-5)
-    assert [outputs.pop(name).shape for name in ("new_state_c", "new_state_h", "mfccs")] == [(1, 32), (1, 32), (1, 13)]
+    assert [outputs.pop(name).shape for name in ("new_state_c", "new_state_h", "mfccs")] == [
+        (1, 32),
+        (1, 32),
+        (1, 1, 13),
+    ]
     alphabet = struct.pack("<H", 4) + b"".join(struct.pack("<HHB", at, 1, byte) for at, byte in enumerate(b" abc"))
     assert {name.removeprefix("metadata_"): value[0] for name, value in outputs.items()} == {
         "version": 6,
@@ -143,8 +147,17 @@ def test_the_export_has_what_the_client_looks_for(tones, int8):
         "beam_width": 500,
         "alphabet": alphabet,
     }
-    (graph,) = schema.ModelT.InitFromPackedBuf(Path("out/model.tflite").read_bytes()).subgraphs
-    assert set(graph.outputs) <= {index for operator in graph.operators for index in operator.outputs}
+    flatbuffer = schema.ModelT.InitFromPackedBuf(Path("out/model.tflite").read_bytes())
+    (graph,) = flatbuffer.subgraphs
+    makers = {index: operator for operator in graph.operators for index in operator.outputs}
+    assert set(graph.outputs) <= makers.keys()
+    assert max(code.builtinCode for code in flatbuffer.operatorCodes) <= schema.BuiltinOperator.GELU  # TFLite 2.9
+    # XNNPACK in the client must find nothing to take on the way to the features.
+    chain, index = [], next(index for index in graph.outputs if graph.tensors[index].name == b"mfccs")
+    while index in makers:
+        code, index = flatbuffer.operatorCodes[makers[index].opcodeIndex], makers[index].inputs[0]
+        chain.append(code.customCode or code.builtinCode)
+    assert chain == [b"Mfcc", b"AudioSpectrogram", schema.BuiltinOperator.GATHER]
     assert any(tensor.type == schema.TensorType.INT8 for tensor in graph.tensors) == int8
 
     _, front_matter, description = Path("out/Ann-Bo_tones_1.5.md").read_text().split("---\n")

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import soundfile
+import soxr
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from support import FROZEN, cli, python, write_recipe
@@ -23,7 +25,7 @@ def frozen(name):
     return FROZEN / "format-1" / name / "model"
 
 
-@pytest.mark.parametrize("name", ["deepspeech", "conformer-streaming", "wav2letter"])
+@pytest.mark.parametrize("name", ["conformer-streaming", "wav2letter"])
 def test_onnx_runs_in_onnx_runtime(name, tones):
     assert "8 of 8 transcripts" in cli("export", frozen(name), "--onnx", "--data", tones, "--out", "out").stdout
     session = onnxruntime.InferenceSession("out/model.onnx")
@@ -33,6 +35,14 @@ def test_onnx_runs_in_onnx_runtime(name, tones):
         stream = "s = kasr.load('out').stream(); s.feed(soundfile.read(sys.argv[1])[0]); print(s.finish().text)"
         code = f"import kasr, soundfile, sys; {stream}; print('tensorflow' in sys.modules)"
         assert python("-c", code, tones.with_name("3.wav")).stdout == "cab\nFalse\n"
+
+
+@pytest.mark.parametrize("name", ["tflite", "onnx", "coqui"])
+def test_the_empty_band_of_upsampled_audio_does_not_upset_mfccs(name):
+    soundfile.write("narrow.wav", soxr.resample(speak("cab"), RATE, 8000), 8000)
+    Path("narrow.csv").write_text("narrow.wav,cab\n")
+    export = kasr.load(kasr.export(frozen("deepspeech"), name, data="narrow.csv", out="out"))
+    assert export.bundle.export["verification"]["max_log_prob_error"] < 2e-4
 
 
 def test_a_saved_model_runs_in_tensorflow(tones):

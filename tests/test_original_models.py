@@ -41,7 +41,7 @@ def test_the_default_sizes_are_the_originals(section, inputs, classes, published
 @settings(max_examples=10)
 @given(rate=st.sampled_from([8000, 16000, 22050]), count=st.integers(800, 5000), level=st.sampled_from([0, 1e-4, 0.3]))
 def test_mfcc_equals_tensorflows_operation(rate, count, level):
-    samples = np.random.default_rng(count).normal(0, level, count).astype(np.float32)
+    samples = np.random.default_rng(count).normal(0, level * 32768, count).round().astype(np.float32) / 32768
     sizes = {"window_size": round(rate * 0.032), "stride": rate // 50, "magnitude_squared": True}
     spectrogram = tf.raw_ops.AudioSpectrogram(input=samples[:, None], **sizes)
     expected = tf.raw_ops.Mfcc(

@@ -82,13 +82,13 @@ class Onnx(Exporter):
 
 def _convert(function: Any, inputs: list[Any]) -> tuple[bytes, dict[str, Any]]:
     from kasr.exporting.archive import trace
-    from kasr.nn.spectrogram import without_fft
+    from kasr.nn.spectrogram import traced_for
 
     def renamed(*tensors: Any) -> dict[str, Any]:
         taken = {spec.name for spec in inputs}
         return {NEW * (name in taken) + name: tensor for name, tensor in function(*tensors).items()}
 
-    with console.silenced(), without_fft():
+    with console.silenced(), traced_for("onnx"):
         import tf2onnx
         from onnx.defs import has as known
 

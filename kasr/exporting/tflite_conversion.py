@@ -10,11 +10,12 @@ import tensorflow as tf
 from kasr import console
 from kasr.errors import ExportError, some_of
 from kasr.exporting.archive import write_archive
+from kasr.nn.spectrogram import traced_for
 
 
 def convert(network: Any, signatures: dict[str, Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
     """The flatbuffer, and the inputs and outputs of its signatures. `int8` quantises the weights."""
-    with tempfile.TemporaryDirectory() as scratch, console.silenced():
+    with tempfile.TemporaryDirectory() as scratch, console.silenced(), traced_for("litert"):
         described = write_archive(network, signatures, scratch)
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch, signature_keys=list(signatures))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]

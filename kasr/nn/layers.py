@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from kasr.contracts import Tensor
@@ -29,7 +30,7 @@ def keep_float(matrix: Tensor, x: Tensor) -> Tensor:
     Adding a zero that is only known at run time makes the matrix no constant.
     """
     first = x[(0,) * len(x.shape)]
-    return ops.convert_to_tensor(matrix) + ops.minimum(ops.abs(ops.stop_gradient(first)), 0.0)
+    return tf.minimum(tf.abs(tf.stop_gradient(first)), 0.0) + matrix
 
 
 class Dropout(keras.layers.Layer):

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -14,17 +14,18 @@ from kasr.contracts import Tensor
 from kasr.nn.layers import keep_float
 from kasr.nn.streaming import Carry
 
-_fft_allowed = ContextVar("fft_allowed", default=True)
+Runtime = Literal["tensorflow", "litert", "onnx"]
+_runtime: ContextVar[Runtime] = ContextVar("runtime", default="tensorflow")
 
 
 @contextlib.contextmanager
-def without_fft() -> Iterator[None]:
-    """What is traced meanwhile takes its spectra as matrix products, for a converter that lacks the FFT."""
-    token = _fft_allowed.set(False)
+def traced_for(runtime: Runtime) -> Iterator[None]:
+    """What is traced meanwhile takes its spectra in the way that this runtime can."""
+    token = _runtime.set(runtime)
     try:
         yield
     finally:
-        _fft_allowed.reset(token)
+        _runtime.reset(token)
 
 
 def fft_size(window: int) -> int:
@@ -54,6 +55,10 @@ class Spectrogram(keras.layers.Layer):
     Frame t starts `lead` samples before t * hop; by default that centres it on its hop. With `whole`,
     frames start at 0 and only those inside the clip count, though there is always one. `pedestal` is
     the window's height at its ends: 0 for Hann, 0.08 for Hamming.
+
+    `pcm16` is for features that take a logarithm with no floor to speak of. An empty band, as in upsampled
+    speech, would show them nothing but rounding errors, different in each runtime. So it rounds the samples
+    to 16 bits, as a microphone's are, and transforms them in float64.
     """
 
     def __init__(
@@ -65,17 +70,19 @@ class Spectrogram(keras.layers.Layer):
         lead: int | None = None,
         whole: bool = False,
         pedestal: float = 0.0,
+        pcm16: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(dtype="float32", **kwargs)
         self.window, self.hop, self.whole, self.size = window, hop, whole, size or fft_size(window)
         self.lead = 0 if whole else (window - hop) // 2 if lead is None else lead
+        self.pcm16 = pcm16
         hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window) / window)
-        self.taper = np.pad(pedestal + (1 - pedestal) * hann, (0, self.size - window)).astype(np.float32)
+        self.taper = np.pad(pedestal + (1 - pedestal) * hann, (0, self.size - window))
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         count = self._count(ops.shape(x)[1])
-        return self.power(ops.pad(x, [[0, 0], [self.lead, 0]]), count), self._count(lengths)
+        return self._power(ops.pad(x, [[0, 0], [self.lead, 0]]), count), self._count(lengths)
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         hop, samples = self.hop, x.shape[1]
@@ -85,26 +92,43 @@ class Spectrogram(keras.layers.Layer):
         if self.whole:
             seen = carry.history("samples_seen", valid, ahead + 1)
             frames *= ops.maximum(seen[:, self.window :][:, :samples:hop], 1 - seen[:, :samples:hop])
-        return self.power(x, samples // hop), frames
+        return self._power(x, samples // hop), frames
 
     def _count(self, samples: Tensor) -> Tensor:
         if self.whole:
             return ops.maximum(samples - self.window, 0) // self.hop + ops.minimum(samples, 1)
         return (samples + self.hop - 1) // self.hop
 
-    def power(self, x: Tensor, count: Tensor) -> Tensor:
+    def _power(self, x: Tensor, count: Tensor) -> Tensor:
         """The spectra of the first `count` frames of x, the first of which starts at its first sample."""
         size, hop = self.size, self.hop
         batch, samples = ops.shape(x)
         pieces = -(-size // hop)
+        x = tf.round(x * 32768) / 32768 if self.pcm16 else x
         x = ops.pad(x, [[0, 0], [0, (count + pieces + 1) * hop - samples]])
         x = ops.reshape(x, (batch, count + pieces + 1, hop))
         frames = ops.concatenate([x[:, index : index + count] for index in range(pieces)], -1)[..., :size]
-        frames = tf.ensure_shape(frames, (None, None, size)) * self.taper
-        if size == fft_size(size) and _fft_allowed.get():  # TFLite's FFT takes only powers of two.
-            spectrum = tf.signal.rfft(frames)
-            return ops.square(tf.math.real(spectrum)) + ops.square(tf.math.imag(spectrum))
+        frames, runtime = tf.ensure_shape(frames, (None, None, size)), _runtime.get()
+        if not self.pcm16:
+            real, imaginary = _spectrum(frames * self.taper, runtime)
+        elif runtime != "litert":
+            real, imaginary = _spectrum(tf.cast(frames, tf.float64) * self.taper, runtime)
+        else:
+            # LiteRT's FFT works in float64 but takes float32, which holds a sample times 8 bits of the taper exactly.
+            coarse = np.round(self.taper * 256) / 256
+            parts = (_spectrum(frames * taper, runtime) for taper in (coarse, self.taper - coarse))
+            real, imaginary = (first + second for first, second in zip(*parts, strict=True))
+        return ops.square(real) + ops.square(imaginary)
+
+
+def _spectrum(frames: Tensor, runtime: Runtime) -> list[Tensor]:
+    """The real and imaginary parts, in float32."""
+    size = frames.shape[-1]
+    if size == fft_size(size) and runtime != "onnx":  # LiteRT's FFT takes only powers of two; tf2onnx has none.
+        spectrum = tf.signal.rfft(frames)
+        parts = tf.math.real(spectrum), tf.math.imag(spectrum)
+    else:
         basis = np.fft.rfft(np.eye(size))
-        basis = np.concatenate([basis.real, basis.imag], 1).astype(np.float32)
-        real, imaginary = ops.split(ops.square(ops.matmul(frames, keep_float(basis, frames))), 2, -1)
-        return real + imaginary
+        basis = np.concatenate([basis.real, basis.imag], 1).astype(frames.dtype.name)
+        parts = tf.split(tf.matmul(frames, keep_float(basis, frames)), 2, -1)
+    return [tf.cast(part, tf.float32) for part in parts]

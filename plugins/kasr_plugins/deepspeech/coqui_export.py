@@ -37,9 +37,10 @@ class ClientRunner(Runner):
         (window,), (_, steps, span, _) = self._features.shapes["input_samples"], self._acoustic.shapes["input_node"]
         facts = self._features(input_samples=np.zeros(window, np.float32))
         hop = int(facts["metadata_sample_rate"][0] * facts["metadata_feature_win_step"][0]) // 1000
-        samples = np.pad(inputs["samples"][0], (0, max(0, window - inputs["samples"].shape[1])))
+        samples = np.round(inputs["samples"][0] * 32768) / 32768  # The client takes 16-bit audio.
+        samples = np.pad(samples, (0, max(0, window - len(samples))))
         starts = range(0, len(samples) - window + 1, hop)
-        frames = np.concatenate([self._features(input_samples=samples[at : at + window])["mfccs"] for at in starts])
+        frames = np.concatenate([self._features(input_samples=samples[at : at + window])["mfccs"][0] for at in starts])
         padded = np.pad(frames, ((span // 2, span // 2 + -len(frames) % steps), (0, 0)))
         windows = np.lib.stride_tricks.sliding_window_view(padded, span, 0).swapaxes(1, 2)
         c = h = np.zeros(self._acoustic.shapes["previous_state_c"], np.float32)

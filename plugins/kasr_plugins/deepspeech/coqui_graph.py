@@ -19,12 +19,35 @@ from kasr_plugins.deepspeech.flatbuffer import for_client
 GRAPH_VERSION = 6
 
 
+def _mfcc(samples: Tensor, features: Any) -> Tensor:
+    """One window's coefficients, from the two custom operations that Coqui's own files use.
+
+    The client runs this part apart from the rest. Any operation here that XNNPACK can take, even a
+    reshape, is merged with the network's, and the client then says the same for every clip.
+    """
+    column = tf.gather(samples, np.arange(features.window, dtype=np.int32)[:, None])
+    power = tf.raw_ops.AudioSpectrogram(
+        input=column, window_size=features.window, stride=features.hop, magnitude_squared=True
+    )
+    return tf.raw_ops.Mfcc(
+        spectrogram=power,
+        sample_rate=features.sample_rate,
+        lower_frequency_limit=features.min_hz,
+        upper_frequency_limit=features.top_hz,
+        filterbank_channel_count=features.bands,
+        dct_coefficient_count=features.coefficients,
+    )
+
+
 def convert(model: Any, export: Coqui) -> tuple[bytes, dict[str, Any]]:
     """The flatbuffer, and its inputs and outputs."""
     network, features = model.network, model.network.features_options
     front_end, inner, steps = network.front_end, network.model, network.model_options.chunk_inputs(export.chunk_frames)
 
     def main(windows: Tensor, c: Tensor, h: Tensor, samples: Tensor) -> dict[str, Tensor]:
+        # The client pads the context with frames of zeros, which must stay zeros when normalised.
+        real = tf.cast(tf.reduce_max(tf.abs(windows), -1, keepdims=True) > 0, tf.float32)
+        windows = front_end.normalizer.call(windows, None)[0] * real if features.normalize == "global" else windows
         with collected() as exposed:
             outputs = []
             # Unrolled, since the client picks the operations to run by walking back from an output.
@@ -32,12 +55,11 @@ def convert(model: Any, export: Coqui) -> tuple[bytes, dict[str, Any]]:
                 h, c = inner.cell(gates, h, c)
                 outputs.append(h)
             probabilities = tf.nn.softmax(inner.above(tf.stack(outputs, 1))[0])
-        frame = front_end.features.call(front_end.spectrogram.power(samples[None], 1), None)
         return {
             "logits": probabilities,
             "new_state_c": c,
             "new_state_h": h,
-            "mfccs": tf.reshape(front_end.normalizer.call(*frame)[0], (1, features.size)),
+            "mfccs": _mfcc(samples, features),
             **{f"activation_{name}": exposed[name] for name in export.activations},
         }
 
@@ -50,7 +72,9 @@ def convert(model: Any, export: Coqui) -> tuple[bytes, dict[str, Any]]:
     inputs = [tf.TensorSpec(shape, tf.float32, name) for name, shape in shapes.items()]
     with tempfile.TemporaryDirectory() as scratch, console.silenced():
         tensors = write_archive(network, {"main": (main, inputs)}, scratch)["main"]
-        content = tf.lite.TFLiteConverter.from_saved_model(scratch, signature_keys=["main"]).convert()
+        converter = tf.lite.TFLiteConverter.from_saved_model(scratch, signature_keys=["main"])
+        converter.allow_custom_ops = True
+        content = converter.convert()
 
     numbers = {
         "version": GRAPH_VERSION,

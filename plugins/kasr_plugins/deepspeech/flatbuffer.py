@@ -41,7 +41,7 @@ class Half:
         graph.outputs = [index for index in graph.outputs if names[index] in wanted]
         graph.operators = _ancestors(graph, graph.outputs)
         graph.inputs = [index for index in graph.inputs if (names[index] == b"input_samples") != acoustic]
-        # The client has no delegate. One would also copy the LSTM's weights for each unrolled step.
+        # A delegate would copy the LSTM's weights for each unrolled step.
         plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self._interpreter = Interpreter(model_content=_packed(model), experimental_op_resolver_type=plain)
         self._interpreter.allocate_tensors()

@@ -8,7 +8,7 @@ from kasr.contracts import BandedFeatures
 
 
 class Mfcc(BandedFeatures):
-    """What TensorFlow's `AudioSpectrogram` and `Mfcc` operations give. A clip under one window is padded to it."""
+    """What TensorFlow's `AudioSpectrogram` and `Mfcc` operations give for 16-bit audio."""
 
     window_ms: float = Field(32.0, ge=1, le=1000)
     hop_ms: float = Field(20.0, ge=1, le=1000)
@@ -32,5 +32,5 @@ class Mfcc(BandedFeatures):
         from kasr.nn.spectrogram import Spectrogram
         from kasr_plugins.mfcc.layers import Cepstrum
 
-        spectrogram = Spectrogram(self.window, self.hop, whole=True, name="spectrogram")
+        spectrogram = Spectrogram(self.window, self.hop, whole=True, pcm16=True, name="spectrogram")
         return spectrogram, Cepstrum(self, spectrogram.size, name="mfcc")
