@@ -2,7 +2,19 @@
 
 from kasr.api import build, evaluate, export, load, train
 from kasr.errors import KasrError
+from kasr.language_models import build_lm, tune_lm
 from kasr.registry import register
 from kasr.version import __version__
 
-__all__ = ["KasrError", "__version__", "build", "evaluate", "export", "load", "register", "train"]
+__all__ = [
+    "KasrError",
+    "__version__",
+    "build",
+    "build_lm",
+    "evaluate",
+    "export",
+    "load",
+    "register",
+    "train",
+    "tune_lm",
+]

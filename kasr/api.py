@@ -53,8 +53,11 @@ def build(recipe: PathLike, overrides: Mapping[str, Any] | None = None, *, out: 
     return _job(options, _prepare(options, earlier), run)
 
 
-def load(model: PathLike) -> Recognizer:
-    """A run's best model, a model folder, or an export's folder or zip. TFLite and ONNX never import TensorFlow."""
+def load(model: PathLike, **decode: Any) -> Recognizer:
+    """A run's best model, a model folder, or an export's folder or zip. TFLite and ONNX never import TensorFlow.
+
+    `decode` overrides keys of the stored `decode` section, such as `lm`, `beam` and `hotwords`.
+    """
     from kasr.bundle import Bundle, is_complete
     from kasr.inference import load_export
     from kasr.runs import model_folder
@@ -64,26 +67,26 @@ def load(model: PathLike) -> Recognizer:
         unpacked = Unpacked(Path(model))
         if not is_complete(unpacked.folder):
             raise UsageError(f"{model}: there is no kasr.json in it. Give a zip that `kasr export --zip` wrote.")
-        recognizer = load(unpacked.folder)
-        weakref.finalize(recognizer, id, unpacked)  # keeps the files for as long as the model
+        recognizer = load(unpacked.folder, **decode)
+        weakref.finalize(recognizer.runner, id, unpacked)  # keeps the files for as long as any copy of the model
         return recognizer
     folder = model_folder(model)
     bundle = Bundle.read(folder)
     if bundle.export:
-        return load_export(folder, bundle)
+        return load_export(folder, bundle).with_decoding(**decode)
     from kasr.tasks.model_folder import load_model
 
-    return load_model(folder)
+    return load_model(folder).with_decoding(**decode)
 
 
-def evaluate(model: Recognizer | PathLike, data: Sources = ()) -> Scores:
+def evaluate(model: Recognizer | PathLike, data: Sources = (), **decode: Any) -> Scores:
     """Scores a model on one source or several; by default on its recipe's test data."""
     from kasr.data.splits import require_whole
     from kasr.inference.evaluation import evaluate_sets
     from kasr.inference.own_data import own_sets
 
     sets = require_whole(_read(data, "test"))
-    recognizer = _loaded(model)
+    recognizer = _loaded(model).with_decoding(**decode)
     return evaluate_sets(recognizer, sets or own_sets(recognizer, "test"))
 
 
@@ -98,18 +101,19 @@ def export(
     """Writes a verified export and returns its folder. It is checked on `data`, by default the dev data.
 
     `options` are the keys of a recipe's `export` item, such as `int8` and `zip`. The others come from
-    the run's own item for that format, if it has one.
+    the run's own item for that format, if it has one. Keys of `decode`, such as `lm`, are stored with it.
     """
     from kasr.data.splits import require_whole
     from kasr.importers import is_converted
     from kasr.inference.own_data import own_sets
-    from kasr.recipe import choose
+    from kasr.recipe import Decode, choose
     from kasr.runs import run_around
 
+    decode = {key: options.pop(key) for key in Decode.model_fields if key in options}
     format = format.replace("-", "_")
     choose("exporters", {"name": format, **options}, "export")  # before anything slow
     sets = require_whole(_read(data, "dev"))
-    recognizer = _loaded(model)
+    recognizer = _loaded(model).with_decoding(**decode)
     if recognizer.bundle.export:
         raise UsageError(f"{recognizer.folder} is an export already. Name the run or model that it came from.")
     run = run_around(recognizer.folder) if recognizer.folder else None

@@ -58,7 +58,7 @@ class Bundle:
         # Corpora have the same name on every machine; paths do not, and stay in the run's recipe.
         splits = {"dev": recipe.data.dev, "test": recipe.data.test}
         data = {role: list(names) for role, names in splits.items() if all(map(names_corpus, names))}
-        decode = recipe.decode.model_dump()
+        decode = recipe.decode.model_dump(mode="json")
         return cls.describe(recipe.model, recipe.features, recipe.text, blank_id, decode=decode, data=data)
 
     @classmethod

@@ -93,6 +93,20 @@ def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
         raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
 
 
+def copy_file(source: Path, path: Path) -> None:
+    """Replaces `path` in one move, without holding the file in memory."""
+    if path.exists() and source.exists() and path.samefile(source):
+        return
+    draft = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
+    try:
+        shutil.copyfile(source, draft)
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise KasrError(f"{source}: cannot be copied to {path.parent}: {error.strerror}.") from error
+
+
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 

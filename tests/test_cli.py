@@ -64,8 +64,6 @@ def test_the_library_takes_paths_arrays_and_lists(export, tones):
     assert [each.text for each in model.transcribe(clips)] == ["ab", "cab", ""]
     with pytest.raises(UsageError, match="needs its rate"):
         model.transcribe(samples)
-    with pytest.raises(DataError, match="Split the recording"):
-        model.transcribe(np.zeros(301 * 16000, np.float32), 16000)
 
 
 def test_evaluate(trained, export, tmp_path, tones):

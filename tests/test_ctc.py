@@ -6,7 +6,8 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kasr.decoding.ctc import Word, greedy, negative_log_likelihood
+from kasr.decoding.ctc import greedy, negative_log_likelihood
+from kasr.decoding.words import Word
 from kasr.nn.ctc import ctc_loss
 
 

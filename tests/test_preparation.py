@@ -89,17 +89,6 @@ def test_bad_rows_stop_scoring_at_once_and_training_past_a_share(tmp_path, manif
     assert len(kasr.build(recipe, {"data.train": manifest, "data.max_bad_share": 0.2}).model.loader.examples) == 8
 
 
-def test_a_clip_too_long_to_score_is_found_before_training_and_never_held_out(tmp_path, manifest):
-    for _ in range(30):
-        add_row(manifest, "long.wav", "ab")
-    soundfile.write("long.wav", np.zeros(301_000), 1000)
-    recipe = write_recipe(tmp_path / "r.yaml", manifest)
-    with pytest.raises(DataError, match=r"tones\.csv:10: long\.wav: 301 s is over"):
-        kasr.build(recipe)
-    data = prepare(load_recipe(recipe, {"data.dev": None, "data.dev_share": 0.5}))
-    assert (len(data.examples), [each.seconds < 2 for each in data.dev[0].records]) == (34, [True] * 4)
-
-
 def test_filters_count_what_they_drop_and_leave_dev_alone(recipe):
     data = prepare(load_recipe(recipe, {"data.min_seconds": 0.5, "data.max_characters": 2}))
     assert [each.record.text for each in data.examples] == ["ab", "ca", "bc", "ba"]

@@ -106,7 +106,7 @@ class Checkpoint(Callback):
             state |= {f"{owner}/{name}": array for name, array in peer.get_state().items()}
         with storage.replacing_folder(_place(self.folder, "step", model.step)) as draft:
             storage.write_arrays(draft / STATE, state)
-            write_model(draft, model.recognizer, weights, step=model.step)
+            write_model(draft, model.recognizer.greedy(), weights, step=model.step)
         save_model(self.folder / "last", model.recognizer, weights, step=model.step)
         for old in checkpoints(self.folder)[: -self._keep]:
             storage.remove_folder(old)
@@ -156,7 +156,7 @@ class KeepBest(Callback):
         # After a resume a step can come round twice; it then has to beat its own earlier self.
         rivals = [place] if place in ranked else ranked[self._keep - 1 :]
         if not rivals or self._rank(training) < self._rank(Bundle.read(rivals[0]).training):
-            save_model(place, self.model.recognizer, get_weights(self.model.network), **training)
+            save_model(place, self.model.recognizer.greedy(), get_weights(self.model.network), **training)
             if self._ranked()[0] == place:
                 self._publish()
             for folder in self._ranked()[self._keep :]:

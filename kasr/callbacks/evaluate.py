@@ -56,8 +56,8 @@ class Evaluate(Callback):
 
     def _evaluate(self, scheduled: bool) -> Evaluation:
         model = self.model
-        dev = evaluate_sets(model.recognizer, self._dev or model.dev_sets())
-        report = evaluate_sets(model.recognizer, self._report).sets
+        dev = evaluate_sets(model.recognizer.greedy(), self._dev or model.dev_sets())
+        report = evaluate_sets(model.recognizer.greedy(), self._report).sets
         self.latest = Evaluation(model.step, model.step / model.steps_per_epoch, dev, report, scheduled)
         for peer in self.peers:
             peer.on_evaluation(self.latest)

@@ -2,10 +2,12 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
 from kasr import api
+from kasr.cli.decoding import decoding_flags
 
 
 @click.command()
@@ -13,7 +15,8 @@ from kasr import api
 @click.argument("data", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write each utterance's result here.")
-def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None) -> None:
+@decoding_flags
+def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None, decode: dict[str, Any]) -> None:
     """Score a model or an export.
 
     DATA is a manifest, a corpus folder or CORPUS:SPLIT; by default, the test data of MODEL's recipe.
@@ -23,7 +26,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None)
 
     if out and any(out.resolve() == Path(source).resolve() for source in data):
         raise click.UsageError(f"--out would overwrite the manifest {out}.")
-    scores = api.evaluate(model, data)
+    scores = api.evaluate(model, data, **decode)
     result = scores.to_json()
     click.echo(json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result))
     if out:

@@ -1,10 +1,12 @@
 """`kasr export`."""
 
 import os
+from typing import Any
 
 import click
 
 from kasr import api, console, registry
+from kasr.cli.decoding import decoding_flags
 
 
 def _format_flags() -> list[click.Option]:
@@ -22,6 +24,7 @@ def _format_flags() -> list[click.Option]:
 @click.option("--zip", "packed", is_flag=True, help="Also pack the folder as DIR.zip.")
 @click.option("--data", multiple=True, metavar="DATA", help="Clips to verify on.  [default: the model's dev data]")
 @click.option("--out", metavar="DIR", help="[default: RUN/exports/<format>[-int8]]")
+@decoding_flags
 def export(
     arguments: tuple[str, ...],
     int8: bool,
@@ -29,6 +32,7 @@ def export(
     packed: bool,
     data: tuple[str, ...],
     out: str | None,
+    decode: dict[str, Any],
     **formats: bool,
 ) -> None:
     """Convert a model for devices, and verify it.
@@ -54,5 +58,5 @@ def export(
     if not (model := "".join(models)):
         model = str(newest_run().folder)
         console.say(f"Exporting the newest run, {model}.")
-    folder = api.export(model, chosen[0], out=out, data=data, **options)
+    folder = api.export(model, chosen[0], out=out, data=data, **options | decode)
     click.echo(summary(folder))

@@ -1,7 +1,5 @@
 """`kasr transcribe`."""
 
-import dataclasses
-import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kasr import api, console
+from kasr.cli.decoding import FORMATS, decoding_flags, formatted
 from kasr.errors import DataError
 
 if TYPE_CHECKING:
-    from kasr.decoding.ctc import Transcript
+    from kasr.decoding.words import Transcript
     from kasr.inference import Recognizer
+
+STREAM_BLOCK_SECONDS = 0.25
 
 
 @click.command()
@@ -22,43 +23,84 @@ if TYPE_CHECKING:
 @click.option(
     "--format",
     "style",
-    type=click.Choice(["text", "json"]),
+    type=click.Choice(FORMATS),
     default="text",
-    help="text: the transcript alone. json: an object a line, with word times.",
+    help="text: the transcript alone. json: an object a line, with word times. srt, vtt: subtitles.",
+)
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write a file here for each FILE."
 )
 @click.option("--stream", is_flag=True, help="Decode as the audio arrives, with partial results on stderr.")
 @click.option(
     "--rate", type=click.IntRange(1000, 384000), metavar="HZ", help="The rate of raw PCM.  [default: the model's]"
 )
-def transcribe(model: str, files: tuple[str, ...], style: str, stream: bool, rate: int | None) -> None:
-    """Print what audio files say, one line each.
+@click.option("--nbest", type=click.IntRange(min=1), metavar="N", help="With json, list the N best texts.")
+@decoding_flags
+def transcribe(
+    model: str,
+    files: tuple[str, ...],
+    style: str,
+    out: Path | None,
+    stream: bool,
+    rate: int | None,
+    nbest: int | None,
+    decode: dict[str, Any],
+) -> None:
+    """Print what audio or video files say, one line each. They may be of any length.
 
     A file that cannot be read is reported and leaves its line empty, so the lines stay in step.
     With --stream, the FILE - is raw 16-bit mono PCM on standard input, which Ctrl-C ends.
     """
+    from kasr import storage
+    from kasr.decoding.words import Transcript
+
     if "-" in files and not stream:
         raise click.UsageError("Standard input is read as a stream. Add --stream.")
     if rate and "-" not in files:
         raise click.UsageError("--rate is for raw PCM on standard input. Files state their own.")
-    recognizer = api.load(model)
+    if nbest and style != "json":
+        raise click.UsageError("--nbest needs --format json.")
+    if style in ("srt", "vtt") and len(files) > 1 and not out:
+        raise click.UsageError("Each recording needs its own subtitle file. Add --out DIR.")
+    targets = _targets(files, out, style) if out else {}
+    recognizer = api.load(model, **decode | ({"nbest": nbest} if nbest else {}))
     failed = False
     for file in files:
-        result: dict[str, Any]
         try:
-            result = dataclasses.asdict(_streamed(recognizer, file, rate) if stream else recognizer.transcribe(file))
+            text = formatted(_streamed(recognizer, file, rate) if stream else recognizer.transcribe(file), style, file)
         except DataError as error:
             click.echo(f"Error: {error}", err=True)
-            result, failed = {"text": "", "words": [], "error": str(error)}, True
-        click.echo(result["text"] if style == "text" else json.dumps({"file": file, **result}, ensure_ascii=False))
+            text, failed = formatted(Transcript(""), style, file, error=str(error)), True
+            if out:
+                continue
+        if out:
+            storage.write_text(targets[file], text)
+        click.echo(f"{targets[file]}\n" if out else text, nl=False)
     if failed:
         raise SystemExit(1)
 
 
-def _streamed(recognizer: "Recognizer", file: str, rate: int | None) -> "Transcript":
-    from kasr.data.blocks import file_blocks, pcm_blocks
+def _targets(files: tuple[str, ...], out: Path, style: str) -> dict[str, Path]:
+    owners: dict[Path, str] = {}
+    for file in files:
+        target = out / f"{'stdin' if file == '-' else Path(file).stem}.{'txt' if style == 'text' else style}"
+        if owners.setdefault(target, file) != file:
+            raise click.UsageError(f"{owners[target]} and {file} would both be written to {target}. Rename one.")
+        if target.exists():
+            raise click.UsageError(f"{target} exists, and is left as it is. Remove it, or choose another --out.")
+    return {file: target for target, file in owners.items()}
 
-    pipe: Any = sys.stdin.buffer
-    rate, blocks = (rate, pcm_blocks(pipe)) if file == "-" else file_blocks(Path(file))
+
+def _streamed(recognizer: "Recognizer", file: str, rate: int | None) -> "Transcript":
+    from kasr.data.audio import read_blocks
+    from kasr.data.blocks import pcm_blocks
+    from kasr.data.records import Audio
+
+    if file == "-":
+        blocks = pcm_blocks(sys.stdin.buffer)  # type: ignore[arg-type]
+    else:
+        rate, _, channels = read_blocks(Audio(Path(file)), STREAM_BLOCK_SECONDS)
+        blocks = (block.mean(axis=1) for block in channels)
     stream = recognizer.stream(rate)
     with console.running_text() as show:
         try:

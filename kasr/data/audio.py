@@ -1,28 +1,28 @@
 """Audio at any rate and channel count, as mono float32 at the rate that a model wants."""
 
+import itertools
 import os
 import re
+import sys
+from collections.abc import Iterator
 
 import numpy as np
 import soundfile
 import soxr
 
-from kasr import console
+from kasr.data.ffmpeg import ffmpeg_blocks
 from kasr.data.records import Audio
 from kasr.errors import DataError, UsageError
 
-#: The longest clip to transcribe. Attention's memory grows with the square of the length.
-MAX_SECONDS = 300
 UNKNOWN_LENGTH = 2**62  # libsndfile's frame count for a stream that does not state one is above this.
 SEGMENT_SLACK_SECONDS = 0.05  # Manifests round their durations.
 _PLACEHOLDER_SIZE = 0x7FFF0000  # What programs that write WAV to a pipe put in the header.
+_FFMPEG_BLOCK_SECONDS = 5.0
+_EMPTY = "{}: the file holds no samples. Replace or remove it."
 
 
 def read_audio(audio: Audio, rate: int) -> np.ndarray:
-    samples, native_rate = decode(audio)
-    if not np.isfinite(samples).all():
-        raise DataError(f"{audio.path}: the audio holds NaN or infinite samples. Export it again.")
-    return convert(samples, native_rate, rate)
+    return convert(*decode(audio), rate)
 
 
 def audio_seconds(audio: Audio) -> float:
@@ -31,15 +31,8 @@ def audio_seconds(audio: Audio) -> float:
         with file:
             start, stop = _span(audio, file.frames, file.samplerate)
             return (stop - start) / file.samplerate
-    samples, rate = decode(audio)
-    return len(samples) / rate
-
-
-def too_long(name: object, seconds: float) -> str | None:
-    """Why the clip cannot be transcribed in one piece, if it cannot."""
-    if seconds <= MAX_SECONDS:
-        return None
-    return f"{name}: {seconds:.0f} s is over the {MAX_SECONDS} s that a clip may last. Split the recording at pauses."
+    rate, _, blocks = read_blocks(audio)
+    return sum(map(len, blocks)) / rate
 
 
 def from_array(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
@@ -88,7 +81,7 @@ def open_sound_file(audio: Audio) -> soundfile.SoundFile | None:
 
 def _span(audio: Audio, frames: int, rate: int) -> tuple[int, int]:
     if not frames:
-        raise DataError(f"{audio.path}: the file holds no samples. Replace or remove it.")
+        raise DataError(_EMPTY.format(audio.path))
     start = round(audio.offset * rate)
     stop = frames if audio.duration is None else start + round(audio.duration * rate)
     if start >= min(stop, frames) or stop > frames + SEGMENT_SLACK_SECONDS * rate:
@@ -101,36 +94,55 @@ def _span(audio: Audio, frames: int, rate: int) -> tuple[int, int]:
 
 def decode(audio: Audio) -> tuple[np.ndarray, int]:
     """[N, channels] at the file's own rate."""
+    rate, _, blocks = read_blocks(audio)
+    return np.concatenate(list(blocks)), rate
+
+
+def read_blocks(audio: Audio, seconds: float | None = None) -> tuple[int, float | None, Iterator[np.ndarray]]:
+    """The file's own rate, the clip's length as the header has it, and blocks [N, channels] of about `seconds`."""
     if file := open_sound_file(audio):
-        with file:
+        try:
             start, stop = _span(audio, file.frames, file.samplerate)
-            try:
-                if start:
-                    file.seek(start)
-                return file.read(stop - start, dtype="float32", always_2d=True), file.samplerate
-            except soundfile.LibsndfileError as error:
-                raise DataError(f"{audio.path}: the audio is damaged ({error}). Copy it again.") from error
-    samples, rate = _decode_with_ffmpeg(audio)
-    return samples[slice(*_span(audio, len(samples), rate))], rate
+        except DataError:
+            file.close()
+            raise
+        size = max(1, round(seconds * file.samplerate)) if seconds else stop - start
+        return file.samplerate, (stop - start) / file.samplerate, _sound_file_blocks(audio, file, start, stop, size)
+    decoded = ffmpeg_blocks(audio.path, seconds or _FFMPEG_BLOCK_SECONDS)
+    first = next(decoded, None)
+    if first is None:
+        raise DataError(_EMPTY.format(audio.path))
+    _, rate, length = first
+    blocks = _inside(audio, (block for block, _, _ in itertools.chain([first], decoded)), rate)
+    return rate, audio.duration or (length and max(0, length - audio.offset)), blocks
 
 
-def _decode_with_ffmpeg(audio: Audio) -> tuple[np.ndarray, int]:
-    unreadable = f"{audio.path}: this is not audio that can be read"
-    try:
-        import av
-    except ImportError as error:
-        raise DataError(f"{unreadable} without PyAV. Install `av`, or convert it to WAV.") from error
-    try:
-        # A playlist posing as audio must not make FFmpeg open anything but local files.
-        with av.open(str(audio.path.absolute()), options={"protocol_whitelist": "file"}) as container:
-            if not container.streams.audio:
-                raise DataError(f"{audio.path}: the file has no sound track.")
-            stream, to_float = container.streams.audio[0], av.AudioResampler(format="fltp")
-            frames = [out for frame in [*container.decode(stream), None] for out in to_float.resample(frame)]
-    except av.FFmpegError as error:
-        if console.verbose():
-            console.say(f"FFmpeg: {error}")
-        raise DataError(f"{unreadable}. Convert it to WAV or FLAC.") from error
-    if not frames:
-        return np.zeros((0, 1), np.float32), 1
-    return np.concatenate([frame.to_ndarray().T for frame in frames]), frames[0].sample_rate
+def _sound_file_blocks(
+    audio: Audio, file: soundfile.SoundFile, start: int, stop: int, size: int
+) -> Iterator[np.ndarray]:
+    with file:
+        try:
+            if start:
+                file.seek(start)
+            for place in range(start, stop, size):
+                yield _finite(audio, file.read(min(size, stop - place), dtype="float32", always_2d=True))
+        except soundfile.LibsndfileError as error:
+            raise DataError(f"{audio.path}: the audio is damaged ({error}). Copy it again.") from error
+
+
+def _inside(audio: Audio, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
+    """The clip's share of a whole file's blocks."""
+    start, seen = round(audio.offset * rate), 0
+    stop = sys.maxsize if audio.duration is None else start + round(audio.duration * rate)
+    for block in blocks:
+        if len(part := block[max(0, start - seen) : stop - seen]):
+            yield _finite(audio, part)
+        if (seen := seen + len(block)) >= stop > start:
+            return
+    _span(audio, seen, rate)
+
+
+def _finite(audio: Audio, samples: np.ndarray) -> np.ndarray:
+    if not np.isfinite(samples).all():
+        raise DataError(f"{audio.path}: the audio holds NaN or infinite samples. Export it again.")
+    return samples

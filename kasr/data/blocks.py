@@ -2,39 +2,21 @@
 
 import io
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
+import soxr
 
 from kasr import console
-from kasr.data.audio import decode, open_sound_file
-from kasr.data.records import Audio
 from kasr.errors import DataError
 
-BLOCK_SECONDS = 0.25
 
-
-def file_blocks(path: Path) -> tuple[int, Iterator[np.ndarray]]:
-    """The file's own rate, and its samples in blocks [N, channels]."""
-    import soundfile
-
-    file = open_sound_file(Audio(path))
-    if file is None or not file.frames:
-        samples, rate = decode(Audio(path))
-        size = round(rate * BLOCK_SECONDS)
-        return rate, (samples[start : start + size] for start in range(0, len(samples), size))
-
-    def blocks() -> Iterator[np.ndarray]:
-        try:
-            with file:
-                while len(block := file.read(round(file.samplerate * BLOCK_SECONDS), "float32", always_2d=True)):
-                    if not np.isfinite(block).all():
-                        raise DataError(f"{path}: the audio holds NaN or infinite samples. Export it again.")
-                    yield block.mean(axis=1)
-        except soundfile.LibsndfileError as error:
-            raise DataError(f"{path}: the audio is damaged ({error}). Copy it again.") from error
-
-    return file.samplerate, blocks()
+def mono_blocks(blocks: Iterator[np.ndarray], native_rate: int, rate: int) -> Iterator[np.ndarray]:
+    """Blocks [N, channels] as blocks [N] at `rate`."""
+    resampler = soxr.ResampleStream(native_rate, rate, 1) if native_rate != rate else None
+    for block in blocks:
+        yield resampler.resample_chunk(block.mean(axis=1)) if resampler else block.mean(axis=1)
+    if resampler:
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 def pcm_blocks(pipe: io.BufferedIOBase) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from kasr import console
-from kasr.data.audio import MAX_SECONDS, audio_seconds, too_long
+from kasr.data.audio import audio_seconds
 from kasr.data.records import Dataset, Record
 from kasr.data.sources import read_source
 from kasr.errors import DataError, some_of
@@ -36,9 +36,6 @@ def read_sets(sources: Iterable[str | os.PathLike[str]], role: str, limit: int |
     seen: Counter[str] = Counter()
     for source in sources:
         dataset = measure(read_source(source, role, limit))
-        for record in dataset.records:
-            if message := too_long(record.id, record.seconds):
-                dataset.problems.append(record.problem(message))
         seen[dataset.name] += 1
         suffix = f" ({seen[dataset.name]})" * (seen[dataset.name] > 1)
         sets.append(dataclasses.replace(dataset, name=dataset.name + suffix))
@@ -66,7 +63,7 @@ def read_train(data: Data) -> Dataset:
 
 def hold_out(train: Dataset, data: Data) -> tuple[Dataset, Dataset, str]:
     """Train, dev, and a sentence on how they were parted. The choice does not depend on `train.seed`."""
-    records = [record for record in train.records if record.seconds <= MAX_SECONDS]
+    records = train.records
     if len(records) < 2:
         found = f" The first bad row is {train.problems[0]}" if train.problems else ""
         raise DataError(f"With no data.dev, data.train needs two usable utterances, found {len(records)}.{found}")
@@ -79,7 +76,6 @@ def hold_out(train: Dataset, data: Data) -> tuple[Dataset, Dataset, str]:
         chosen = set(sorted(range(len(records)), key=lambda index: _rank(f"{index}"))[:wanted])
         how = "chosen at random, so its speakers may be in both"
     rest = [record for index, record in enumerate(records) if index not in chosen]
-    rest += [record for record in train.records if record.seconds > MAX_SECONDS]
     dev = [records[index] for index in sorted(chosen)][: data.limit.dev]
     note = f"No data.dev: held out {len(chosen):,} of the training utterances, {how}."
     return Dataset(train.name, rest, train.problems), Dataset(HELD_OUT, dev, []), note

@@ -39,6 +39,18 @@ def summary(folder: Path) -> str:
     return "\n  ".join([f"Verified {folder / export['file']}", *findings(bundle), *packed])
 
 
+def _search(bundle: Bundle) -> list[str]:
+    parts = [f"`{bundle.decode[key]}`" for key in ("lm", "lexicon") if bundle.decode.get(key)]
+    parts += ["hotwords"] * bool(bundle.decode.get("hotwords"))
+    if not parts:
+        return []
+    return [
+        f"`kasr transcribe` searches with {' and '.join(parts)}, as `decode` in `kasr.json` says. `transcribe.py` and",
+        "the figures below are greedy.",
+        "",
+    ]
+
+
 def zip_beside(folder: Path) -> Path:
     folder = folder if folder.name not in ("", "..") else folder.resolve()
     return folder.with_name(f"{folder.name}.zip")
@@ -94,6 +106,7 @@ def model_card(bundle: Bundle, parameters: int, usage: str) -> str:
             *["A token such as `<0xC3>` is one byte of UTF-8."] * (bundle.text["name"] == "bytes"),
             *streaming * bool(bundle.chunk_size),
             "",
+            *_search(bundle),
             "## Verification",
             "",
             *(f"- {line}." for line in findings(bundle)),

@@ -15,6 +15,7 @@ from kasr.errors import UsageError
 from kasr.exporting.card import model_card, zip_beside
 from kasr.exporting.verification import verify_export
 from kasr.inference import load_export
+from kasr.inference.pieces import WHOLE_SECONDS
 from kasr.tasks.model_folder import KerasRecognizer
 
 
@@ -25,20 +26,23 @@ def export_model(model: KerasRecognizer, exporter: Exporter, out: Path, sets: Se
     packed = zip_beside(out)
     if exporter.zip and packed.exists() and not zips.is_ours(packed):
         raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
+    model.decoder.check()
     console.say(f"Converting to {exporter.folder_name} and verifying the result.")
     with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:
         written = exporter.write(model, draft)
         model.tokenizer.save(draft)
         bundle = _described(model.bundle, exporter, written, draft)
+        bundle = dataclasses.replace(bundle, decode=model.decoder.save(draft))
         bundle.write(draft)
         # Where a zip is asked for, it is the copy that has been through one that is run.
         trial = Path(scratch, packed.name)
         if exporter.zip:
             zips.write_zip(draft, trial)
         unpacked = zips.Unpacked(trial) if exporter.zip else None
-        records = [record for dataset in sets for record in dataset.records]
+        records = [record for dataset in sets for record in dataset.records if record.seconds <= WHOLE_SECONDS]
         export = bundle.export or {}
-        export |= verify_export(model, load_export(unpacked.folder if unpacked else draft, bundle), records, exporter)
+        reopened = load_export(unpacked.folder if unpacked else draft, bundle)
+        export |= verify_export(model.greedy(), reopened.greedy(), records, exporter)  # A search would hide errors.
         storage.write_text(draft / "README.md", model_card(bundle, model.network.count_params(), exporter.usage))
         export["files"] = sorted(path.name for path in draft.iterdir())
         bundle.write(draft)

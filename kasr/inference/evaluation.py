@@ -1,7 +1,7 @@
 """Scores a recogniser on data sets. Every row counts, once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from kasr import console
 from kasr.data.records import Dataset, Record
 from kasr.data.splits import require_whole
 from kasr.decoding.ctc import negative_log_likelihood
+from kasr.inference.pieces import WHOLE_SECONDS
 from kasr.inference.recognizer import Recognizer
 from kasr.scoring import Scores, Utterance, compare
 from kasr.text import normalize
@@ -24,18 +25,31 @@ def _evaluate(model: Recognizer, dataset: Dataset) -> Scores:
     records = dataset.records
     results: dict[int, Utterance] = {}
     with console.progress(f"Scoring {dataset.name}", len(records)) as update:
-        for batch in _batches(records):
-            clips = [model.samples(records[index].audio) for index in batch]
-            for index, clip, log_probs in zip(batch, clips, model.runner.log_probs(clips), strict=True):
-                results[index] = _score(model, records[index], log_probs, len(clip))
+        for index, log_probs, samples in short_clips(model, records):
+            results[index] = _score(model, records[index], log_probs, samples)
             update(len(results))
+        for index, record in enumerate(records):
+            if index not in results:  # Its loss would take time in the square of its length, and is left out.
+                search = model.search()
+                text = search.result(model.listen(record.audio, search.feed)).text
+                reference = normalize(record.text, model.text.normalize)
+                results[index] = compare(str(record.audio.path), reference, text, speaker=record.speaker)
+                update(len(results))
     return Scores([results[index] for index in range(len(records))])
+
+
+def short_clips(model: Recognizer, records: Sequence[Record]) -> Iterator[tuple[int, np.ndarray, int]]:
+    """The index, log-probabilities [T, V] and number of samples of each clip that the network takes whole."""
+    for batch in _batches(records):
+        clips = [model.samples(records[index].audio) for index in batch]
+        yield from zip(batch, model.runner.log_probs(clips), map(len, clips), strict=True)
 
 
 def _batches(records: Sequence[Record]) -> list[list[int]]:
     """Indices grouped by length, longest first."""
     batches: list[list[int]] = []
-    for index in sorted(range(len(records)), key=lambda index: -records[index].seconds):
+    short = [index for index, record in enumerate(records) if record.seconds <= WHOLE_SECONDS]
+    for index in sorted(short, key=lambda index: -records[index].seconds):
         if not batches or (len(batches[-1]) + 1) * records[batches[-1][0]].seconds > BATCH_SECONDS:
             batches.append([])
         batches[-1].append(index)

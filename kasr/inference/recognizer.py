@@ -1,23 +1,32 @@
 """A model that is ready to use. Training's validation, `evaluate` and exports all decode through it."""
 
+import copy
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias, overload
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 
+from kasr import console
 from kasr.bundle import Bundle
 from kasr.contracts import Text
-from kasr.data.audio import from_array, read_audio, too_long
+from kasr.data.audio import from_array, read_audio, read_blocks
+from kasr.data.blocks import mono_blocks
 from kasr.data.records import Audio
-from kasr.decoding.ctc import GreedySearch, Transcript
-from kasr.errors import DataError, KasrError, UsageError
+from kasr.decoding.alignment import TextAligner
+from kasr.decoding.words import Transcript
+from kasr.errors import KasrError, UsageError
+from kasr.inference.decoder import Decoder, Search
+from kasr.inference.pieces import WHOLE_SECONDS, log_prob_pieces
 from kasr.inference.runner import Channel, Runner
 from kasr.inference.stream import Stream
 from kasr.recipe import choose
 from kasr.text import Tokenizer
 
 Clip: TypeAlias = str | os.PathLike[str] | np.ndarray | tuple[np.ndarray, int]
+
+BLOCK_SECONDS = 2
 
 
 class Recognizer:
@@ -26,10 +35,27 @@ class Recognizer:
     def __init__(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None = None) -> None:
         self.bundle, self.tokenizer, self.runner, self.folder = bundle, tokenizer, runner, folder
         self.text: Text = bundle.options("tokenizers", "text")
+        self.decoder = Decoder.stored(bundle.decode, folder, tokenizer, self.text.normalize, bundle.frame_seconds)
 
     @property
     def sample_rate(self) -> int:
         return self.bundle.sample_rate
+
+    def with_decoding(self, **options: Any) -> Self:
+        """The same model with other keys of a recipe's `decode` section, such as `lm`, `beam` and `hotwords`."""
+        if not options:
+            return self
+        model = self.with_decoder(self.decoder.changed(options))
+        model.search()  # A bad file or hotword shows now, not at the first clip.
+        return model
+
+    def with_decoder(self, decoder: Decoder) -> Self:
+        model = copy.copy(self)
+        model.decoder = decoder
+        return model
+
+    def greedy(self) -> Self:
+        return self.with_decoder(self.decoder.greedy())
 
     @overload
     def transcribe(self, audio: list[Any], sample_rate: int | None = None) -> list[Transcript]: ...
@@ -41,10 +67,42 @@ class Recognizer:
         """The text of a file, of an array at `sample_rate`, of an (array, rate) pair, or of each in a list."""
         if isinstance(audio, list):
             return [self.transcribe(clip, sample_rate) for clip in audio]
-        samples = self.samples(audio, sample_rate)
-        if not len(samples):
-            return Transcript("")
-        return self.decode(self.runner.log_probs([samples])[0], len(samples))
+        search = self.search()
+        return search.result(self.listen(audio, search.feed, sample_rate))
+
+    def align(self, audio: Clip, text: str, sample_rate: int | None = None) -> Transcript:
+        """The words of `text`, as they are written, with their times in the recording."""
+        aligner = TextAligner(text, self.tokenizer, self.text.normalize, self.bundle.frame_seconds)
+        return aligner.result(self.listen(audio, aligner.feed, sample_rate))
+
+    def listen(self, clip: Clip | Audio, feed: Callable[[np.ndarray], object], sample_rate: int | None = None) -> float:
+        """Gives `feed` the log-probabilities [T, V] of a clip of any length, in pieces. Returns its seconds."""
+        rate, heard = self.sample_rate, 0
+        if isinstance(clip, str | os.PathLike | Audio):
+            audio = clip if isinstance(clip, Audio) else Audio(Path(clip))
+            native_rate, seconds, native = read_blocks(audio, BLOCK_SECONDS)
+            name, blocks = audio.path.name, mono_blocks(native, native_rate, rate)
+        else:
+            samples, size = self.samples(clip, sample_rate), BLOCK_SECONDS * rate
+            name, seconds = "the array", len(samples) / rate
+            blocks = (samples[start : start + size] for start in range(0, len(samples), size))
+
+        def counted() -> Iterator[np.ndarray]:
+            nonlocal heard
+            for block in blocks:
+                heard += len(block)
+                yield block
+
+        pieces = log_prob_pieces(self.runner, counted(), rate, self.bundle.frame_seconds, self.decoder.pieces)
+        if seconds is not None and seconds <= WHOLE_SECONDS:
+            for piece in pieces:
+                feed(piece)
+            return heard / rate
+        with console.progress(f"Listening to {name}", seconds) as update:
+            for piece in pieces:
+                feed(piece)
+                update(heard / rate, f"at {heard // rate // 60}:{heard // rate % 60:02}")
+        return heard / rate
 
     def stream(self, sample_rate: int | None = None) -> Stream:
         """A new stream for audio at `sample_rate`, by default the model's."""
@@ -68,23 +126,18 @@ class Recognizer:
         if isinstance(clip, np.ndarray):
             if sample_rate is None:
                 raise UsageError("An array needs its rate: transcribe(samples, sample_rate=16000).")
-            name, samples = "The array", from_array(clip, sample_rate, self.sample_rate)
-        elif isinstance(clip, str | os.PathLike | Audio):
-            audio = clip if isinstance(clip, Audio) else Audio(Path(clip))
-            name, samples = str(audio.path), read_audio(audio, self.sample_rate)
-        else:
-            raise UsageError(f"Expected a path or a NumPy array, found {type(clip).__name__}.")
-        if message := too_long(name, len(samples) / self.sample_rate):
-            raise DataError(message)
-        return samples
+            return from_array(clip, sample_rate, self.sample_rate)
+        if isinstance(clip, str | os.PathLike | Audio):
+            return read_audio(clip if isinstance(clip, Audio) else Audio(Path(clip)), self.sample_rate)
+        raise UsageError(f"Expected a path or a NumPy array, found {type(clip).__name__}.")
 
     def decode(self, log_probs: np.ndarray, samples: int) -> Transcript:
         search = self.search()
         search.feed(log_probs)
         return search.result(samples / self.sample_rate)
 
-    def search(self) -> GreedySearch:
-        return GreedySearch(self.tokenizer.tokens, self.bundle.blank_id, self.bundle.frame_seconds)
+    def search(self) -> Search:
+        return self.decoder.search()
 
 
 def load_tokenizer(folder: Path, bundle: Bundle) -> Tokenizer:

@@ -4,15 +4,16 @@ import numpy as np
 import soxr
 
 from kasr.data.audio import from_array
-from kasr.decoding.ctc import GreedySearch, Transcript
+from kasr.decoding.words import Transcript
 from kasr.errors import UsageError
+from kasr.inference.decoder import Search
 from kasr.inference.runner import Channel
 
 
 class Stream:
     """What `model.stream()` returns: one utterance of any length, fed in pieces of any size."""
 
-    def __init__(self, channel: Channel, search: GreedySearch, model_rate: int, sample_rate: int) -> None:
+    def __init__(self, channel: Channel, search: Search, model_rate: int, sample_rate: int) -> None:
         if sample_rate <= 0:
             raise UsageError(f"Expected a sample rate above 0, found {sample_rate}.")
         self._channel, self._search, self._rate = channel, search, model_rate

@@ -1,6 +1,7 @@
 """Recipes: plain YAML, checked in full before anything heavy is imported."""
 
 from kasr.recipe.loading import (
+    check_decode,
     choose,
     dump_recipe,
     find_recipe,
@@ -17,6 +18,7 @@ __all__ = [
     "Init",
     "Recipe",
     "Train",
+    "check_decode",
     "choose",
     "dump_recipe",
     "find_recipe",

@@ -11,7 +11,7 @@ from kasr import registry, storage
 from kasr.errors import KasrError, UsageError, suggest
 from kasr.recipe import shorthand, yaml12
 from kasr.recipe.overrides import apply_overrides
-from kasr.recipe.schema import Data, Recipe
+from kasr.recipe.schema import Data, Decode, Recipe
 
 #: Recipe key: (kind of plugin, default name).
 _SINGLE = {"text": ("tokenizers", "char"), "features": ("features", "log_mel"), "model": ("models", None)}
@@ -53,6 +53,11 @@ def load_data_section(path: Path) -> Data:
 def load_export_sections(path: Path) -> list[dict[str, Any]]:
     """Those of a recipe that kasr has resolved."""
     return _read(path).get("export") or []
+
+
+def check_decode(values: Mapping[str, Any], base: Path = Path()) -> Decode:
+    """The `decode` section, with its paths relative to `base`."""
+    return _validated(Decode, values, ["decode"], base)
 
 
 def dump_recipe(recipe: Recipe, folder: Path) -> str:

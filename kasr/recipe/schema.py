@@ -48,8 +48,28 @@ class Init(Options):
 
 
 class Decode(Options):
-    beam: Literal[1] = 1
-    lm: None = None
+    beam: PositiveInt | None = None
+    nbest: PositiveInt = 1
+    lm: RecipePath | None = None
+    lm_weight: NonNegativeFloat | None = None
+    word_bonus: float | None = None
+    unknown_penalty: NonNegativeFloat = 6.0
+    vocabulary: Literal["open", "closed"] = "open"
+    lexicon: RecipePath | None = None
+    hotwords: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    hotword_weight: NonNegativeFloat = 1.5
+    beam_threshold: PositiveFloat | None = 10.0
+    token_threshold: PositiveFloat = 5.0
+    cutoff_top_n: PositiveInt | None = 40
+    cutoff_prob: float = Field(1.0, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.vocabulary == "closed" and not (self.lm or self.lexicon):
+            raise ValueError("a closed vocabulary needs the words of an lm or a lexicon")
+        if self.beam and self.beam < self.nbest:
+            raise ValueError(f"nbest {self.nbest} needs a beam at least as wide, and it is {self.beam}")
+        return self
 
 
 class Plateau(Options):

@@ -42,7 +42,7 @@ def write_model(folder: Path, model: Recognizer, weights: storage.Arrays, **trai
     """Fills an empty folder. `training` says where in a run the weights come from."""
     storage.write_arrays(folder / WEIGHTS, weights)
     model.tokenizer.save(folder)
-    dataclasses.replace(model.bundle, training=training).write(folder)
+    dataclasses.replace(model.bundle, decode=model.decoder.save(folder), training=training).write(folder)
 
 
 def save_model(folder: Path, model: Recognizer, weights: storage.Arrays, **training: Any) -> None:

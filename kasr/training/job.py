@@ -36,6 +36,7 @@ class Job:
         with self.strategy.scope():
             bundle = Bundle.of_recipe(recipe, data.tokenizer.blank_id)
             recognizer = KerasRecognizer(bundle, data.tokenizer, precision=recipe.train.precision)
+        recognizer.decoder.check()
         self._introduce(recognizer.network.count_params())
         loaded = start_from(recipe.init, recognizer, bool(checkpoints(run.folder))) if recipe.init else []
 

@@ -1,0 +1,59 @@
+"""`kasr lm build` and `kasr lm tune`."""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+import click
+
+from kasr import language_models
+from kasr.cli.decoding import decoding_flags
+
+
+@click.group()
+def lm() -> None:
+    """Build and tune n-gram language models."""
+
+
+@lm.command()
+@click.argument("text", nargs=-1, required=True, metavar="TEXT...")
+@click.option("--out", required=True, metavar="FILE", help="The ARPA file; gzipped if it ends in .gz.")
+@click.option("--model", metavar="MODEL", help="Normalise the text as this model does.")
+@click.option("--order", type=click.IntRange(2, 6), default=3, show_default=True, help="The longest n-gram.")
+@click.option("--prune", metavar="COUNTS", help="Drop n-grams seen this often or less, by length, as in 0,0,1.")
+@click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="Keep only the N commonest words.")
+@click.option("--ids/--no-ids", default=None, help="Whether each line starts with an ID.  [default: detected]")
+def build(text: tuple[str, ...], out: str, prune: str | None, **options: Any) -> None:
+    """Estimate a modified Kneser-Ney model.
+
+    TEXT is a file with a sentence on each line, a manifest, a corpus folder or CORPUS:SPLIT.
+    """
+    if prune is not None and not re.fullmatch(r"\d+([,| ]+\d+)*", prune):
+        raise click.UsageError(f"--prune: expected counts such as 0,0,1, found {prune!r}.")
+    counts = [int(count) for count in re.findall(r"\d+", prune or "")]
+    click.echo(language_models.build_lm(text, out, prune=counts, **options))
+
+
+@lm.command()
+@click.argument("model")
+@click.argument("data", nargs=-1)
+@decoding_flags
+@click.option("--trials", type=click.IntRange(min=1), default=language_models.TRIALS, show_default=True)
+@click.option("--max-weight", type=click.FloatRange(min=0), default=language_models.MAX_WEIGHT, show_default=True)
+@click.option("--max-bonus", type=click.FloatRange(min=0), default=language_models.MAX_BONUS, show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def tune(model: str, data: tuple[str, ...], decode: dict[str, Any], as_json: bool, **limits: Any) -> None:
+    """Find a language model's weights, and store both with MODEL.
+
+    DATA is by default the dev data of MODEL's recipe. It must be neither test data nor in the language model's text.
+    """
+    found = language_models.tune_lm(model, data, **limits, **decode)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(found)))
+        return
+    click.echo(
+        f"lm_weight {found.lm_weight:g}, word_bonus {found.word_bonus:g}, unknown_penalty {found.unknown_penalty:g}\n"
+        f"WER on these {found.words:,} words: {found.greedy_wer:.2%} greedy, {found.untuned_wer:.2%} before "
+        f"tuning, {found.wer:.2%} after"
+    )

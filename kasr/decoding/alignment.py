@@ -1,0 +1,145 @@
+"""Viterbi alignment of a known text with frames, a chunk at a time and in flat memory."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from kasr import console
+from kasr.contracts import Normalization
+from kasr.decoding.words import Transcript, Word, WordBuilder
+from kasr.errors import DataError, UsageError, some_of
+from kasr.text import Tokenizer, normalize, token_bytes
+
+#: How many of the CTC states (two a token) are followed at once, and for how many frames a choice stays open.
+BAND = 4096
+HORIZON = 2048
+#: A blank costs at most this much more than a frame's best class, so sound that the text lacks is waited out.
+WAIT_COST = 4.0
+_RECENTRE_EVERY = 64
+
+
+class TextAligner:
+    """Words keep their case and punctuation. Those that the tokens cannot spell share the gap where they belong."""
+
+    def __init__(self, text: str, tokenizer: Tokenizer, rules: Normalization, frame_seconds: float) -> None:
+        self._written: list[str] = []
+        for word in text.split():
+            if self._written and not (normalize(word, rules) and normalize(self._written[-1], rules)):
+                word = f"{self._written.pop()} {word}"  # A dash is not said, and goes with its neighbour.
+            self._written.append(word)
+        said = [normalize(word, rules) for word in self._written]
+        unspelled = dict.fromkeys(word for word in said if tokenizer.encode(word) is None)
+        self._parts = [[] if word in unspelled else word.split() for word in said]
+        if not any(self._parts):
+            cause = f"this model can spell none of its words ({some_of(unspelled)})" if unspelled else "it has no words"
+            raise UsageError(f"The text cannot be aligned: {cause}. Give what the recording says.")
+        if unspelled:
+            console.warn(
+                f"This model cannot spell {some_of(unspelled)}. Such words get a guessed time and confidence 0."
+            )
+        self._labels = tokenizer.encode(" ".join(itertools.chain(*self._parts))) or []
+        self._builder = WordBuilder([token_bytes(token) for token in tokenizer.tokens], frame_seconds)
+        self._aligner = Aligner(self._labels, tokenizer.blank_id)
+        self.feed = self._aligner.feed
+
+    def result(self, seconds: float) -> Transcript:
+        spans = self._aligner.finish()
+        if spans is None:
+            raise DataError(
+                f"The text's {len(self._written):,} words do not fit in the recording's {seconds:.1f} s. "
+                "Give only what it says."
+            )
+        for token, span in zip(self._labels, spans, strict=True):
+            self._builder.add(token, *span)
+        timed = iter(self._builder.transcript(seconds).words)
+        words: list[Word] = []
+        skipped: list[str] = []
+        for written, parts in zip(self._written, self._parts, strict=True):
+            if own := list(itertools.islice(timed, len(parts))):
+                words += _spread(skipped, words[-1].end if words else 0.0, own[0].start)
+                words.append(Word(written, own[0].start, own[-1].end, min(each.confidence for each in own)))
+            skipped = [] if own else [*skipped, written]
+        words += _spread(skipped, words[-1].end, seconds)
+        return Transcript(" ".join(self._written), tuple(words))
+
+
+def _spread(words: Sequence[str], start: float, end: float) -> list[Word]:
+    edges = np.linspace(start, end, len(words) + 1).round(3).tolist()
+    return [Word(word, edges[place], edges[place + 1], 0.0) for place, word in enumerate(words)]
+
+
+class Aligner:
+    """The path is the best one if the text fits in `band` and the frames in twice `horizon`."""
+
+    def __init__(self, labels: Sequence[int], blank_id: int, band: int = BAND, horizon: int = HORIZON) -> None:
+        self._states = np.full(2 * len(labels) + 1, blank_id)
+        self._states[1::2] = labels
+        self._skip = np.full(len(self._states), -np.inf)
+        self._skip[2:][self._states[2:] != self._states[:-2]] = 0.0
+        self._blank_id, self._band, self._horizon = blank_id, min(band, len(self._states)), horizon
+        self._low = 0  # the band's first state
+        self._scores = np.full(self._band + 2, -np.inf)
+        self._scores[2] = 0.0
+        # For each open frame: the band's first state, each state's step back, and the log-probabilities.
+        self._open: list[tuple[int, np.ndarray, np.ndarray]] = []
+        self._closed = 0
+        self._first, self._after = np.full(len(labels), -1), np.zeros(len(labels), int)
+        self._peaks = np.full(len(labels), -np.inf)
+
+    def feed(self, log_probs: np.ndarray) -> None:
+        """Takes the next frames, [T, V]."""
+        log_probs = np.fmax(log_probs, -100.0)
+        log_probs[:, self._blank_id] = np.maximum(log_probs[:, self._blank_id], log_probs.max(-1) - WAIT_COST)
+        for frame in log_probs:
+            if not len(self._open) % _RECENTRE_EVERY:
+                self._recentre()
+            scores, band = self._scores, slice(self._low, self._low + self._band)
+            stay, step, skip = scores[2:], scores[1:-1], scores[:-2] + self._skip[band]
+            near = np.maximum(stay, step)
+            back = (step > stay).view(np.int8)
+            back[skip > near] = 2
+            scores[2:] = np.maximum(near, skip) + frame[self._states[band]]
+            self._open.append((self._low, back, frame))
+            if len(self._open) == 2 * self._horizon:
+                self._settle()
+
+    def finish(self) -> list[tuple[int, int, float]] | None:
+        """Each token's first frame, the frame after its last, and its peak probability. None if they do not fit."""
+        ends = self._scores[-2:]
+        if self._low + self._band < len(self._states) or not np.isfinite(ends).any():
+            return None
+        self._close(len(self._open), len(self._states) - 2 + int(ends.argmax()))
+        return list(zip(self._first.tolist(), self._after.tolist(), np.exp(self._peaks).tolist(), strict=True))
+
+    def _recentre(self) -> None:
+        scores = self._scores[2:]
+        shift = min(int(scores.argmax()) - self._band // 2, len(self._states) - self._band - self._low)
+        if shift > 0:
+            scores[:] = np.concatenate([scores[shift:], np.full(shift, -np.inf)])
+            self._low += shift
+
+    def _settle(self) -> None:
+        """Fixes the older half of the open frames to the best state's path, and ends the paths that left it."""
+        scores = self._scores[2:]
+        alive = np.flatnonzero(np.isfinite(scores))
+        states = alive + self._low
+        for low, back, _ in reversed(self._open[self._horizon :]):
+            states = states - back[states - low]
+        chosen = states[scores[alive].argmax()]
+        scores[alive[states != chosen]] = -np.inf
+        self._close(self._horizon, int(chosen))
+
+    def _close(self, count: int, state: int) -> None:
+        """Records the path through the oldest `count` open frames, which ends in `state`."""
+        for place in reversed(range(count)):
+            low, back, log_probs = self._open[place]
+            if state % 2:
+                token, frame = state // 2, self._closed + place
+                if not 0 <= self._first[token] < frame:
+                    self._first[token] = frame
+                self._after[token] = max(self._after[token], frame + 1)
+                self._peaks[token] = max(self._peaks[token], log_probs[self._states[state]])
+            state -= int(back[state - low])
+        del self._open[:count]
+        self._closed += count

@@ -1,0 +1,62 @@
+"""What the tests of searches share: made-up frames, and an ARPA reader of their own."""
+
+import functools
+import string
+
+import numpy as np
+
+from kasr.contracts import Normalization
+from kasr.inference.decoder import Decoder
+from kasr.recipe import check_decode
+from kasr.text import Tokenizer, token_bytes
+
+CHARACTERS = ["▁", *string.ascii_lowercase, "'"]
+FRAME_SECONDS = 0.02
+
+
+class Longest(Tokenizer):
+    """Takes the longest token that fits."""
+
+    def encode(self, text):
+        pieces = [token_bytes(token) for token in self.tokens[:-1]]
+        rest, ids = b" " * any(len(piece) > 1 for piece in pieces) + text.encode(), []
+        while rest:
+            if not (fitting := [piece for piece in pieces if rest.startswith(piece)]):
+                return None
+            ids.append(pieces.index(piece := max(fitting, key=len)))
+            rest = rest[len(piece) :]
+        return ids
+
+
+def decoder(tokens, case="lower", **options):
+    return Decoder(check_decode(options), Longest(tokens), Normalization(case=case), FRAME_SECONDS)
+
+
+def say(searches, log_probs):
+    search = searches.search()
+    search.feed(log_probs)
+    return search.result(len(log_probs) * FRAME_SECONDS)
+
+
+def peaks(frames, prob=0.99):
+    """A frame for each character; `_` is the blank."""
+    classes = [*CHARACTERS, "_"]
+    probs = np.full((len(frames), len(classes)), (1 - prob) / len(CHARACTERS))
+    probs[np.arange(len(frames)), [classes.index(each) for each in frames.replace(" ", "▁")]] = prob
+    return np.log(probs).astype(np.float32)
+
+
+@functools.cache
+def arpa_table(path):
+    rows = [line.split("\t") for line in path.read_text("utf-8").splitlines() if "\t" in line]
+    return {tuple(row[1].split()): (float(row[0]), float(row[2]) if len(row) > 2 else 0.0) for row in rows}
+
+
+def reference_log10(path, words):
+    """Of a whole sentence, by the definition of backing off."""
+    table, words = arpa_table(path), ("<s>", *words, "</s>")
+
+    def score(gram):
+        return table[gram][0] if gram in table else table.get(gram[:-1], (0, 0))[1] + score(gram[1:])
+
+    return sum(score(words[:after]) for after in range(2, len(words) + 1))
