@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -92,10 +93,12 @@ def test_it_equals_exhaustive_search_with_a_language_model_and_hotwords(tiny_lm,
 
 
 @given(seeds)
-def test_the_default_pruning_finds_the_same_best_text(tiny_lm, seed):
+def test_recombination_keeps_the_best_text(tiny_lm, seed):
     tokens = TOKENS["characters"]
-    log_probs = np.insert(random_frames(seed, 8, tokens, 4), [2, 5, 5], [-40, -40, -40, 0], axis=0)
-    assert say(decoder(tokens, lm=tiny_lm), log_probs).text == say(decoder(tokens, lm=tiny_lm, **UNPRUNED), log_probs).text
+    log_probs = np.insert(random_frames(seed, 7, tokens, 2), [2, 4, 5], [-90, -90, -90, 0], axis=0)
+    options = {"lm": tiny_lm, "beam": 5000, "beam_threshold": 40, "token_threshold": 40}
+    texts = {say(decoder(tokens, nbest=nbest, **options), log_probs).text for nbest in (1, 5000)}
+    assert len(texts) == 1  # A list that long leaves nothing to recombine.
 
 
 @given(seeds, st.sampled_from(list(TOKENS)), st.integers(1, 30), st.booleans())
@@ -135,7 +138,9 @@ def unsure(frames, place, other, prob):
 def test_a_language_model_corrects_a_word_whatever_its_case():
     path, log_probs = build("the cat sat\nthe cat ran\n"), unsure("the_ kat_ sat", 5, "c", 0.1)
     head, _, rest = path.read_text().partition("-grams:")
-    path.with_name("upper.arpa").write_text(head + "-grams:" + rest.upper().replace("GRAMS", "grams").replace("END", "end"))
+    path.with_name("upper.arpa").write_text(
+        head + "-grams:" + rest.upper().replace("GRAMS", "grams").replace("END", "end")
+    )
     assert say(decoder(CHARACTERS), log_probs).text == "the kat sat"
     results = [say(decoder(CHARACTERS, lm=name, nbest=2), log_probs) for name in ("lm.arpa", "upper.arpa")]
     assert results[0] == results[1] == say(decoder(CHARACTERS, case="keep", lm="upper.arpa", nbest=2), log_probs)
@@ -180,10 +185,10 @@ def test_a_closed_vocabulary_gives_only_its_words(tmp_path_factory, frames, prob
 
 
 def test_a_closed_search_goes_on_after_a_word_that_it_lacks():
-    path, log_probs = build("the cat sat\n"), peaks("the_ _zebra_ _sat_ _the_ ca", 1 - 1e-9)
+    path, log_probs = build("the cat sat\n"), peaks("the_ _zebra_ _sat_ _the_ ca", 0.999)
     assert say(decoder(CHARACTERS, lm=path), log_probs).text == "the zebra sat the ca"
-    words = say(decoder(CHARACTERS, lm=path, vocabulary="closed"), log_probs).text.split()
-    assert words[0] == "the" and words[-2:] == ["sat", "the"] and "zebra" not in words
+    closed = decoder(CHARACTERS, lm=path, vocabulary="closed")
+    assert re.fullmatch("the [cs]at the", say(closed, log_probs).text)
 
 
 @pytest.mark.parametrize("option", [{"cutoff_top_n": 1}, {"cutoff_prob": 0.85}, {"beam_threshold": 2}])

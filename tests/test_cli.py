@@ -9,7 +9,7 @@ import soxr
 from support import cli, python
 
 import kasr
-from kasr.errors import DataError, UsageError
+from kasr.errors import UsageError
 from kasr.recipe import load_recipe
 from kasr.testing import write_tones
 from kasr.testing.tones import speak

@@ -14,8 +14,11 @@ from kasr.text import Tokenizer, normalize, token_bytes
 #: How many of the CTC states (two a token) are followed at once, and for how many frames a choice stays open.
 BAND = 4096
 HORIZON = 2048
-#: A blank costs at most this much more than a frame's best class, so sound that the text lacks is waited out.
-WAIT_COST = 4.0
+#: A blank costs at most this much more than a frame's best class, so sound that the text lacks is waited out:
+#: by preference before or after the text, then between words, and last inside one.
+WAIT_COSTS = (3.0, 4.0, 5.0)
+#: The same limit for any token, so that words that were never said can be hurried through.
+MISS_COST = 8.0
 _RECENTRE_EVERY = 64
 
 
@@ -39,8 +42,8 @@ class TextAligner:
                 f"This model cannot spell {some_of(unspelled)}. Such words get a guessed time and confidence 0."
             )
         self._labels = tokenizer.encode(" ".join(itertools.chain(*self._parts))) or []
-        self._builder = WordBuilder([token_bytes(token) for token in tokenizer.tokens], frame_seconds)
-        self._aligner = Aligner(self._labels, tokenizer.blank_id)
+        pieces = [token_bytes(token) for token in tokenizer.tokens[:-1]]
+        self._builder, self._aligner = WordBuilder(pieces, frame_seconds), Aligner(self._labels, pieces)
         self.feed = self._aligner.feed
 
     def result(self, seconds: float) -> Transcript:
@@ -72,12 +75,18 @@ def _spread(words: Sequence[str], start: float, end: float) -> list[Word]:
 class Aligner:
     """The path is the best one if the text fits in `band` and the frames in twice `horizon`."""
 
-    def __init__(self, labels: Sequence[int], blank_id: int, band: int = BAND, horizon: int = HORIZON) -> None:
-        self._states = np.full(2 * len(labels) + 1, blank_id)
+    def __init__(
+        self, labels: Sequence[int], pieces: Sequence[bytes], band: int = BAND, horizon: int = HORIZON
+    ) -> None:
+        # Each state's class. The blank becomes three, one for each of `WAIT_COSTS`.
+        self._states = np.full(2 * len(labels) + 1, len(pieces))
         self._states[1::2] = labels
         self._skip = np.full(len(self._states), -np.inf)
         self._skip[2:][self._states[2:] != self._states[:-2]] = 0.0
-        self._blank_id, self._band, self._horizon = blank_id, min(band, len(self._states)), horizon
+        self._states[2:-1:2] += [
+            1 + (b" " not in pieces[a][-1:] + pieces[b][:1]) for a, b in itertools.pairwise(labels)
+        ] or 0
+        self._band, self._horizon = min(band, len(self._states)), horizon
         self._low = 0  # the band's first state
         self._scores = np.full(self._band + 2, -np.inf)
         self._scores[2] = 0.0
@@ -90,8 +99,9 @@ class Aligner:
     def feed(self, log_probs: np.ndarray) -> None:
         """Takes the next frames, [T, V]."""
         log_probs = np.fmax(log_probs, -100.0)
-        log_probs[:, self._blank_id] = np.maximum(log_probs[:, self._blank_id], log_probs.max(-1) - WAIT_COST)
-        for frame in log_probs:
+        log_probs = np.maximum(log_probs, log_probs.max(-1, keepdims=True) - MISS_COST)
+        blanks = np.maximum(log_probs[:, -1:], log_probs.max(-1, keepdims=True) - np.float32(WAIT_COSTS))
+        for frame in np.concatenate([log_probs[:, :-1], blanks], axis=1):
             if not len(self._open) % _RECENTRE_EVERY:
                 self._recentre()
             scores, band = self._scores, slice(self._low, self._low + self._band)

@@ -56,7 +56,7 @@ class Decode(Options):
     unknown_penalty: NonNegativeFloat = 6.0
     vocabulary: Literal["open", "closed"] = "open"
     lexicon: RecipePath | None = None
-    hotwords: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    hotwords: Names = ()
     hotword_weight: NonNegativeFloat = 1.5
     beam_threshold: PositiveFloat | None = 10.0
     token_threshold: PositiveFloat = 5.0
