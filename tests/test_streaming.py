@@ -19,6 +19,7 @@ from kasr.errors import UsageError
 from kasr.inference.runner import Channel
 from kasr.testing.conformance import tiny_job
 from kasr.testing.tones import RATE, speak
+from kasr.text import token_bytes
 
 MODELS = {name: FROZEN / "format-1" / name / "model" for name in ("deepspeech", "conformer-streaming")}
 #: It ends in the middle of its last tone.
@@ -76,6 +77,26 @@ def test_the_interface_that_apps_depend_on(pair):
     assert python(folder / "transcribe.py", "clip.wav").stdout == "cab\n"
 
 
+@pytest.mark.parametrize("runtime", [0, 1], ids=["keras", "litert"])
+def test_a_stream_searches_as_a_whole_clip_does(pair, runtime, tmp_path):
+    (tmp_path / "text").write_text("ab\n")
+    lm = kasr.build_lm(tmp_path / "text", tmp_path / "lm.arpa")
+    model = pair[runtime].with_decoding(lm=lm, vocabulary="closed", hotwords=["ca"], nbest=2)
+    stream = model.stream()
+    for start in range(0, len(CLIP), 1000):
+        stream.feed(CLIP[start : start + 1000])
+    found, expected = stream.finish(), model.transcribe(CLIP, RATE)
+    assert found.text == expected.text and set() < set(found.text.split()) <= {"ab", "ca"}
+    assert [each.text for each in found.alternatives] == [each.text for each in expected.alternatives]
+
+
+def test_a_long_recording_goes_through_the_stream(pair):
+    recording, stream = np.tile(speak("cab", 3), 50), pair[1].stream()
+    stream.feed(recording)
+    found = pair[1].transcribe(recording, RATE)
+    assert found == stream.finish() and found.words[-1].end > 46
+
+
 def test_streams_do_not_share_state_and_convert_their_audio(pair):
     clips = [speak("cab", 3), (soxr.resample(speak("ba", 5), RATE, 44100) * 32767).astype(np.int16)]
     streams = [pair[1].stream(), pair[1].stream(44100)]
@@ -120,7 +141,7 @@ def test_other_front_ends_stream(tmp_path, features):
 def test_greedy_search_does_not_depend_on_the_pieces(path, cuts):
     tokens = ["▁", "a", "▁b", "<0xC3>", "<0xBC>", "<blank>"]
     log_probs = np.log(0.02 + np.eye(6)[path] * np.linspace(0.5, 0.9, len(path))[:, None])
-    search = GreedySearch(tokens, 5, 0.02)
+    search = GreedySearch([token_bytes(token) for token in tokens[:5]], 0.02)
     for piece in np.split(log_probs, sorted(cuts)):
         search.feed(piece)
     assert search.result(9) == greedy(log_probs, tokens, 5, 0.02, 9)

@@ -34,8 +34,9 @@ class _Commands(click.Group):
             command = registry.load("commands", cmd_name)
         except KasrError as error:
             return _broken(cmd_name, error)
-        if not any(parameter.name == "verbose" for parameter in command.params):
-            command.params.append(_verbose_option())
+        for each in (command, *getattr(command, "commands", {}).values()):
+            if not any(parameter.name == "verbose" for parameter in each.params):
+                each.params.append(_verbose_option())
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -51,7 +51,7 @@ class TextAligner:
         if spans is None:
             raise DataError(
                 f"The text's {len(self._written):,} words do not fit in the recording's {seconds:.1f} s. "
-                "Give only what it says."
+                "Take out the passages that are not said."
             )
         for token, span in zip(self._labels, spans, strict=True):
             self._builder.add(token, *span)
@@ -100,7 +100,7 @@ class Aligner:
         """Takes the next frames, [T, V]."""
         log_probs = np.fmax(log_probs, -100.0)
         log_probs = np.maximum(log_probs, log_probs.max(-1, keepdims=True) - MISS_COST)
-        blanks = np.maximum(log_probs[:, -1:], log_probs.max(-1, keepdims=True) - np.float32(WAIT_COSTS))
+        blanks = np.maximum(log_probs[:, -1:], log_probs.max(-1, keepdims=True) - np.array(WAIT_COSTS, np.float32))
         for frame in np.concatenate([log_probs[:, :-1], blanks], axis=1):
             if not len(self._open) % _RECENTRE_EVERY:
                 self._recentre()
