@@ -147,7 +147,7 @@ def _keys(recipe: Recipe, given_only: bool = False) -> dict[str, Any]:
 def _has_moved(key: str, old: Any, new: Any) -> bool:
     """Whether a stored path leads nowhere, as after the run or its data moved, and `new` has its name."""
     is_path = isinstance(old, str) and isinstance(new, str) and os.path.isabs(old)
-    if not (key.startswith(("data.", "augment.", "init.")) and is_path):
+    if not (key.startswith(("data.", "augment.", "init.", "decode.")) and is_path):
         return False
     return Path(old).name == Path(new).name and not Path(old).exists()
 

@@ -9,7 +9,7 @@ import shutil
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -76,16 +76,13 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replaces `path` in one move. `durable` waits for the disk, which a cache need not."""
+@contextlib.contextmanager
+def _replacing_file(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+            yield file
         draft.replace(path)
     except OSError as error:
         with contextlib.suppress(OSError):
@@ -93,18 +90,24 @@ def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
         raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
 
 
+def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replaces `path` in one move. `durable` waits for the disk, which a cache need not."""
+    with _replacing_file(path) as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
 def copy_file(source: Path, path: Path) -> None:
     """Replaces `path` in one move, without holding the file in memory."""
-    if path.exists() and source.exists() and path.samefile(source):
-        return
-    draft = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
-        shutil.copyfile(source, draft)
-        draft.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise KasrError(f"{source}: cannot be copied to {path.parent}: {error.strerror}.") from error
+        with _replacing_file(path) as file, source.open("rb") as original:
+            shutil.copyfileobj(original, file)
+    except KasrError as error:
+        if not source.is_file():
+            raise KasrError(f"{source}: no such file, so it cannot be stored with the model. Put it back.") from error
+        raise
 
 
 def write_text(path: Path, text: str) -> None:
