@@ -45,8 +45,9 @@ class BeamSearch:
     """`pieces` are the tokens' bytes, with a space where a word starts; the class after them is the blank.
 
     Hypotheses more than `threshold` below the best, in natural logarithms, are dropped, and tokens more
-    than `token_threshold` below a frame's best are not tried, unless a hotword has them. With `threshold`
-    None, nothing is dropped but by `beam` and the two cutoffs. How the frames are divided changes nothing.
+    than `token_threshold` below a frame's best are not tried, unless a hotword has them or the vocabulary
+    is closed. With `threshold` None, nothing is dropped but by `beam` and the two cutoffs. How the frames
+    are divided changes nothing.
     """
 
     def __init__(
@@ -72,7 +73,8 @@ class BeamSearch:
         self._is_speech = np.array([bool(piece.strip()) for piece in pieces] + [False])
         self._width, self._nbest = beam, nbest
         wide = math.inf if threshold is None else threshold
-        narrow = math.inf if threshold is None else min(threshold, token_threshold)
+        # A closed vocabulary meets its dead ends too late to go back, and few of the extra tokens survive it.
+        narrow = wide if threshold is None or guide.closed else min(threshold, token_threshold)
         self._share, self._token_share = math.exp(-wide), math.exp(-narrow)
         self._floors = np.full(len(pieces) + 1, -narrow)
         if guide.boosts:

@@ -62,6 +62,10 @@ class Guide:
     def boosts(self) -> bool:
         return bool(self._phrases)
 
+    @property
+    def closed(self) -> bool:
+        return self._allowed is not None
+
     def in_hotword(self, piece: bytes) -> bool:
         return piece.strip() in self._hot_text
 
