@@ -1,4 +1,4 @@
-"""Prints the figures of docs/decoding.md.
+"""Prints the decoding figures of docs/results.md.
 
     python benchmarks/decoding.py lm|joined|memory|align|speed...
 

@@ -30,7 +30,8 @@ def test_every_recipe_key_is_documented():
     kinds = ("models", "features", "tokenizers", "exporters")
     plugins = [entry.load() for kind in kinds for entry in registry.entries(kind) if entry.owner == "kasr"]
     keys = {key for options in (Data, Decode, Init, Train, *plugins) for key in keys_of(options)}
-    assert {key for key in keys if f"`{key}`" not in page("recipes.md") + page("models.md")} == set()
+    manual = "".join(page(f"{name}.md") for name in ("recipes", "models", "pretrained", "decoding"))
+    assert {key for key in keys if f"`{key}`" not in manual} == set()
 
 
 def test_the_example_recipe_is_valid(tmp_path):
