@@ -12,11 +12,11 @@ init:
   from: hf:facebook/wav2vec2-base-960h # 380 MB, downloaded once
   freeze: [feature_encoder, embedding, "block_[0-8]"]
 train:
-  epochs: 3
+  epochs: 2
   batch_seconds: 12
   learning_rate: 2e-4
   warmup_steps: 30
-  eval_epochs: 3
+  eval_epochs: 2
   keep_last: 1 # each copy of the model is 380 MB
   keep_best: 1
   average: none

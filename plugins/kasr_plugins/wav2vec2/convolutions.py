@@ -16,7 +16,8 @@ EPSILON = 1e-5  # The published models' `norm_epsilon` does not reach these norm
 
 
 def gelu(x: Tensor) -> Tensor:
-    return ops.gelu(x, approximate=False)
+    """The exact GELU. TensorFlow's own uses erfc, which ONNX lacks; TFLite makes one operation of either."""
+    return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
 
 
 class LayerNorm(layers.Layer):
