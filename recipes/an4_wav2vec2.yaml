@@ -3,8 +3,7 @@ data:
   train: an4:train
   dev: an4:dev
   test: an4:test
-  limit: {train: 450} # running the frozen layers over the clips is most of the cost
-  cache: memory
+  cache: memory # the frozen layers run once for each clip
 text: {name: char}
 features: {name: waveform}
 model: {name: wav2vec2, size: base}
@@ -13,8 +12,8 @@ init:
   freeze: [feature_encoder, embedding, "block_[0-8]"]
 train:
   epochs: 2
-  batch_seconds: 12
-  learning_rate: 2e-4
+  batch_seconds: 16
+  learning_rate: 3e-4
   warmup_steps: 30
   eval_epochs: 2
   keep_last: 1 # each copy of the model is 380 MB

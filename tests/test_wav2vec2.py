@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 import platformdirs
 import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
@@ -17,6 +19,7 @@ import kasr
 from kasr import storage, testing
 from kasr.data.audio import read_audio
 from kasr.data.sources import read_source
+from kasr.nn import sum_over_time
 from kasr.nn.weights import get_weights
 from kasr.recipe import choose, load_recipe
 from kasr.runs import model_folder
@@ -98,6 +101,14 @@ def test_output_length_is_that_of_the_convolutions_in_turn(convolutions, samples
     for kernel, stride in convolutions:
         frames = len(range(0, frames - kernel + 1, stride))
     assert model.output_length(samples) == max(frames, 1)
+
+
+def test_a_sum_over_a_long_waveform_stays_exact_in_tflite():
+    x = np.random.default_rng(0).normal(size=(1, 500_001, 2)).astype(np.float32) ** 2
+    function = tf.function(sum_over_time, autograph=False).get_concrete_function(tf.TensorSpec((1, None, 2)))
+    content = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
+    (found,) = Interpreter(model_content=content).get_signature_runner()(x=x).values()
+    np.testing.assert_allclose(found[:, 0], x.sum(1, dtype=np.float64), rtol=3e-6)  # One round is off by 2e-4.
 
 
 def test_shards_old_names_and_half_precision_are_read(source):

@@ -2,8 +2,18 @@
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.nn.activations import expose
-from kasr.nn.layers import Dropout, MaskedBatchNorm, keep_float, mask_padding, valid_frames
+from kasr.nn.layers import Dropout, MaskedBatchNorm, keep_float, mask_padding, sum_over_time, valid_frames
 from kasr.nn.stack import Stack
 from kasr.nn.streaming import Carry
 
-__all__ = ["Carry", "Dropout", "MaskedBatchNorm", "Stack", "expose", "keep_float", "mask_padding", "valid_frames"]
+__all__ = [
+    "Carry",
+    "Dropout",
+    "MaskedBatchNorm",
+    "Stack",
+    "expose",
+    "keep_float",
+    "mask_padding",
+    "sum_over_time",
+    "valid_frames",
+]

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import STAGES, Features, Stage, Tensor
-from kasr.nn.layers import mask_padding
+from kasr.nn.layers import mask_padding, sum_over_time
 from kasr.nn.streaming import Carry
 
 Hook = Callable[[Stage, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -49,7 +49,7 @@ class Normalizer(keras.layers.Layer):
             count = ops.cast(ops.maximum(lengths, 1), x.dtype)[:, None, None]
             axes, count = ((1, 2), count * self.size) if self.mode == "utterance_pooled" else (1, count)
             x = mask_padding(x - ops.sum(x, axes, keepdims=True) / count, lengths)
-            variance = ops.sum(ops.square(x), axes, keepdims=True) / count
+            variance = ops.sum(sum_over_time(ops.square(x)), axes, keepdims=True) / count
         if self.epsilon is not None:
             return x * ops.rsqrt(variance + self.epsilon), lengths
         floor = MIN_POOLED_VARIANCE if self.mode == "utterance_pooled" else MIN_VARIANCE

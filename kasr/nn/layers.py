@@ -23,6 +23,13 @@ def mask_padding(x: Tensor, lengths: Tensor) -> Tensor:
     return ops.where(valid, x, ops.zeros((), x.dtype))
 
 
+def sum_over_time(x: Tensor) -> Tensor:
+    """x [B, T, C] to [B, 1, C], in two rounds. TFLite adds terms one by one, which drifts over a waveform."""
+    block = 256
+    x = ops.pad(x, [[0, 0], [0, block - ops.shape(x)[1] % block], [0, 0]])
+    return ops.sum(ops.sum(ops.reshape(x, (ops.shape(x)[0], -1, block, x.shape[2])), 2), 1, keepdims=True)
+
+
 def keep_float(matrix: Tensor, x: Tensor) -> Tensor:
     """`matrix`, unchanged, in a form that int8 exports leave alone when multiplying `x` by it.
 

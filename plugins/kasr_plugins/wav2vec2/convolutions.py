@@ -9,7 +9,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import keep_float, mask_padding
+from kasr.nn import keep_float, mask_padding, sum_over_time
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
 EPSILON = 1e-5  # The published models' `norm_epsilon` does not reach these norms.
@@ -100,9 +100,9 @@ class FirstConvolution(Convolution):
         # The convolution is linear, so centring and masking the narrow windows does both to its wide output.
         lengths = (lengths - size) // self.stride + 1
         count = ops.cast(lengths, "float32")[:, None, None]
-        mean = ops.sum(mask_padding(windows, lengths), 1, keepdims=True) / count
+        mean = sum_over_time(mask_padding(windows, lengths)) / count
         windows = mask_padding(windows - mean, lengths)
-        variance = ops.sum(ops.square(ops.matmul(windows, kernel)), 1, keepdims=True) / count
+        variance = sum_over_time(ops.square(ops.matmul(windows, kernel))) / count
         x = ops.matmul(windows, kernel * (self.gamma * ops.rsqrt(variance + EPSILON)))
         return gelu(ops.expand_dims(x, 1) + self.beta)
 
