@@ -1,7 +1,4 @@
-"""wav2vec 2.0's convolutions: from samples to frames, and over frames to give them positions.
-
-They work on [B, 1, T, C], the form that TensorFlow and TFLite would reshape to around each of them anyway.
-"""
+"""wav2vec 2.0's convolutions: from samples to frames, and over frames to give them positions."""
 
 from typing import Any
 
@@ -49,7 +46,11 @@ class Samples(layers.Layer):
 
 
 class Convolution(layers.Layer):
-    """The feature encoder's convolution `index`, its layer norm if it has one, and a GELU."""
+    """The feature encoder's convolution `index`, its layer norm if it has one, and a GELU.
+
+    It is a product with the input's windows. An int8 export then scales each window on its own, where a
+    convolution would share one scale over the clip, and lose the quiet parts.
+    """
 
     def __init__(self, options: Wav2Vec2, index: int, **kwargs: Any) -> None:
         super().__init__(name=f"conv_{index}", **kwargs)
@@ -65,7 +66,14 @@ class Convolution(layers.Layer):
         self.bias = self.add_weight(self.shape[-1:], "zeros", name="bias") if self.use_bias else None
 
     def call(self, x: Tensor) -> Tensor:
-        return self.finish(ops.conv(x, ops.expand_dims(self.kernel, 0), (1, self.stride)))
+        return self.finish(ops.matmul(self.windows(x), ops.reshape(self.kernel, (-1, self.shape[2]))))
+
+    def windows(self, x: Tensor) -> Tensor:
+        """[B, T, C] to [B, T', size * C]."""
+        size, inputs, _ = self.shape
+        starts = ops.arange(0, ops.shape(x)[1] - size + 1, self.stride, dtype="int32")
+        windows = ops.take(x, starts[:, None] + ops.arange(size, dtype="int32"), axis=1)
+        return ops.reshape(windows, (ops.shape(x)[0], -1, size * inputs))
 
     def finish(self, x: Tensor) -> Tensor:
         x = x if self.bias is None else x + self.bias
@@ -73,7 +81,7 @@ class Convolution(layers.Layer):
 
 
 class FirstConvolution(Convolution):
-    """Samples [B, N, 1] to [B, 1, T, C], as a product with their windows, in float32 whatever the precision.
+    """Samples [B, N, 1] to [B, T, C], in float32 whatever the precision, also in an int8 export.
 
     The base layout normalises each channel over the clip here: a group norm with a group for each channel.
     """
@@ -90,12 +98,10 @@ class FirstConvolution(Convolution):
             self.beta = self.add_weight(self.shape[-1:], "zeros", name="beta")
 
     def call(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
-        size = self.shape[0]
-        starts = ops.arange(0, ops.shape(x)[1] - size + 1, self.stride, dtype="int32")
-        windows = ops.take(ops.squeeze(x, 2), starts[:, None] + ops.arange(size, dtype="int32"), axis=1)
+        size, windows = self.shape[0], self.windows(x)
         kernel = keep_float(ops.reshape(self.kernel, (size, -1)), windows)
         if not self.group_norm:
-            return ops.expand_dims(self.finish(ops.matmul(windows, kernel)), 1)
+            return self.finish(ops.matmul(windows, kernel))
 
         # The convolution is linear, so centring and masking the narrow windows does both to its wide output.
         lengths = (lengths - size) // self.stride + 1
@@ -104,7 +110,7 @@ class FirstConvolution(Convolution):
         windows = mask_padding(windows - mean, lengths)
         variance = sum_over_time(ops.square(ops.matmul(windows, kernel))) / count
         x = ops.matmul(windows, kernel * (self.gamma * ops.rsqrt(variance + EPSILON)))
-        return gelu(ops.expand_dims(x, 1) + self.beta)
+        return gelu(x + self.beta)
 
 
 class FeatureEncoder(layers.Layer):
@@ -126,7 +132,7 @@ class FeatureEncoder(layers.Layer):
         x = self.first(ops.pad(mask_padding(x, lengths), [[0, 0], [0, missing], [0, 0]]), filled)
         for convolution in self.others:
             x = convolution(x)
-        return ops.squeeze(x, 1), (filled - self.window) // self.hop + ops.minimum(lengths, 1)
+        return x, (filled - self.window) // self.hop + ops.minimum(lengths, 1)
 
 
 class Positions(layers.Layer):
