@@ -8,7 +8,7 @@ from kasr.contracts import Offer
 SOURCE = "hf:facebook/wav2vec2-base-960h"
 UP_TO_HOURS = 30
 MEMORY_CACHE_UP_TO_HOURS = 4  # about 2 GB of the frozen layers' output
-BATCH_SECONDS, STEPS = 12, 400
+BATCH_SECONDS, STEPS = 16, 400
 
 #: Words that are frequent in English prose, numbers or commands, and rare in its neighbours.
 _ENGLISH = """
@@ -40,7 +40,7 @@ def fine_tuning(texts: Sequence[str], hours: float) -> Offer:
             "train": {
                 "epochs": epochs,
                 "batch_seconds": BATCH_SECONDS,
-                "learning_rate": 2e-4,
+                "learning_rate": 3e-4,
                 "warmup_steps": min(math.ceil(epochs * steps_per_epoch / 10), 500),
                 "eval_first": True,  # so the best model is never worse on the dev data than the pretrained one
                 "eval_epochs": math.ceil(epochs / 3),
