@@ -1,4 +1,4 @@
-"""Prints the figures of docs/pretrained.md, through the command line.
+"""Prints the wav2vec2 figures of docs/results.md, through the command line.
 
     python benchmarks/wav2vec2.py parity|an4|export [KEY=VALUE...]
 

@@ -65,7 +65,7 @@ class Report(Callback):
     def _write(self, running: bool) -> None:
         model, lines = self.model, read_metrics(self.folder / METRICS_FILE)
         facts = (
-            f"{model.recognizer.bundle.plugin['name']}, {model.network.count_params():,} parameters. "
+            f"{model.recognizer.bundle.plugin['name']}, {model.network.parameters:,} parameters. "
             f"Step {model.step:,} of {model.last_step:,}{', still training' * running}."
         )
         if evaluations := [line for line in lines if "sets" in line]:

@@ -20,7 +20,7 @@ def import_model(source: str, overrides: tuple[str, ...], out: Path) -> None:
     from kasr.tasks import importing
 
     model = importing.import_model(source, out, apply_overrides({}, parse_overrides(overrides)))
-    click.echo(f"Wrote {out}: {model.bundle.plugin['name']}, {model.network.count_params():,} parameters.")
+    click.echo(f"Wrote {out}: {model.bundle.plugin['name']}, {model.network.parameters:,} parameters.")
     click.echo(f"To fine-tune it, put this in a recipe:\n  init: {dump_line({'from': str(out)})}")
     for section in importing.SECTIONS:
         click.echo(f"  {section}: {dump_line(getattr(model.bundle, section))}")

@@ -43,7 +43,7 @@ def export_model(model: KerasRecognizer, exporter: Exporter, out: Path, sets: Se
         export = bundle.export or {}
         reopened = load_export(unpacked.folder if unpacked else draft, bundle)
         export |= verify_export(model.greedy(), reopened.greedy(), records, exporter)  # A search would hide errors.
-        storage.write_text(draft / "README.md", model_card(bundle, model.network.count_params(), exporter.usage))
+        storage.write_text(draft / "README.md", model_card(bundle, model.network.parameters, exporter.usage))
         export["files"] = sorted(path.name for path in draft.iterdir())
         bundle.write(draft)
         if exporter.zip:

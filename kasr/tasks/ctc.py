@@ -1,6 +1,7 @@
 """Speech to text with connectionist temporal classification."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ class CtcNetwork(keras.Model):
         self.model.name = "model"
         #: How many of a `Stack`'s stages an input at the stage `frozen` has been through.
         self.cached_stages = 0
+        #: The values that are learnt, frozen or not, as papers count them: without stored statistics.
+        self.parameters = 0
 
     def build(self, x_shape: Any) -> None:
         """Sublayers build themselves when first called."""
@@ -111,6 +114,7 @@ class CtcTask(Task):
     def build(self, model: Model, features: Features, classes: int) -> CtcNetwork:
         network = CtcNetwork(model, features, classes)
         network(tf.zeros((1, features.sample_rate // 4)), tf.constant([features.sample_rate // 4]))
+        network.parameters = sum(math.prod(weight.shape) for weight in network.trainable_weights)
         return network
 
     def losses(

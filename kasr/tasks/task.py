@@ -12,7 +12,7 @@ from kasr.nn.front_end import Hook
 class Task(ABC):
     @abstractmethod
     def build(self, model: Model, features: Features, classes: int) -> Any:
-        """The whole network, as a built `keras.Model` with `front_end` and `signatures()`."""
+        """The whole network, as a built `keras.Model` with `front_end`, `parameters` and `signatures()`."""
 
     @abstractmethod
     def losses(

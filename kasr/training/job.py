@@ -37,7 +37,7 @@ class Job:
             bundle = Bundle.of_recipe(recipe, data.tokenizer.blank_id)
             recognizer = KerasRecognizer(bundle, data.tokenizer, precision=recipe.train.precision)
         recognizer.decoder.check()
-        self._introduce(recognizer.network.count_params())
+        self._introduce(recognizer.network.parameters)
         loaded = start_from(recipe.init, recognizer, bool(checkpoints(run.folder))) if recipe.init else []
 
         front_end = recognizer.network.front_end
