@@ -13,7 +13,7 @@ from kasr.errors import KasrError, UsageError
 
 if TYPE_CHECKING:
     from kasr.data.records import Dataset
-    from kasr.inference import Recognizer
+    from kasr.inference import Loaded
     from kasr.recipe import Recipe
     from kasr.runs import Run
     from kasr.scoring import Scores
@@ -53,14 +53,14 @@ def build(recipe: PathLike, overrides: Mapping[str, Any] | None = None, *, out: 
     return _job(options, _prepare(options, earlier), run)
 
 
-def load(model: PathLike, **decode: Any) -> Recognizer:
+def load(model: PathLike, **decode: Any) -> Loaded:
     """A run's best model, a model folder, or an export's folder or zip. TFLite and ONNX never import TensorFlow.
 
     `decode` overrides keys of the stored `decode` section, such as `lm`, `beam` and `hotwords`.
     """
     from kasr.bundle import Bundle, is_complete
-    from kasr.inference import load_export
     from kasr.runs import model_folder
+    from kasr.tasks import load_export
     from kasr.zips import Unpacked
 
     if Path(model).suffix.lower() == ".zip" and Path(model).is_file():
@@ -79,19 +79,18 @@ def load(model: PathLike, **decode: Any) -> Recognizer:
     return load_model(folder).with_decoding(**decode)
 
 
-def evaluate(model: Recognizer | PathLike, data: Sources = (), **decode: Any) -> Scores:
+def evaluate(model: Loaded | PathLike, data: Sources = (), **decode: Any) -> Scores:
     """Scores a model on one source or several; by default on its recipe's test data."""
     from kasr.data.splits import require_whole
-    from kasr.inference.evaluation import evaluate_sets
     from kasr.inference.own_data import own_sets
 
     sets = require_whole(_read(data, "test"))
     recognizer = _loaded(model).with_decoding(**decode)
-    return evaluate_sets(recognizer, sets or own_sets(recognizer, "test"))
+    return recognizer.evaluate(sets or own_sets(recognizer, "test"))
 
 
 def export(
-    model: Recognizer | PathLike,
+    model: Loaded | PathLike,
     format: str = "tflite",
     *,
     out: PathLike | None = None,
@@ -133,10 +132,10 @@ def export(
 
     from kasr.exporting.pipeline import export_model
 
-    return export_model(recognizer, exporter, Path(out), sets)  # type: ignore[arg-type]
+    return export_model(recognizer, exporter, Path(out), sets)
 
 
-def _loaded(model: Recognizer | PathLike) -> Recognizer:
+def _loaded(model: Loaded | PathLike) -> Loaded:
     return load(model) if isinstance(model, str | os.PathLike) else model
 
 
@@ -158,11 +157,11 @@ def _open(recipe: PathLike, overrides: Mapping[str, Any] | None, out: PathLike |
 
 def _prepare(recipe: Recipe, earlier: Run | None) -> Any:
     """The checked data. A resumed run keeps the tokens that it began with."""
-    from kasr.data.preparation import prepare
     from kasr.runs import checkpoints
+    from kasr.tasks import task_of
 
     saved = checkpoints(earlier.folder) if earlier else []
-    data = prepare(recipe, recipe.text.load(saved[-1]) if saved else None)
+    data = task_of(recipe.model.task).prepare(recipe, recipe.text.load(saved[-1]) if saved else None)
     data.require_trainable(recipe.data)
     return data
 

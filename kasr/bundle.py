@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from kasr import registry, storage
-from kasr.contracts import Features, Model, Text
+from kasr.contracts import Inputs, Model, Text
 from kasr.errors import KasrError, UsageError
 from kasr.recipe import Recipe, choose
 from kasr.recipe.paths import names_corpus
@@ -36,19 +36,17 @@ class Bundle:
     chunk_size: int | None = None
 
     @classmethod
-    def describe(cls, model: Model, features: Features, text: Text, blank_id: int, **rest: Any) -> Self:
+    def describe(cls, model: Model, features: Inputs, text: Text, blank_id: int, **rest: Any) -> Self:
         entry = registry.find("models", model.name)
-        # Edge effects vanish in the difference between two long inputs.
-        span = features.sample_rate * 7200
-        frames = [model.output_length(features.output_length(samples)) for samples in (span, 2 * span)]
+        sample_rate, frame_seconds = features.timing(model)
         return cls(
             task=model.task,
             plugin={"name": entry.name, "package": entry.owner, "version": entry.version},
             model=model.model_dump(mode="json"),
             features=features.model_dump(mode="json"),
             text=text.model_dump(mode="json"),
-            sample_rate=features.sample_rate,
-            frame_seconds=round(span / (frames[1] - frames[0])) / features.sample_rate,
+            sample_rate=sample_rate,
+            frame_seconds=frame_seconds,
             blank_id=blank_id,
             **rest,
         )

@@ -63,12 +63,22 @@ class Model(Plugin):
     """A network from features to logits."""
 
     task: ClassVar[str] = "ctc"
+    #: What its rows hold: `audio`, sign `features` or `video`. The recipe's other plugins must suit that.
+    takes: ClassVar[str] = "audio"
+    #: The sections of a recipe that names no plugin for them, and its batch if it gives none.
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "text": {"name": "char"},
+        "features": {"name": "log_mel"},
+        "train": {"batch_seconds": 200.0},
+    }
     #: Options for a version so small that `kasr.testing` trains and exports it in seconds.
     tiny: ClassVar[Mapping[str, Any]] = {}
     #: The `features` section that goes with `tiny`.
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "log_mel", "bands": 16}
     #: The layer whose weights end in an axis of classes. `init.from` matches that axis by symbol.
     head: ClassVar[str] = "head"
+    #: The layers whose weights begin with an axis of tokens, which is matched likewise.
+    embeddings: ClassVar[tuple[str, ...]] = ()
     #: A recurrent model's exports have only `stream`, since a loop over a whole clip is slow in TFLite.
     recurrent: ClassVar[bool] = False
 
@@ -76,6 +86,13 @@ class Model(Plugin):
     def activations(self) -> Sequence[str]:
         """The names that its network gives to `kasr.nn.expose`."""
         return ()
+
+    def check(self, recipe: Any) -> None:
+        """Raises `UsageError` if the rest of the recipe does not suit it."""
+        if recipe.train.batch_tokens:
+            raise UsageError("train.batch_tokens: speech is batched by batch_seconds or batch_size.")
+        if recipe.train.monitor in ("bleu", "chrf"):
+            raise UsageError("train.monitor: speech is scored by wer, cer and loss.")
 
     def chunk_inputs(self, wanted: int | None) -> int | None:
         """How many frames its network's `stream` takes to give `wanted`, or its default. None if it has none."""
@@ -95,9 +112,20 @@ class Model(Plugin):
         return None
 
 
-class Features(Plugin):
+class Inputs(Plugin):
+    """A recipe's `features`: how rows become what a model takes."""
+
+    takes: ClassVar[str]
+
+    @abstractmethod
+    def timing(self, model: Model) -> tuple[int, float]:
+        """The sample rate, which is 0 unless it takes audio, and the seconds in a frame of the model's output."""
+
+
+class Features(Inputs):
     """A front end from samples to feature frames."""
 
+    takes: ClassVar[str] = "audio"
     #: Added to the variance when normalising, in place of a floor that suits log energies.
     variance_epsilon: ClassVar[float | None] = None
 
@@ -121,6 +149,12 @@ class Features(Plugin):
     @abstractmethod
     def build(self) -> tuple[Any, Any]:
         """Two Keras layers, samples to spectrogram and spectrogram to features; each maps (x, lengths)."""
+
+    def timing(self, model: Model) -> tuple[int, float]:
+        # Edge effects vanish in the difference between two long inputs.
+        span = self.sample_rate * 7200
+        frames = [model.output_length(self.output_length(samples)) for samples in (span, 2 * span)]
+        return self.sample_rate, round(span / (frames[1] - frames[0])) / self.sample_rate
 
 
 class FramedFeatures(Features):
@@ -180,6 +214,8 @@ class Normalization(Options):
 class Text(Plugin):
     """A way of cutting text into tokens. Both methods return a `kasr.text.Tokenizer`."""
 
+    takes: ClassVar[tuple[str, ...]] = ("audio",)
+
     normalize: Normalization = Field(default_factory=Normalization)
 
     @abstractmethod
@@ -193,6 +229,8 @@ class Text(Plugin):
 
 class Augmentation(Plugin):
     """A random change to training clips. Derive from one of the two kinds below."""
+
+    takes: ClassVar[tuple[str, ...]] = ("audio",)
 
     p: Share = 1.0
 
@@ -251,6 +289,8 @@ class Card(Options):
 class Exporter(Plugin):
     """A format for devices."""
 
+    #: The models that it can export, by what they take.
+    takes: ClassVar[tuple[str, ...]] = ("audio",)
     #: Whether it can honour `int8`.
     quantises: ClassVar[bool] = False
     #: The lowest log-probability that it can represent.
@@ -272,6 +312,10 @@ class Exporter(Plugin):
 
     def check(self, model: Model, features: Features, text: Text) -> None:
         """Raises `UsageError` if it cannot export such a model. A recipe asks this before training."""
+        if model.takes not in self.takes:
+            raise UsageError(f"{self.name} is for {' or '.join(self.takes)}, and {model.name} takes {model.takes}.")
+        if model.takes != "audio" and self.batch_size > 1:
+            raise UsageError(f"batch_size: an export of {model.name} takes batches of any size.")
         if self.int8 and not self.quantises:
             raise UsageError(f"int8: {self.name} has only float weights. Export as tflite for int8.")
         for name in self.activations:
@@ -280,6 +324,10 @@ class Exporter(Plugin):
                 raise UsageError(f"activations: {model.name} has no '{name}'. {hint}")
         if self.chunk_frames and not model.chunk_inputs(self.chunk_frames):
             raise UsageError(f"chunk_frames: this {model.name} model cannot stream, and so has no chunks.")
+
+    def usage_of(self, command: str) -> str:
+        """`usage`, for a model that kasr runs with this command."""
+        return self.usage
 
     def signatures(self, model: Any) -> dict[str, Any]:
         """The functions to convert, each with its inputs."""

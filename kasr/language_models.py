@@ -69,6 +69,7 @@ def tune_lm(
     """Tunes the weights of `lm=` on `data`, by default the dev data, and stores all of `decode` with the model."""
     from kasr.data.splits import read_sets, require_whole
     from kasr.importers import is_converted
+    from kasr.inference import Recognizer
     from kasr.inference.own_data import own_sets
     from kasr.inference.tuning import store, tune
 
@@ -77,7 +78,7 @@ def tune_lm(
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".zip":
         raise UsageError(f"{model}: weights cannot be stored in a zip. Tune the run, then export it again.")
     sets = require_whole(read_sets(_listed(data), "dev"))
-    loaded = api.load(model) if isinstance(model, str | os.PathLike) else model
+    loaded = Recognizer.of(api.load(model) if isinstance(model, str | os.PathLike) else model)
     recognizer = loaded.with_decoding(**decode)
     if not recognizer.decoder.options.lm:
         raise UsageError("This model has no language model to tune. Name one with --lm.")
@@ -117,7 +118,7 @@ def _text_of(model: Recognizer | api.PathLike | None) -> tuple[Normalization, To
     """Without loading the network."""
     from kasr.bundle import Bundle
     from kasr.contracts import Normalization
-    from kasr.inference.recognizer import load_tokenizer
+    from kasr.inference.loaded import load_tokenizer
     from kasr.runs import model_folder
 
     if model is None:

@@ -14,6 +14,7 @@ from kasr.recipe import Data, Recipe, dump_recipe, load_data_section, load_recip
 from kasr.recipe.loading import load_export_sections
 
 RUNS = Path("runs")
+TRANSLATIONS = "translations"
 _LENGTH_KEYS = ("train.epochs", "train.max_steps")
 
 
@@ -147,7 +148,7 @@ def _keys(recipe: Recipe, given_only: bool = False) -> dict[str, Any]:
 def _has_moved(key: str, old: Any, new: Any) -> bool:
     """Whether a stored path leads nowhere, as after the run or its data moved, and `new` has its name."""
     is_path = isinstance(old, str) and isinstance(new, str) and os.path.isabs(old)
-    if not (key.startswith(("data.", "augment.", "init.", "decode.")) and is_path):
+    if not (key.startswith(("data.", "text.", "features.", "augment.", "init.", "decode.")) and is_path):
         return False
     return Path(old).name == Path(new).name and not Path(old).exists()
 

@@ -77,22 +77,24 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 @contextlib.contextmanager
-def _replacing_file(path: Path) -> Iterator[BinaryIO]:
+def replacing_file(path: Path) -> Iterator[BinaryIO]:
+    """Yields a draft that becomes `path` if the block succeeds."""
     draft = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
+        with draft.open("w+b") as file:
             yield file
         draft.replace(path)
     except OSError as error:
+        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
 
 
 def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Replaces `path` in one move. `durable` waits for the disk, which a cache need not."""
-    with _replacing_file(path) as file:
+    with replacing_file(path) as file:
         file.write(data)
         if durable:
             file.flush()
@@ -102,7 +104,7 @@ def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
 def copy_file(source: Path, path: Path) -> None:
     """Replaces `path` in one move, without holding the file in memory."""
     try:
-        with _replacing_file(path) as file, source.open("rb") as original:
+        with replacing_file(path) as file, source.open("rb") as original:
             shutil.copyfileobj(original, file)
     except KasrError as error:
         if not source.is_file():

@@ -13,8 +13,8 @@ import kasr
 from kasr.errors import ExportError
 from kasr.exporting import tflite_conversion
 from kasr.exporting.tflite import Tflite
-from kasr.exporting.verification import verify
 from kasr.inference.own_data import own_sets
+from kasr.tasks.ctc.verification import verify
 
 
 @pytest.fixture

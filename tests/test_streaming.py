@@ -17,7 +17,7 @@ from kasr.cli import main
 from kasr.decoding.ctc import GreedySearch, greedy
 from kasr.errors import UsageError
 from kasr.inference.runner import Channel
-from kasr.testing.conformance import tiny_job
+from kasr.testing.basics import tiny_job
 from kasr.testing.tones import RATE, speak
 from kasr.text import token_bytes
 

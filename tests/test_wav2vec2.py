@@ -23,8 +23,8 @@ from kasr.nn import sum_over_time
 from kasr.nn.weights import get_weights
 from kasr.recipe import choose, load_recipe
 from kasr.runs import model_folder
+from kasr.tasks.ctc.frozen_cache import FrozenCache
 from kasr.text import read_tokens
-from kasr.training.frozen_cache import FrozenCache
 from kasr_plugins.wav2vec2 import Wav2Vec2
 from kasr_plugins.wav2vec2.importer import HuggingFace
 from kasr_plugins.wav2vec2.offer import SOURCE, is_english

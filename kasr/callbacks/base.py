@@ -11,9 +11,10 @@ import numpy as np
 
 from kasr.errors import UsageError, suggest
 from kasr.scoring import Scores
+from kasr.scoring.scores import RISING
 from kasr.storage import Arrays
 
-METRICS = ("wer", "cer", "loss")
+METRICS = ("wer", "cer", "loss", *RISING)
 
 
 class Order(IntEnum):
@@ -38,16 +39,15 @@ class Evaluation:
     scheduled: bool = True
 
     def value(self, metric: str) -> float:
-        """One of `METRICS` on the dev sets; lower is better."""
-        value = getattr(self.dev, metric)
-        return math.inf if value is None else value
+        """A metric on the dev sets, negated if need be so that lower is better."""
+        return cost(metric, getattr(self.dev, metric))
 
     @property
     def sets(self) -> dict[str, Scores]:
         return {**self.dev.sets, **self.report}
 
     def logs(self) -> dict[str, float]:
-        return {f"val_{metric}": self.value(metric) for metric in METRICS}
+        return {f"val_{metric}": math.inf if value is None else value for metric, value in self.dev.metrics().items()}
 
 
 class Callback(keras.callbacks.Callback):
@@ -55,6 +55,8 @@ class Callback(keras.callbacks.Callback):
 
     order: ClassVar[Order] = Order.DECIDE
     needs_evaluation: ClassVar[bool] = False
+    #: The metric that it acts on, if any. `auto` becomes the task's own when `fit` begins.
+    monitor: str = ""
     #: All of kasr's callbacks in the current `fit`, in order.
     peers: Sequence["Callback"] = ()
 
@@ -67,6 +69,11 @@ class Callback(keras.callbacks.Callback):
         """Runs before Keras reads any data, so the model's step may still be changed."""
         if self.needs_evaluation and not any(peer.order == Order.EVALUATE for peer in self.peers):
             raise UsageError(f"{type(self).__name__} acts on dev scores. Add kasr.callbacks.Evaluate().")
+        model = self.model.recognizer
+        if self.monitor == "auto":
+            self.monitor = model.monitor(self.model.dev_sets())
+        if self.monitor and self.monitor not in model.metrics:
+            raise UsageError(f"monitor: this model has no {self.monitor}. {suggest(self.monitor, model.metrics)}")
 
     def after_fit(self) -> None:
         """Runs however `fit` ends."""
@@ -82,10 +89,14 @@ class Callback(keras.callbacks.Callback):
         """Takes what `get_state` gave."""
 
 
+def cost(metric: str, value: float | None) -> float:
+    return math.inf if value is None else -value if metric in RISING else value
+
+
 def checked_metric(monitor: str) -> str:
     """`wer` for `wer` or, as Keras would call it, `val_wer`."""
     metric = monitor.removeprefix("val_")
-    if metric not in METRICS:
+    if metric not in (*METRICS, "auto"):
         raise UsageError(f"monitor: there is no metric '{monitor}'. {suggest(metric, METRICS)}")
     return metric
 

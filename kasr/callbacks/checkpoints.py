@@ -12,11 +12,13 @@ import numpy as np
 
 from kasr import console, storage
 from kasr.bundle import WEIGHTS, Bundle
-from kasr.callbacks.base import METRICS, Callback, Evaluation, Order, checked_metric, section
+from kasr.callbacks.base import Callback, Evaluation, Order, checked_metric, cost, section
+from kasr.callbacks.evaluate import Evaluate
 from kasr.errors import KasrError, UsageError
-from kasr.inference.recognizer import Recognizer, load_tokenizer
+from kasr.inference.loaded import Loaded, load_tokenizer
 from kasr.nn.weights import get_weights, set_weights
 from kasr.runs import checkpoints
+from kasr.scoring.scores import show
 from kasr.tasks.model_folder import save_model, write_model
 
 STATE = "training.h5"
@@ -33,7 +35,7 @@ def _at_least_one(keep: int) -> int:
     return keep
 
 
-def _save_average(run: Path, model: Recognizer, folders: Sequence[Path]) -> None:
+def _save_average(run: Path, model: Loaded, folders: Sequence[Path]) -> None:
     totals: dict[str, Any] = {}
     for folder in folders:
         for name, array in storage.read_arrays(folder / WEIGHTS).items():
@@ -132,7 +134,8 @@ class Checkpoint(Callback):
 class KeepBest(Callback):
     """Keeps the `keep` best models in `folder/checkpoints`, and the very best as `folder/best`.
 
-    Ties go to the lower dev loss. With `average`, their mean goes to `folder/average` at the end.
+    Ties go to the lower dev loss. With `average`, their mean goes to `folder/average` at the end, and with
+    `prefer_average` it becomes `folder/best` if it does better on dev.
     The ranking is read from the folders themselves, so no kill can put it out of step with them.
     """
 
@@ -140,18 +143,22 @@ class KeepBest(Callback):
     needs_evaluation = True
 
     def __init__(
-        self, folder: str | os.PathLike[str], keep: int = 3, monitor: str = "wer", average: bool = False
+        self,
+        folder: str | os.PathLike[str],
+        keep: int = 3,
+        monitor: str = "auto",
+        average: bool = False,
+        prefer_average: bool = False,
     ) -> None:
         super().__init__()
         self.folder, self._keep, self._average = Path(folder), _at_least_one(keep), average
-        self.monitor = checked_metric(monitor)
+        self.monitor, self._prefer_average = checked_metric(monitor), prefer_average
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._publish()
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        scores = {metric: getattr(evaluation.dev, metric) for metric in METRICS}
-        training = {"step": evaluation.step, "dev": scores}
+        training = {"step": evaluation.step, "dev": evaluation.dev.metrics()}
         place, ranked = _place(self.folder, "best", evaluation.step), self._ranked()
         # After a resume a step can come round twice; it then has to beat its own earlier self.
         rivals = [place] if place in ranked else ranked[self._keep - 1 :]
@@ -165,10 +172,28 @@ class KeepBest(Callback):
     def on_train_end(self, logs: Any = None) -> None:
         if self._average and not self.model.interrupted and (ranked := self._ranked()):
             _save_average(self.folder, self.model.recognizer, ranked)
+            if self._prefer_average and len(ranked) > 1:
+                self._try_average(Bundle.read(ranked[0]).training)
+
+    def _try_average(self, best: dict[str, Any]) -> None:
+        network, folder = self.model.network, self.folder / "average"
+        own, weights = get_weights(network), storage.read_arrays(folder / WEIGHTS)
+        set_weights(network, weights)
+        try:
+            scores = next(peer for peer in self.peers if isinstance(peer, Evaluate)).score_dev()
+        finally:
+            set_weights(network, own)
+        training = Bundle.read(folder).training | {"dev": scores.metrics()}
+        if better := self._rank(training) < self._rank(best):
+            save_model(self.folder / "best", self.model.recognizer, weights, **training)
+        found, rival = (show(self.monitor, each["dev"][self.monitor] or 0.0) for each in (training, best))
+        console.say(
+            f"The average of the {len(training['averaged_steps'])} best has dev {found}, and step {best['step']:,} "
+            f"{rival}. The best model is {'the average' if better else 'that step'}."
+        )
 
     def _rank(self, training: dict[str, Any]) -> tuple[float, ...]:
-        values = (training["dev"][metric] for metric in (self.monitor, "loss"))
-        return (*(math.inf if value is None else value for value in values), -training["step"])
+        return (*(cost(metric, training["dev"][metric]) for metric in (self.monitor, "loss")), -training["step"])
 
     def _ranked(self) -> list[Path]:
         return sorted(checkpoints(self.folder, "best"), key=lambda path: self._rank(Bundle.read(path).training))

@@ -7,7 +7,7 @@ from typing import Any
 from kasr.callbacks.base import Callback, Evaluation, Order
 from kasr.data.records import Dataset
 from kasr.data.splits import read_sets, require_whole
-from kasr.inference.evaluation import evaluate_sets
+from kasr.scoring import Scores
 
 Sets = str | os.PathLike[str] | Sequence[Any]
 
@@ -19,10 +19,10 @@ def _datasets(sets: Sets, role: str) -> Sequence[Dataset]:
 
 
 class Evaluate(Callback):
-    """Measures loss, WER and CER every `every_steps` steps or else `every_epochs` epochs, and at the end.
+    """Measures the task's scores every `every_steps` steps or else `every_epochs` epochs, and at the end.
 
     `dev` (by default the recipe's) steers the other callbacks; `report` is only logged. `first` adds a
-    pass before step 1. The scores also reach Keras's own callbacks, as `val_loss`, `val_wer`, `val_cer`.
+    pass before step 1. The scores also reach Keras's own callbacks, as `val_loss`, `val_wer` and so on.
     """
 
     order = Order.EVALUATE
@@ -54,10 +54,13 @@ class Evaluate(Callback):
         if self.latest and self.latest.step > epoch * self.model.steps_per_epoch:
             logs.update(self.latest.logs())
 
+    def score_dev(self) -> Scores:
+        """The weights as they stand, without telling the other callbacks."""
+        return self.model.recognizer.greedy().evaluate(self._dev or self.model.dev_sets())
+
     def _evaluate(self, scheduled: bool) -> Evaluation:
         model = self.model
-        dev = evaluate_sets(model.recognizer.greedy(), self._dev or model.dev_sets())
-        report = evaluate_sets(model.recognizer.greedy(), self._report).sets
+        dev, report = self.score_dev(), model.recognizer.greedy().evaluate(self._report).sets
         self.latest = Evaluation(model.step, model.step / model.steps_per_epoch, dev, report, scheduled)
         for peer in self.peers:
             peer.on_evaluation(self.latest)

@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from kasr import console, storage
-from kasr.callbacks.base import METRICS, Callback, Evaluation, Order
-from kasr.runs import read_metrics
+from kasr.callbacks.base import Callback, Evaluation, Order
+from kasr.runs import TRANSLATIONS, read_metrics
+from kasr.scoring import Scores
+from kasr.scoring.scores import show
+from kasr.scoring.summary import show_pair
 
 METRICS_FILE = "metrics.jsonl"
 
@@ -46,11 +49,14 @@ class StepLogger(Callback):
         def total(name: str) -> float:
             return sum(logs[name] for logs in window)
 
-        losses = [logs["loss"] for logs in window if math.isfinite(logs["loss"])]
+        def mean(name: str) -> float:
+            values = [logs[name] for logs in window if math.isfinite(logs.get(name, math.nan))]
+            return sum(values) / len(values) if values else math.nan
+
         line = {
             "step": self.model.step,
             "epoch": round(self.model.step / self.model.steps_per_epoch, 4),
-            "loss": sum(losses) / len(losses) if losses else math.nan,
+            **{name: mean(name) for name in sorted({key for logs in window for key in logs if key.startswith("loss")})},
             **{name: window[-1][name] for name in ("learning_rate", "gradient_norm", "parameter_norm")},
             "audio_seconds_per_second": total("audio_seconds") / total("step_seconds"),
             "utterances_per_second": total("utterances") / total("step_seconds"),
@@ -61,7 +67,10 @@ class StepLogger(Callback):
 
 
 class MetricsLog(StepLogger):
-    """Writes `folder/metrics.jsonl`: a line for each logged step, and one for each evaluation."""
+    """Writes `folder/metrics.jsonl`: a line for each logged step, and one for each evaluation.
+
+    A translator's output goes to `folder/translations`, beside the references.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], every_steps: int = 10) -> None:
         super().__init__(every_steps)
@@ -76,9 +85,10 @@ class MetricsLog(StepLogger):
         storage.append_line(self.path, json.dumps(line, ensure_ascii=False))
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        pooled = {f"val_{metric}": getattr(evaluation.dev, metric) for metric in METRICS}
-        sets = {name: scores.rates() | {"loss": scores.loss} for name, scores in evaluation.sets.items()}
+        pooled = {f"val_{metric}": value for metric, value in evaluation.dev.metrics().items()}
+        sets = {name: scores.rates() | scores.metrics() for name, scores in evaluation.sets.items()}
         self.log({"step": evaluation.step, "epoch": round(evaluation.epoch, 4), **pooled, "sets": sets})
+        Scores.of_sets(evaluation.sets).save_texts(self.path.parent / TRANSLATIONS, f"step-{evaluation.step:09d}")
 
 
 class Progress(StepLogger):
@@ -97,7 +107,9 @@ class Progress(StepLogger):
     def log(self, line: dict[str, Any]) -> None:
         self._skipped += line["skipped_utterances"]
         loss = "not finite" if line["loss"] is None else f"{line['loss']:.3f}"
-        note = f"epoch {line['epoch']:.1f}, loss {loss}, {line['audio_seconds_per_second']:.0f} x real time"
+        audio, rows = line["audio_seconds_per_second"], line["utterances_per_second"]
+        speed = f"{audio:.0f} x real time" if audio else f"{rows:,.1f} sentences a second"
+        note = f"epoch {line['epoch']:.1f}, loss {loss}, {speed}"
         self._update(line["step"], note)
         due = time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.model.last_step
         if due and not console.on_terminal():
@@ -106,11 +118,11 @@ class Progress(StepLogger):
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         for name, scores in evaluation.sets.items():
-            loss = "" if scores.loss is None else f"loss {scores.loss:.3f}, "
+            values = ", ".join(show(metric, value) for metric, value in scores.metrics().items() if value is not None)
             place = f"step {evaluation.step:,}, epoch {evaluation.epoch:.4g}"
-            console.say(f"{place}: {name} {loss}WER {scores.wer:.2%}, CER {scores.cer:.2%}")
+            console.say(f"{place}: {name} {values}")
         for utterance in evaluation.dev.samples(self._samples):
-            console.say(f"    said:  {utterance.reference}\n    heard: {utterance.hypothesis}")
+            console.say(show_pair(evaluation.dev.sides, utterance.reference, utterance.hypothesis, "    "))
 
     def on_train_end(self, logs: Any = None) -> None:
         super().on_train_end(logs)

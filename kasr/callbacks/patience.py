@@ -52,7 +52,7 @@ class ReduceLROnPlateau(_Patience):
 
     def __init__(
         self,
-        monitor: str = "wer",
+        monitor: str = "auto",
         patience: int = 3,
         factor: float = 0.5,
         min_gain: float = 0.0,
@@ -94,7 +94,7 @@ class ReduceLROnPlateau(_Patience):
 class EarlyStopping(_Patience):
     """Ends the run. Lengthening a run that ended this way gives it its full patience again."""
 
-    def __init__(self, monitor: str = "wer", patience: int = 10, min_gain: float = 0.0) -> None:
+    def __init__(self, monitor: str = "auto", patience: int = 10, min_gain: float = 0.0) -> None:
         super().__init__(monitor, patience, min_gain)
 
     def _run_out(self) -> None:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from kasr import storage
-from kasr.callbacks.base import Callback, Evaluation, Order
+from kasr.callbacks.base import Callback, Evaluation, Order, cost
 from kasr.callbacks.logs import METRICS_FILE, MetricsLog
 from kasr.errors import UsageError
 from kasr.runs import read_metrics
+from kasr.scoring.scores import show
 
 WORST_SHOWN = 15
 MAX_POINTS = 2000
@@ -56,7 +57,9 @@ class Report(Callback):
         worst = [each for each in evaluation.dev.ranked()[::-1] if each.errors][:WORST_SHOWN]
         rows = [(Path(each.name).name, f"{each.wer:.0%}", each.reference, each.hypothesis) for each in worst]
         self._worst = f"<h2>Worst dev transcripts at step {evaluation.step:,}</h2>" + (
-            _table(("Clip", "WER", "Said", "Heard"), rows) if rows else "<p>Every transcript is right.</p>"
+            _table(("Clip", "WER", *map(str.capitalize, evaluation.dev.sides)), rows)
+            if rows
+            else "<p>Every transcript is right.</p>"
         )
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -64,20 +67,21 @@ class Report(Callback):
 
     def _write(self, running: bool) -> None:
         model, lines = self.model, read_metrics(self.folder / METRICS_FILE)
+        metric = model.recognizer.monitor(model.dev_sets())
         facts = (
             f"{model.recognizer.bundle.plugin['name']}, {model.network.parameters:,} parameters. "
             f"Step {model.step:,} of {model.last_step:,}{', still training' * running}."
         )
         if evaluations := [line for line in lines if "sets" in line]:
-            best = min(evaluations, key=lambda line: (line["val_wer"], line["val_loss"] or 0))
-            facts += f" Lowest dev WER: {best['val_wer']:.2%}, at step {best['step']:,}."
+            best = min(evaluations, key=lambda line: (cost(metric, line[f"val_{metric}"]), line["val_loss"] or 0))
+            facts += f" Best dev {show(metric, best[f'val_{metric}'])}, at step {best['step']:,}."
         title = html.escape(f"kasr run: {self.folder.resolve().name}")
         refresh = '<meta http-equiv="refresh" content="30">' * running
         storage.write_text(
             self.folder / "report.html",
             f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{refresh}<title>{title}</title>'
             f"<style>{_STYLE}</style>\n<h1>{title}</h1><p>{html.escape(facts)}</p>\n"
-            f"{_curves(lines)}\n{self._worst}</html>\n",
+            f"{_curves(lines, metric)}\n{self._worst}</html>\n",
         )
         self._written_at = time.monotonic()
 
@@ -89,20 +93,25 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "<table>" + row("th", header) + "".join(row("td", cells) for cells in rows) + "</table>"
 
 
-def _curves(lines: list[dict[str, Any]]) -> str:
+def _curves(lines: list[dict[str, Any]], metric: str) -> str:
     from matplotlib import rc_context, ticker
     from matplotlib.figure import Figure
 
     steps = [line for line in lines if "loss" in line]
     steps = steps[:: 1 + len(steps) // MAX_POINTS]
     evaluations = [line for line in lines if "sets" in line]
+    scores = {"bleu": "BLEU-4", "chrf": "chrF"}
+    if metric not in scores:
+        scores = {"wer": "Word error rate", "cer": "Character error rate"}
+    speed = {"audio_seconds_per_second": "Seconds of audio per second"}
+    if not any(line["audio_seconds_per_second"] for line in steps):
+        speed = {"utterances_per_second": "Sentences per second"}
     panels = {
         "loss": "Loss per token",
-        "wer": "Word error rate",
-        "cer": "Character error rate",
+        **scores,
         "learning_rate": "Learning rate",
         "gradient_norm": "Gradient norm, before clipping",
-        "audio_seconds_per_second": "Seconds of audio per second",
+        **speed,
     }
     figure = Figure(figsize=(11, 6))
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.08, top=0.95, wspace=0.28, hspace=0.38)
@@ -122,8 +131,8 @@ def _curves(lines: list[dict[str, Any]]) -> str:
             axes.set_ylim(bottom=0)
         if key in ("wer", "cer"):
             axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-        if key in ("loss", "wer", "cer") and axes.lines:
-            axes.legend(loc="upper right")
+        if key in ("loss", *scores) and axes.lines:
+            axes.legend(loc="lower right" if key in ("bleu", "chrf") else "upper right")
     buffer = io.StringIO()
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

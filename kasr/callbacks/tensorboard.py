@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kasr.callbacks.base import METRICS, Evaluation
+from kasr.callbacks.base import Evaluation
 from kasr.callbacks.logs import StepLogger
 from kasr.nn.weights import get_weights
+from kasr.scoring.summary import show_pair
 from kasr.storage import Arrays
 
 SAMPLES = 5
@@ -53,10 +54,10 @@ class TensorBoard(StepLogger):
     def on_evaluation(self, evaluation: Evaluation) -> None:
         with self._writer.as_default(step=evaluation.step):
             for name, scores in evaluation.sets.items():
-                for metric in METRICS:
-                    if (value := getattr(scores, metric)) is not None:
+                for metric, value in scores.metrics().items():
+                    if value is not None:
                         tf.summary.scalar(f"{name}/{metric}", value)
-                pairs = (f"said:  {each.reference}\nheard: {each.hypothesis}" for each in scores.samples(SAMPLES))
+                pairs = (show_pair(scores.sides, each.reference, each.hypothesis) for each in scores.samples(SAMPLES))
                 # Indented, so that Markdown shows the transcripts as they are.
                 tf.summary.text(f"{name}/samples", textwrap.indent("\n\n".join(pairs), "    "))
         self._writer.flush()

@@ -26,12 +26,14 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
     characters that the model would lack. The exit status is 1 if there is any problem.
     """
     from kasr.data.checking import check_data, check_prepared, names_recipe
-    from kasr.data.preparation import prepare
     from kasr.recipe import load_recipe, parse_overrides
+    from kasr.tasks import task_of
 
     if names_recipe(target):
         recipe = load_recipe(target, parse_overrides(overrides))
-        data = prepare(recipe)
+        if preview and recipe.model.takes != "audio":
+            raise click.UsageError("--preview draws augmented speech, and this recipe is not for speech.")
+        data = task_of(recipe.model.task).prepare(recipe)
         findings = check_prepared(data)
         if preview and data.examples:
             from kasr.training.preview import write_preview
@@ -52,10 +54,7 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
     else:
         for problem in findings.problems:
             click.echo(problem)
-        count = len(findings.problems)
-        click.echo(
-            f"{findings.utterances:,} usable utterances, {findings.hours:.3g} hours, "
-            f"{count or 'no'} problem{'s' * (count != 1)}."
-        )
+        count, hours = len(findings.problems), f"{findings.hours:.3g} hours, " * bool(findings.hours)
+        click.echo(f"{findings.utterances:,} usable utterances, {hours}{count or 'no'} problem{'s' * (count != 1)}.")
     if findings.problems:
         raise SystemExit(1)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,32 +14,43 @@ if TYPE_CHECKING:
     from kasr.decoding.words import Transcript
 
 FORMATS = ("text", "json", "srt", "vtt")
-_FLAGS = (
-    click.option(
-        "--lm", metavar="FILE", help="An ARPA model, KenLM binary or Coqui scorer; `none` drops a stored one."
-    ),
-    click.option("--beam", type=click.IntRange(min=1), metavar="N", help="The search's width."),
-    click.option("--hotword", multiple=True, metavar="PHRASE", help="Favour this phrase. Can be repeated."),
-    click.option("--decode", multiple=True, metavar="KEY=VALUE", help="Any key of a recipe's decode section."),
+_LM = click.option(
+    "--lm", metavar="FILE", help="An ARPA model, KenLM binary or Coqui scorer; `none` drops a stored one."
 )
+_HOTWORD = click.option("--hotword", multiple=True, metavar="PHRASE", help="Favour this phrase. Can be repeated.")
+_TASK = click.option(
+    "--task",
+    type=click.Choice(["sign2text", "sign2gloss", "gloss2text", "text2gloss", "text2text"]),
+    help="For sign language.  [default: the first that the model and the input allow]",
+)
+_BEAM = click.option("--beam", type=click.IntRange(min=1), metavar="N", help="The search's width.")
+_ANY = click.option("--decode", multiple=True, metavar="KEY=VALUE", help="Any key of a recipe's decode section.")
+
+Command = Callable[..., None]
 
 
-def decoding_flags(command: Callable[..., None]) -> Callable[..., None]:
+def _with_flags(flags: Sequence[Any], command: Command) -> Command:
     """Adds the flags, and hands the command the keys that they set as `decode`."""
 
     @functools.wraps(command)
-    def run(lm: str | None, beam: int | None, hotword: tuple[str, ...], decode: tuple[str, ...], **rest: Any) -> None:
+    def run(decode: tuple[str, ...], **rest: Any) -> None:
         from kasr.recipe import Decode, parse_overrides
 
         changes = {key.removeprefix("decode."): value for key, value in parse_overrides(decode).items()}
         for key in changes.keys() - Decode.model_fields.keys():
             raise UsageError(f"--decode {key}: unknown key. {suggest(key, Decode.model_fields)}")
-        changes |= {key: value for key, value in {"beam": beam, "hotwords": hotword}.items() if value}
-        if lm is not None:
+        keys = {"beam": "beam", "hotword": "hotwords", "task": "task"}
+        changes |= {key: value for flag, key in keys.items() if (value := rest.pop(flag, None))}
+        if (lm := rest.pop("lm", None)) is not None:
             changes["lm"] = None if lm == "none" else lm
         command(decode=changes, **rest)
 
-    return functools.reduce(lambda inner, flag: flag(inner), reversed(_FLAGS), run)
+    return functools.reduce(lambda inner, flag: flag(inner), reversed(flags), run)
+
+
+decoding_flags = functools.partial(_with_flags, (_LM, _BEAM, _HOTWORD, _ANY))
+search_flags = functools.partial(_with_flags, (_TASK, _BEAM, _ANY))
+scoring_flags = functools.partial(_with_flags, (_TASK, _LM, _BEAM, _HOTWORD, _ANY))
 
 
 def formatted(transcript: "Transcript", style: str, file: str, **more: Any) -> str:

@@ -1,13 +1,14 @@
 """`kasr evaluate`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 import click
 
 from kasr import api
-from kasr.cli.decoding import decoding_flags
+from kasr.cli.decoding import scoring_flags
 
 
 @click.command()
@@ -15,13 +16,14 @@ from kasr.cli.decoding import decoding_flags
 @click.argument("data", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write each utterance's result here.")
-@decoding_flags
+@scoring_flags
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None, decode: dict[str, Any]) -> None:
     """Score a model or an export.
 
     DATA is a manifest, a corpus folder or CORPUS:SPLIT; by default, the test data of MODEL's recipe.
     """
-    from kasr import storage
+    from kasr import console, storage
+    from kasr.runs import TRANSLATIONS, Run, run_around
     from kasr.scoring.summary import summarize
 
     if out and any(out.resolve() == Path(source).resolve() for source in data):
@@ -31,3 +33,8 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
     click.echo(json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result))
     if out:
         storage.write_json(out, [each.to_json() for part in scores.sets.values() for each in part.ranked()])
+    run = Run(Path(model)) if Run(Path(model)).exists else run_around(Path(model))
+    if folder := out.parent if out else run and os.access(run.folder, os.W_OK) and run.folder / TRANSLATIONS:
+        label = out.stem if out else "evaluate" + f"-{Path(model).name}" * (run != Run(Path(model)))
+        if files := scores.save_texts(folder, label):
+            console.say(f"Saved the translations and references: {', '.join(map(str, files))}")

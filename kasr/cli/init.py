@@ -30,7 +30,7 @@ def init(data: str, out: Path | None, pretrained: bool) -> None:
     from kasr import storage
     from kasr.data.sources import read_source
     from kasr.data.splits import measure
-    from kasr.data.starter import best_offer, starter_recipe
+    from kasr.data.starter import best_offer, is_speech, starter_recipe
 
     out = out or Path(re.sub(r"[^\w.-]+", "_", Path(data).resolve().stem) + "-pretrained" * pretrained + ".yaml")
     if out.exists():
@@ -50,7 +50,7 @@ def init(data: str, out: Path | None, pretrained: bool) -> None:
         console.warn(f"{len(dataset.problems):,} rows cannot be read. `kasr check {data}` lists them.")
     if offer and pretrained and not offer.recommended:
         console.warn(f"This data may not suit {offer.about}. init.from can name another model.")
-    if not pretrained and dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
+    if is_speech(dataset) and not pretrained and dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
         console.warn(
             f"{dataset.hours:.2g} hours is little for learning an open vocabulary from scratch. Expect many errors."
         )

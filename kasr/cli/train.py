@@ -30,6 +30,7 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
     """
     from kasr.exporting.card import summary
     from kasr.recipe import parse_overrides
+    from kasr.recipe.paths import parallel_files
     from kasr.scoring.summary import summarize
 
     changes = parse_overrides(overrides)
@@ -37,12 +38,23 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
     options = run.recipe
     click.echo(f"Model: {run.folder / 'best'}\nReport: {run.folder / 'report.html'}")
     if run.scores:
-        click.echo(summarize(f"Test on {Path(options.data.test[0]).name}", run.scores, brief=True))
+        first = options.data.test[0]
+        click.echo(
+            summarize(f"Test on {Path(parallel_files(first).get('source', first)).name}", run.scores, brief=True)
+        )
     exports = [run.folder / "exports" / exporter.folder_name for exporter in options.export]
     exports = [folder for folder in exports if folder.exists()]
     for folder in exports:
         click.echo(summary(folder))
-    words = ["transcribe", exports[0], _a_clip(run)] if exports else ["export", run.folder, "--tflite"]
+    words: list[object] = ["export", run.folder, "--tflite"]
+    if options.model.takes == "video":
+        words = ["embed", run.folder, "clip.mp4", "--out", "clip.npy"]
+    elif exports:
+        words = (
+            ["transcribe", exports[0], _a_clip(run)]
+            if options.model.takes == "audio"
+            else ["translate", exports[0], "INPUT"]
+        )
     click.echo(f"Next: {shlex.join([_program(), *map(str, words)])}")
 
 

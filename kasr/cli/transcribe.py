@@ -53,6 +53,7 @@ def transcribe(
     """
     from kasr import storage
     from kasr.decoding.words import Transcript
+    from kasr.inference import Recognizer
 
     if "-" in files and not stream:
         raise click.UsageError("Standard input is read as a stream. Add --stream.")
@@ -63,7 +64,7 @@ def transcribe(
     if style in ("srt", "vtt") and len(files) > 1 and not out:
         raise click.UsageError("Each recording needs its own subtitle file. Add --out DIR.")
     targets = _targets(files, out, style) if out else {}
-    recognizer = api.load(model, **decode | ({"nbest": nbest} if nbest else {}))
+    recognizer = Recognizer.of(api.load(model)).with_decoding(**decode | ({"nbest": nbest} if nbest else {}))
     failed = False
     for file in files:
         try:

@@ -1,10 +1,13 @@
 """Which utterances make up each batch: a pure function of the seed and the epoch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from kasr.recipe import Train
+from kasr.data.records import Record
+from kasr.recipe import Recipe, Train
 
 BUCKET_SPREAD = 1.15  # Clips that differ by more than this share a batch only when a bucket would run short.
 
@@ -12,14 +15,16 @@ BUCKET_SPREAD = 1.15  # Clips that differ by more than this share a batch only w
 class BatchPlan:
     """Every epoch has each utterance once, and the same number of batches."""
 
-    def __init__(self, seconds: Sequence[float], options: Train) -> None:
+    def __init__(self, sizes: Sequence[float], options: Train) -> None:
+        """`sizes` are in the unit of the budget: seconds or tokens."""
         self._options = options
-        lengths = np.asarray(seconds)
+        lengths = np.asarray(sizes)
         by_length = np.argsort(-lengths, kind="stable")
         if options.batch_size:
             self._buckets = [(by_length, options.batch_size)]
         else:
-            self._buckets = _buckets(by_length, lengths[by_length], options.batch_seconds or 0.0)
+            budget = options.batch_seconds or options.batch_tokens or 0.0
+            self._buckets = _buckets(by_length, lengths[by_length], budget)
         self.batches_per_epoch = sum(-(-len(members) // size) for members, size in self._buckets)
         self.steps_per_epoch = -(-self.batches_per_epoch // options.accumulate)
         self._latest: dict[int, list[np.ndarray]] = {}
@@ -46,6 +51,39 @@ class BatchPlan:
         if shuffled:
             return [batches[index] for index in rng.permutation(len(batches))]
         return batches[::-1] if order == "shortest_first" else batches
+
+
+class Batches(ABC):
+    """Padded NumPy batches, each a pure function of its place in the run. An example has a `record`."""
+
+    #: The shape and type of each array that `load` gives. `lengths` and `seconds` have a value for each example.
+    specs: dict[str, tuple[tuple[int | None, ...], str]]
+
+    def __init__(self, recipe: Recipe, examples: Sequence[Any], sizes: Sequence[float]) -> None:
+        self.recipe, self.examples = recipe, examples
+        self.plan = BatchPlan(sizes, recipe.train)
+        self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
+
+    @abstractmethod
+    def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
+        """One replica's share of one of a step's batches. An empty share is one row of length 0."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Computes what depends on the weights that `fit` starts from."""
+
+    def take_skipped(self, step: int) -> list[Record]:
+        """The examples that augmentation left too short for their text in this step."""
+        return []
+
+    def records(self, step: int) -> list[Record]:
+        return [self.examples[index].record for batch in self.plan.step(step) for index in batch]
+
+    def share(self, step: int, part: int, replica: int, replicas: int) -> list[int]:
+        batches = self.plan.step(step)
+        return batches[part][replica::replicas].tolist() if part < len(batches) else []
+
+    def progress(self, step: int) -> float:
+        return min(1.0, step / max(1, self.total_steps - 1))
 
 
 def _buckets(indices: np.ndarray, falling: np.ndarray, budget: float) -> list[tuple[np.ndarray, int]]:

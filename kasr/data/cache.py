@@ -10,6 +10,16 @@ import numpy as np
 
 from kasr import storage
 from kasr.data.records import Audio
+from kasr.recipe import Data
+
+
+def cache_folder(data: Data) -> Path | None:
+    """Where a recipe's cache lies; None unless it is on disk."""
+    if data.cache != "disk":
+        return None
+    import platformdirs
+
+    return data.cache_dir or platformdirs.user_cache_path("kasr") / "features"
 
 
 class ClipCache:

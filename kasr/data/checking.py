@@ -6,6 +6,7 @@ from pathlib import Path
 from kasr.contracts import Normalization
 from kasr.data.preparation import Prepared
 from kasr.data.records import Problem, Record
+from kasr.data.signs.inputs import common_size, of_size
 from kasr.data.sources import read_source
 from kasr.data.splits import measure
 from kasr.recipe import packaged_recipes
@@ -47,6 +48,9 @@ def check_prepared(data: Prepared) -> Findings:
 
 def check_data(source: str) -> Findings:
     dataset = measure(read_source(source, role=""))
+    if not any("audio" in record.inputs for record in dataset.records):
+        dataset = of_size(dataset, common_size(dataset.records))
+        return _findings(dataset.records, dataset.problems, [])
     usable, problems = [], list(dataset.problems)
     for record in dataset.records:
         characters = len(normalize(record.text, Normalization()))

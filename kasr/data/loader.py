@@ -1,4 +1,4 @@
-"""Padded NumPy batches, each a pure function of its place in the run, so a resumed run sees the same ones."""
+"""Batches of speech."""
 
 import functools
 from bisect import bisect_left
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kasr.contracts import Stage, TensorAugmentation, Timeline, WaveformAugmentation
-from kasr.data.batching import BatchPlan
+from kasr.data.batching import Batches
 from kasr.data.preparation import Example, output_frames
 from kasr.data.records import Audio, Record
 from kasr.recipe import Recipe
@@ -45,17 +45,21 @@ def pad_rows(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return padded, lengths
 
 
-class Loader:
+class Loader(Batches):
     """`read` gives a clip at `stage` of the front end, which precedes every augmentation."""
 
     def __init__(
-        self, recipe: Recipe, examples: Sequence[Example], read: Callable[[Audio], np.ndarray], stage: Stage
+        self,
+        recipe: Recipe,
+        examples: Sequence[Example],
+        read: Callable[[Audio], np.ndarray],
+        stage: Stage,
+        fill_cache: Callable[[], None] = lambda: None,
     ) -> None:
-        self.recipe, self.examples, self.read, self.stage = recipe, examples, read, stage
+        self.read, self.stage, self._fill_cache = read, stage, fill_cache
         rate = recipe.features.sample_rate
         seconds = [padded_length(round(example.record.seconds * rate)) / rate for example in examples]
-        self.plan = BatchPlan(seconds, recipe.train)
-        self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
+        super().__init__(recipe, examples, seconds)
         self.frame_shape = read(examples[0].record.audio).shape[1:]
         self._timeline = functools.cache(functools.partial(timeline, recipe))
         rng = np.random.default_rng(0)
@@ -65,19 +69,23 @@ class Loader:
             if isinstance(augmentation, TensorAugmentation)
         }
         self._skipped: dict[int, set[int]] = {}
+        self.specs = {
+            "inputs": ((None, None, *self.frame_shape), "float32"),
+            "lengths": ((None,), "int32"),
+            "labels": ((None, None), "int32"),
+            "label_lengths": ((None,), "int32"),
+            "draws": ((None, sum(self.draw_counts.values())), "float32"),
+            "seconds": ((None,), "float32"),
+        }
 
-    def records(self, step: int) -> list[Record]:
-        return [self.examples[index].record for batch in self.plan.step(step) for index in batch]
+    def prepare(self) -> None:
+        self._fill_cache()
 
     def take_skipped(self, step: int) -> list[Record]:
-        """The clips that augmentation left too short for their text in this step."""
         return [self.examples[index].record for index in sorted(self._skipped.pop(step, ()))]
 
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
-        """One replica's share of one of a step's batches. An empty share is one row of length 0."""
-        batches = self.plan.step(step)
-        share = batches[part][replica::replicas] if part < len(batches) else np.zeros(0, int)
-        rows = [row for index in share if (row := self._row(int(index), step))]
+        rows = [row for index in self.share(step, part, replica, replicas) if (row := self._row(index, step))]
         empty: Row = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(sum(self.draw_counts.values())), 0.0)
         clips, labels, draws, seconds = zip(*(rows or [empty]), strict=True)
         inputs, lengths = pad_rows(clips)
@@ -112,8 +120,7 @@ class Loader:
         return Augmented(clip, np.concatenate(draws).astype(np.float32), chosen, fits)
 
     def _row(self, index: int, step: int) -> Row | None:
-        progress = min(1.0, step / max(1, self.total_steps - 1))
-        augmented = self.augment(index, step // self.plan.steps_per_epoch, progress)
+        augmented = self.augment(index, step // self.plan.steps_per_epoch, self.progress(step))
         if not augmented.fits:
             self._skipped.setdefault(step, set()).add(index)
             return None

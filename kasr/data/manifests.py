@@ -19,6 +19,8 @@ TEXT_KEYS = ("transcript", "text")
 SPEAKER_KEYS = ("speaker", "speaker_id")
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 20
+#: A header's place among the lines, its delimiter, and its columns.
+Header = tuple[int, str, list[str]]
 _AUDIO_THEN_TEXT = re.compile(
     r'"?(?P<name>[^"]+?\.(wav|flac|mp3|ogg|opus|m4a|sph|aiff?|au))"? *(?P<delimiter>[,;\t|])(?P<text>.*)', re.IGNORECASE
 )
@@ -32,7 +34,11 @@ def read_manifest(path: Path, needs_text: bool = True) -> Iterator[Record | Prob
         )
     text = storage.read_text(path)
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{")
-    rows = _json_rows(text, path) if is_json else _headerless_rows(text, path) or _csv_rows(text, path, needs_text)
+    rows = (
+        json_rows(text, path)
+        if is_json
+        else _headerless_rows(text, path) or csv_rows(text, path, _find_header(text, path, needs_text))
+    )
     for line, row in rows:
         try:
             if isinstance(row, str):
@@ -46,7 +52,7 @@ def _key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())
 
 
-def _json_rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any] | str]]:
+def json_rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any] | str]]:
     """Each line's fields, or what is wrong with it."""
     if text.lstrip().startswith("["):
         raise DataError(f"{path}: this is one JSON array. Write one object a line, without the brackets.")
@@ -91,23 +97,27 @@ def _headerless_rows(text: str, path: Path) -> list[tuple[int, dict[str, Any] | 
     return list(rows)
 
 
-def _find_header(lines: list[str], path: Path, needs_text: bool) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
+def possible_headers(text: str) -> Iterator[Header]:
+    for index, line in enumerate(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES]):
         for delimiter in DELIMITERS:
-            columns = [_key(name) for name in line.split(delimiter)]
-            if set(columns) & set(PATH_KEYS) and (set(columns) & set(TEXT_KEYS) or not needs_text):
-                for name in (*PATH_KEYS, *TEXT_KEYS):
-                    if columns.count(name) > 1:
-                        raise DataError(f"{path}:{index + 1}: there are two columns '{name}'. Remove one.")
-                return index, delimiter, columns
-    found = next((line for line in lines if line.strip()), "")[:80]
+            yield index, delimiter, [_key(name) for name in line.split(delimiter)]
+
+
+def _find_header(text: str, path: Path, needs_text: bool) -> Header:
+    for index, delimiter, columns in possible_headers(text):
+        if set(columns) & set(PATH_KEYS) and (set(columns) & set(TEXT_KEYS) or not needs_text):
+            for name in (*PATH_KEYS, *TEXT_KEYS):
+                if columns.count(name) > 1:
+                    raise DataError(f"{path}:{index + 1}: there are two columns '{name}'. Remove one.")
+            return index, delimiter, columns
+    found = text.lstrip().partition("\n")[0][:80]
     raise DataError(f"{path}:1: expected a header with the columns wav_filename and transcript, found {found!r}.")
 
 
-def _csv_rows(text: str, path: Path, needs_text: bool) -> Iterator[tuple[int, dict[str, Any] | str]]:
+def csv_rows(text: str, path: Path, header: Header) -> Iterator[tuple[int, dict[str, Any] | str]]:
     """Each row's fields, or what is wrong with it. A broken row never swallows the rows after it."""
     lines = io.StringIO(text).readlines()
-    index, delimiter, columns = _find_header(lines, path, needs_text)
+    index, delimiter, columns = header
     index += 1
     while index < len(lines):
         rest = (lines[number] for number in range(index, len(lines)))

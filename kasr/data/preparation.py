@@ -5,9 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from kasr.data import splits
-from kasr.data.records import Dataset, Problem, Record
+from kasr.data.records import Dataset, Problem, Record, require_audio
 from kasr.errors import DataError, KasrError, some_of
 from kasr.recipe import Data, Recipe
 from kasr.text import Tokenizer, normalize
@@ -23,7 +24,7 @@ class Example:
 @dataclass
 class Prepared:
     tokenizer: Tokenizer
-    examples: list[Example]
+    examples: list[Any]
     dev: list[Dataset]
     test: list[Dataset]
     report: list[Dataset]
@@ -36,6 +37,8 @@ class Prepared:
     unmixable: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     training_rows: int = 0
+    #: Sections of the recipe, with what the data decides filled in.
+    derived: dict[str, Any] = field(default_factory=dict)
 
     @property
     def hours(self) -> float:
@@ -67,21 +70,27 @@ def output_frames(recipe: Recipe, samples: int) -> int:
     return recipe.model.output_length(recipe.features.output_length(samples))
 
 
+def read_splits(data: Data) -> tuple[Dataset, list[list[Dataset]], int, list[str]]:
+    """Train; the dev, test and report sets; the rows that `data.train` lists; and what to tell the user."""
+    train, notes = splits.read_train(data), []
+    rows = len(train.records) + len(train.problems)
+    scored = [
+        splits.read_sets(getattr(data, role), role, getattr(data.limit, role)) for role in ("dev", "test", "report")
+    ]
+    if not data.dev:
+        train, held_out, note = splits.hold_out(train, data)
+        scored[0], notes = [held_out], [note]
+    return train, scored, rows, notes
+
+
 def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     """Reads all the data, and learns the tokens from its training part unless they are given."""
-    data, notes = recipe.data, []
-    unmixable = _check_augmentations(recipe)
-    train = splits.read_train(data)
-    rows = len(train.records) + len(train.problems)
-    dev, test, report = (
-        splits.read_sets(getattr(data, role), role, getattr(data.limit, role)) for role in ("dev", "test", "report")
-    )
-    if not dev:
-        train, held_out, note = splits.hold_out(train, data)
-        dev, notes = [held_out], [note]
+    data, unmixable = recipe.data, _check_augmentations(recipe)
+    train, (dev, test, report), rows, notes = read_splits(data)
+    require_audio(record for dataset in (train, *dev, *test, *report) for record in dataset.records)
 
     pairs = [(record, normalize(record.text, recipe.text.normalize)) for record in train.records]
-    pairs = _filter_lengths(pairs, data, notes)
+    pairs = filter_lengths(pairs, data, notes)
     if pairs and not any(text for _, text in pairs):
         raise DataError("Every training transcript is empty. Check the manifest's transcript column.")
     # With no text left there is nothing to learn tokens from; `require_trainable` says why.
@@ -122,7 +131,7 @@ def _check_augmentations(recipe: Recipe) -> list[Problem]:
     return problems
 
 
-def _filter_lengths(pairs: list[tuple[Record, str]], data: Data, notes: list[str]) -> list[tuple[Record, str]]:
+def filter_lengths(pairs: list[tuple[Record, str]], data: Data, notes: list[str]) -> list[tuple[Record, str]]:
     def broken_limit(record: Record, text: str) -> str | None:
         if record.seconds < data.min_seconds:
             return f"shorter than data.min_seconds ({data.min_seconds:g})"

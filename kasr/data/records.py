@@ -1,9 +1,11 @@
 """The one record type that every corpus and manifest ends in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+from kasr.errors import DataError
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +31,11 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One utterance. `file` and `line` say where it is listed; `seconds` is 0 until it is measured."""
+    """One utterance. `file` and `line` say where it is listed; `seconds` is 0 until it is measured.
+
+    Its inputs are `audio`; or sign `features` or a `video`; or the `source` text of a translation. Its targets
+    are `text` and `gloss`.
+    """
 
     id: str
     inputs: Mapping[str, Any]
@@ -38,6 +44,12 @@ class Record:
     file: str = ""
     line: int | None = None
     seconds: float = 0.0
+    #: Once measured: (frames, size) of its features, or (frames,) of its video.
+    shape: tuple[int, ...] = ()
+    #: Other right translations than `text`.
+    references: tuple[str, ...] = ()
+    #: For a target, each word's first frame and the frame after its last.
+    spans: Mapping[str, tuple[tuple[int, int], ...]] | None = None
 
     @classmethod
     def speech(
@@ -69,3 +81,9 @@ class Dataset:
     @property
     def hours(self) -> float:
         return sum(record.seconds for record in self.records) / 3600
+
+
+def require_audio(records: Iterable[Record]) -> None:
+    for record in records:
+        if "audio" not in record.inputs:
+            raise DataError(f"{record.file}: this is sign language or text, and a speech model needs audio.")

@@ -9,8 +9,10 @@ from kasr import console, registry
 from kasr.data.corpus import Corpus
 from kasr.data.manifests import read_manifest
 from kasr.data.records import Dataset, Problem, Record
+from kasr.data.signs.manifests import read_sign_manifest
+from kasr.data.signs.parallel import read_parallel
 from kasr.errors import DataError, KasrError, UsageError, suggest
-from kasr.recipe.paths import names_corpus
+from kasr.recipe.paths import names_corpus, parallel_files
 
 
 def read_source(
@@ -38,9 +40,11 @@ def open_corpus(name: str, split: str | None = None) -> Corpus:
 
 def _rows(source: str, role: str, needs_text: bool) -> tuple[str, Iterable[Record | Problem]]:
     path = Path(source)
+    if (files := parallel_files(source)) and not os.path.exists(source):
+        return Path(files.get("source", "")).name, read_parallel(files)
     name = os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else path.name
     if path.is_file():
-        return name, read_manifest(path, needs_text)
+        return name, read_sign_manifest(path) or read_manifest(path, needs_text)
     if path.is_dir():
         corpus, present = _recognise(path)
         chosen = present if len(present) == 1 else [split for split in present if split.startswith(role)]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from kasr import console
 from kasr.data.audio import audio_seconds
 from kasr.data.records import Dataset, Record
+from kasr.data.signs.inputs import measure_signs
 from kasr.data.sources import read_source
 from kasr.errors import DataError, some_of
 from kasr.recipe import Data
@@ -17,17 +18,23 @@ HELD_OUT = "held-out"
 
 
 def measure(dataset: Dataset) -> Dataset:
-    """The same data with its lengths filled in. Rows without readable audio become problems."""
+    """The same data with its lengths filled in. Rows that cannot be read become problems."""
     measured = Dataset(dataset.name, [], list(dataset.problems))
     with console.progress(f"Reading {dataset.name}", len(dataset.records), log=False) as update:
         for done, record in enumerate(dataset.records):
             try:
-                measured.records.append(dataclasses.replace(record, seconds=audio_seconds(record.audio)))
+                measured.records.append(_measured(record))
             except DataError as error:
                 measured.problems.append(record.problem(str(error)))
             update(done)
     measured.problems.sort(key=lambda problem: (problem.file, problem.line or 0))
     return measured
+
+
+def _measured(record: Record) -> Record:
+    if "audio" in record.inputs:
+        return dataclasses.replace(record, seconds=audio_seconds(record.audio))
+    return measure_signs(record)
 
 
 def read_sets(sources: Iterable[str | os.PathLike[str]], role: str, limit: int | None = None) -> list[Dataset]:
@@ -63,7 +70,9 @@ def read_train(data: Data) -> Dataset:
 
 def hold_out(train: Dataset, data: Data) -> tuple[Dataset, Dataset, str]:
     """Train, dev, and a sentence on how they were parted. The choice does not depend on `train.seed`."""
-    records = train.records
+    # Rows that lack something, such as extra translation text, could not be scored like the rest.
+    fullest = max(map(_fields, train.records), default=0)
+    records = [record for record in train.records if _fields(record) == fullest]
     if len(records) < 2:
         found = f" The first bad row is {train.problems[0]}" if train.problems else ""
         raise DataError(f"With no data.dev, data.train needs two usable utterances, found {len(records)}.{found}")
@@ -76,6 +85,7 @@ def hold_out(train: Dataset, data: Data) -> tuple[Dataset, Dataset, str]:
         chosen = set(sorted(range(len(records)), key=lambda index: _rank(f"{index}"))[:wanted])
         how = "chosen at random, so its speakers may be in both"
     rest = [record for index, record in enumerate(records) if index not in chosen]
+    rest += [record for record in train.records if _fields(record) < fullest]
     dev = [records[index] for index in sorted(chosen)][: data.limit.dev]
     note = f"No data.dev: held out {len(chosen):,} of the training utterances, {how}."
     return Dataset(train.name, rest, train.problems), Dataset(HELD_OUT, dev, []), note
@@ -83,6 +93,10 @@ def hold_out(train: Dataset, data: Data) -> tuple[Dataset, Dataset, str]:
 
 def read_dev(data: Data) -> list[Dataset]:
     return read_sets(data.dev, "dev", data.limit.dev) if data.dev else [hold_out(read_train(data), data)[1]]
+
+
+def _fields(record: Record) -> int:
+    return 0 if "source" in record.inputs else 2 * len(record.inputs) + len(record.targets)
 
 
 def _rank(name: str) -> bytes:

@@ -12,9 +12,10 @@ import numpy as np
 from kasr import registry
 from kasr.contracts import Normalization, Offer
 from kasr.data.records import Dataset
+from kasr.data.signs.starter import Sections, sign_sections
 from kasr.errors import DataError, KasrError
 from kasr.recipe import choose, yaml12
-from kasr.recipe.paths import names_corpus
+from kasr.recipe.paths import names_corpus, parallel_files
 from kasr.text import normalize
 
 #: A vocabulary counts as closed when it is this small and this few of its tokens are words seen once.
@@ -23,6 +24,7 @@ SUBWORDS_FROM_HOURS = 10
 MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
 DEV_UTTERANCES = 2000
 SMALL_UP_TO_HOURS = 3
+_ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ _TIERS = (
 
 def best_offer(dataset: Dataset) -> Offer | None:
     """A pretrained starting point from the installed models; one that suits the data if there is one."""
+    if not is_speech(dataset):
+        return None
     texts, offers = _texts(dataset), []
     for name in registry.names("models"):
         with contextlib.suppress(KasrError):  # A broken plugin fails only when chosen.
@@ -72,6 +76,12 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path, offer: Offer | N
 
     It fine-tunes what `offer` names, or else learns from scratch.
     """
+    if not is_speech(dataset):
+        sections = sign_sections(source, dataset)
+        return _text(
+            f"{len(dataset.records):,} sentences",
+            {"data": (_data_section(source, dataset, folder), _ABOUT_DATA), **sections},
+        )
     texts = _texts(dataset)
     if len(texts) < 2 or not any(texts):
         first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
@@ -86,10 +96,7 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path, offer: Offer | N
     subsampling = next((factor for factor in (6, 4, 3, 2) if 100 / factor >= 1.3 * rate), 1)
     steps = tier.epochs * max(1.0, 3600 * hours / tier.batch_seconds)
 
-    data: dict[str, Any] = {
-        "train": source if names_corpus(source) else Path(os.path.relpath(source, folder)).as_posix()
-    }
-    data["dev_share"] = float(f"{min(0.1, DEV_UTTERANCES / len(texts)):.2g}")
+    data = _data_section(source, dataset, folder)
     data["max_seconds"] = int(max(35, np.ceil(np.quantile(seconds, 0.99))))
     data["cache"] = "memory" if hours <= MEMORY_CACHE_UP_TO_HOURS else "none"
     masks = {"frequency_share": 0.2, "time_masks": 4} if hours < SUBWORDS_FROM_HOURS else {}
@@ -102,7 +109,7 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path, offer: Offer | N
     if hours <= SMALL_UP_TO_HOURS:
         train |= {"eval_epochs": 2, "op_threads": 1}
     sections = {
-        "data": (data, "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."),
+        "data": (data, _ABOUT_DATA),
         "text": (text | {"normalize": {"case": "lower", "punctuation": "remove"}}, why),
         "features": ({"name": "log_mel", "bands": tier.bands}, ""),
         "augment": ([{"name": "speed", "factor": "1~0.1"}, {"name": "spec_augment", **masks}], ""),
@@ -114,7 +121,24 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path, offer: Offer | N
         notes = {"init": f"{offer.about}.", "data": sections["data"][1]}
         offered = {**offer.sections, "data": data | offer.sections.get("data", {})}
         sections = {key: (value, notes.get(key, "")) for key, value in offered.items()} | {"export": sections["export"]}
-    parts = [f"# A starting point for {len(texts):,} utterances ({hours:.3g} hours). Any key may be changed.\n"]
+    return _text(f"{len(texts):,} utterances ({hours:.3g} hours)", sections)
+
+
+def is_speech(dataset: Dataset) -> bool:
+    return all("audio" in record.inputs for record in dataset.records)
+
+
+def _data_section(source: str, dataset: Dataset, folder: Path) -> dict[str, Any]:
+    def relative(path: str) -> str:
+        return Path(os.path.relpath(path, folder)).as_posix()
+
+    files = {key: relative(path) for key, path in parallel_files(source).items()}
+    share = float(f"{min(0.1, DEV_UTTERANCES / len(dataset.records)):.2g}")
+    return {"train": files or (source if names_corpus(source) else relative(source)), "dev_share": share}
+
+
+def _text(amount: str, sections: Sections) -> str:
+    parts = [f"# A starting point for {amount}. Any key may be changed.\n"]
     parts += [f"# {note}\n" * bool(note) + yaml12.dump({key: value}) for key, (value, note) in sections.items()]
     return "\n".join(parts)
 

@@ -7,7 +7,7 @@ import kasr.nn.backend  # noqa: F401  # isort: skip
 import keras
 import tensorflow as tf
 
-from kasr.tasks.ctc_signatures import Signature, describe
+from kasr.nn.signatures import Signature, describe
 
 
 def trace(signature: Signature) -> tuple[Any, dict[str, Any]]:

@@ -13,37 +13,34 @@ from kasr.contracts import Exporter
 from kasr.data.records import Dataset
 from kasr.errors import UsageError
 from kasr.exporting.card import model_card, zip_beside
-from kasr.exporting.verification import verify_export
-from kasr.inference import load_export
-from kasr.inference.pieces import WHOLE_SECONDS
-from kasr.tasks.model_folder import KerasRecognizer
+from kasr.inference import Loaded
+from kasr.tasks import load_export, task_of
 
 
-def export_model(model: KerasRecognizer, exporter: Exporter, out: Path, sets: Sequence[Dataset]) -> Path:
+def export_model(model: Loaded, exporter: Exporter, out: Path, sets: Sequence[Dataset]) -> Path:
     """Exports to `out`, checked on clips from `sets`. If that fails, `out` stays as it was."""
     exporter.check(model.network.model_options, model.network.features_options, model.text)
     _require_replaceable(out)
     packed = zip_beside(out)
     if exporter.zip and packed.exists() and not zips.is_ours(packed):
         raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
-    model.decoder.check()
+    model.check()
     console.say(f"Converting to {exporter.folder_name} and verifying the result.")
     with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:
         written = exporter.write(model, draft)
-        model.tokenizer.save(draft)
-        bundle = _described(model.bundle, exporter, written, draft)
-        bundle = dataclasses.replace(bundle, decode=model.decoder.save(draft))
+        bundle = _described(model.portable().store(draft), exporter, written, draft)
         bundle.write(draft)
         # Where a zip is asked for, it is the copy that has been through one that is run.
         trial = Path(scratch, packed.name)
         if exporter.zip:
             zips.write_zip(draft, trial)
         unpacked = zips.Unpacked(trial) if exporter.zip else None
-        records = [record for dataset in sets for record in dataset.records if record.seconds <= WHOLE_SECONDS]
+        records = [record for dataset in sets for record in dataset.records]
         export = bundle.export or {}
         reopened = load_export(unpacked.folder if unpacked else draft, bundle)
-        export |= verify_export(model.greedy(), reopened.greedy(), records, exporter)  # A search would hide errors.
-        storage.write_text(draft / "README.md", model_card(bundle, model.network.parameters, exporter.usage))
+        export |= task_of(bundle.task).verify(model, reopened, records, exporter)
+        usage = exporter.usage_of(model.command)
+        storage.write_text(draft / "README.md", model_card(bundle, model.kind, model.network.parameters, usage))
         export["files"] = sorted(path.name for path in draft.iterdir())
         bundle.write(draft)
         if exporter.zip:

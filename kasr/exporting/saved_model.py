@@ -25,7 +25,7 @@ class SavedModelRunner(Runner):
             raise KasrError(f"{path}: TensorFlow cannot open this ({error}). Export the model again.") from error
 
     def inputs(self, signature: str) -> Specs | None:
-        from kasr.tasks.ctc_signatures import describe
+        from kasr.nn.signatures import describe
 
         function = self._loaded.signatures.get(signature)
         return function and {name: describe(spec) for name, spec in function.structured_input_signature[1].items()}
@@ -37,6 +37,7 @@ class SavedModelRunner(Runner):
 class SavedModel(Exporter):
     """For TensorFlow Serving, or any program that has TensorFlow."""
 
+    takes: ClassVar[tuple[str, ...]] = ("audio", "features")
     usage: ClassVar[str] = (
         "import tensorflow as tf\n"
         f'signatures = tf.saved_model.load("{MODEL_FOLDER}").signatures  # each takes its inputs by name'

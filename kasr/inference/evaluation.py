@@ -1,28 +1,29 @@
 """Scores a recogniser on data sets. Every row counts, once."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kasr import console
-from kasr.data.records import Dataset, Record
-from kasr.data.splits import require_whole
+from kasr.data.records import Dataset, Record, require_audio
 from kasr.decoding.ctc import negative_log_likelihood
 from kasr.inference.pieces import WHOLE_SECONDS
-from kasr.inference.recognizer import Recognizer
 from kasr.scoring import Scores, Utterance, compare
 from kasr.text import normalize
+
+if TYPE_CHECKING:
+    from kasr.inference.recognizer import Recognizer
 
 BATCH_SECONDS = 60.0
 
 
-def evaluate_sets(model: Recognizer, sets: Sequence[Dataset]) -> Scores:
-    return Scores.of_sets({each.name: _evaluate(model, each) for each in require_whole(sets)})
-
-
-def _evaluate(model: Recognizer, dataset: Dataset) -> Scores:
+def score_clips(model: Recognizer, dataset: Dataset) -> Scores:
     records = dataset.records
+    require_audio(records)
     results: dict[int, Utterance] = {}
     with console.progress(f"Scoring {dataset.name}", len(records)) as update:
         for index, log_probs, samples in short_clips(model, records):

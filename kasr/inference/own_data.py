@@ -3,11 +3,11 @@
 from kasr.data import splits
 from kasr.data.records import Dataset
 from kasr.errors import UsageError
-from kasr.inference.recognizer import Recognizer
+from kasr.inference.loaded import Loaded
 from kasr.runs import run_around
 
 
-def own_sets(model: Recognizer, role: str) -> list[Dataset]:
+def own_sets(model: Loaded, role: str) -> list[Dataset]:
     """From the run that the model lies in; a model that was moved out still knows its corpora."""
     sets = []
     if run := model.folder and run_around(model.folder):

@@ -1,4 +1,4 @@
-"""A model that is ready to use. Training's validation, `evaluate` and exports all decode through it."""
+"""A speech model that is ready to use."""
 
 import copy
 import os
@@ -10,18 +10,19 @@ import numpy as np
 
 from kasr import console
 from kasr.bundle import Bundle
-from kasr.contracts import Text
 from kasr.data.audio import from_array, read_audio, read_blocks
 from kasr.data.blocks import mono_blocks
-from kasr.data.records import Audio
+from kasr.data.records import Audio, Dataset
 from kasr.decoding.alignment import TextAligner
 from kasr.decoding.words import Transcript
-from kasr.errors import KasrError, UsageError
+from kasr.errors import UsageError
 from kasr.inference.decoder import Decoder, Search
+from kasr.inference.evaluation import score_clips
+from kasr.inference.loaded import Loaded
 from kasr.inference.pieces import WHOLE_SECONDS, log_prob_pieces
 from kasr.inference.runner import Channel, Runner
 from kasr.inference.stream import Stream
-from kasr.recipe import choose
+from kasr.scoring import Scores
 from kasr.text import Tokenizer
 
 Clip: TypeAlias = str | os.PathLike[str] | np.ndarray | tuple[np.ndarray, int]
@@ -29,12 +30,13 @@ Clip: TypeAlias = str | os.PathLike[str] | np.ndarray | tuple[np.ndarray, int]
 BLOCK_SECONDS = 2
 
 
-class Recognizer:
-    """What `kasr.load` returns."""
+class Recognizer(Loaded):
+    """What `kasr.load` returns for a speech model."""
+
+    kind, command = "speech recogniser", "transcribe"
 
     def __init__(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None = None) -> None:
-        self.bundle, self.tokenizer, self.runner, self.folder = bundle, tokenizer, runner, folder
-        self.text: Text = bundle.options("tokenizers", "text")
+        super().__init__(bundle, tokenizer, runner, folder)
         self.decoder = Decoder.stored(bundle.decode, folder, tokenizer, self.text.normalize, bundle.frame_seconds)
 
     @property
@@ -46,6 +48,7 @@ class Recognizer:
         if not options:
             return self
         model = self.with_decoder(self.decoder.changed(options))
+        model.decoder.options.require_for("audio")
         model.search()  # A bad file or hotword shows now, not at the first clip.
         return model
 
@@ -56,6 +59,15 @@ class Recognizer:
 
     def greedy(self) -> Self:
         return self.with_decoder(self.decoder.greedy())
+
+    def check(self) -> None:
+        self.decoder.check()
+
+    def score(self, dataset: Dataset) -> Scores:
+        return score_clips(self, dataset)
+
+    def _store(self, folder: Path) -> dict[str, Any]:
+        return {"decode": self.decoder.save(folder)}
 
     @overload
     def transcribe(self, audio: list[Any], sample_rate: int | None = None) -> list[Transcript]: ...
@@ -138,19 +150,3 @@ class Recognizer:
 
     def search(self) -> Search:
         return self.decoder.search()
-
-
-def load_tokenizer(folder: Path, bundle: Bundle) -> Tokenizer:
-    tokenizer: Tokenizer = bundle.options("tokenizers", "text").load(folder)
-    if tokenizer.blank_id != bundle.blank_id:
-        raise KasrError(
-            f"{folder}: expected {bundle.blank_id + 1} tokens, found {len(tokenizer.tokens)}. "
-            "Restore the tokenizer's files from a copy."
-        )
-    return tokenizer
-
-
-def load_export(folder: Path, bundle: Bundle) -> Recognizer:
-    """Needs neither TensorFlow nor the model's plugin."""
-    exporter = choose("exporters", (bundle.export or {}).get("format"), "export")
-    return Recognizer(bundle, load_tokenizer(folder, bundle), exporter.open(folder), folder)

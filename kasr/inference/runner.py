@@ -21,7 +21,7 @@ class Runner(ABC):
 
     @abstractmethod
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        """Runs `transcribe` or `stream`, which docs/export.md describes."""
+        """Runs a signature. docs/export.md and docs/signs.md describe them."""
 
     def log_probs(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         """[T, V] for each clip [N], through `transcribe` if there is one."""

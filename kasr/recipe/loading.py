@@ -11,10 +11,10 @@ from kasr import registry, storage
 from kasr.errors import KasrError, UsageError, suggest
 from kasr.recipe import shorthand, yaml12
 from kasr.recipe.overrides import apply_overrides
-from kasr.recipe.schema import Data, Decode, Recipe
+from kasr.recipe.schema import BATCH_KEYS, Data, Decode, Recipe
 
-#: Recipe key: (kind of plugin, default name).
-_SINGLE = {"text": ("tokenizers", "char"), "features": ("features", "log_mel"), "model": ("models", None)}
+#: Recipe key: kind of plugin.
+_SINGLE = {"text": "tokenizers", "features": "features", "model": "models"}
 _LISTED = {"augment": "augmentations", "export": "exporters"}
 
 
@@ -106,13 +106,27 @@ def _check(values: dict[str, Any], base: Path) -> Recipe:
         if key not in Recipe.model_fields:
             raise UsageError(f"{key}: unknown key. {suggest(str(key), Recipe.model_fields)}")
     values = {key: section for key, section in values.items() if section is not None}
-    for key, (kind, default) in _SINGLE.items():
-        section = values.get(key, {})
-        values[key] = choose(kind, {"name": default} | section if isinstance(section, dict) else section, key, base)
+    model = values["model"] = choose("models", values.get("model", {}), "model", base)
+    for key, deciding in {"text": ("name",), "features": ("name",), "train": BATCH_KEYS}.items():
+        section = values.setdefault(key, {})
+        if isinstance(section, dict) and all(section.get(each) is None for each in deciding):
+            values[key] = model.defaults[key] | {name: each for name, each in section.items() if name not in deciding}
+    for key in ("text", "features"):
+        values[key] = choose(_SINGLE[key], values[key], key, base)
     for key, kind in _LISTED.items():
         items = values.get(key, [])
         values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
     recipe: Recipe = _validated(Recipe, values, [], base)
+    others = {"features": ((recipe.features.takes,), recipe.features), "text": (recipe.text.takes, recipe.text)}
+    others |= {f"augment.{index}": (each.takes, each) for index, each in enumerate(recipe.augment)}
+    for key, (takes, plugin) in others.items():
+        if model.takes not in takes:
+            default = f" Its default is {model.defaults[key]['name']}." if key in model.defaults else ""
+            raise UsageError(
+                f"{key}: {plugin.name} is for {' or '.join(takes)}, and {model.name} takes {model.takes}.{default}"
+            )
+    model.check(recipe)
+    recipe.decode.require_for(model.takes)
     for index, exporter in enumerate(recipe.export):
         try:
             exporter.check(recipe.model, recipe.features, recipe.text)

@@ -8,8 +8,7 @@ from typing import Any
 from kasr.errors import UsageError
 from kasr.recipe import yaml12
 from kasr.recipe.paths import FromShell
-
-_RIVALS = {"train.batch_size": "batch_seconds", "train.batch_seconds": "batch_size"}
+from kasr.recipe.schema import BATCH_KEYS
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
@@ -36,8 +35,10 @@ def apply_overrides(recipe: dict[str, Any], overrides: Mapping[str, Any]) -> dic
         slot, value = _slot(section, last, key), _from_shell(overrides[key])
         if last == "name" and section[slot] not in (None, value):
             section.clear()
-        if key in _RIVALS and value is not None and f"train.{_RIVALS[key]}" not in overrides:
-            section.pop(_RIVALS[key], None)
+        if parents == ["train"] and last in BATCH_KEYS and value is not None:
+            for rival in BATCH_KEYS:
+                if f"train.{rival}" not in overrides:
+                    section.pop(rival, None)
         section[slot] = value
     return recipe
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,13 @@ class FromShell(str):
 def names_corpus(source: str) -> bool:
     """Whether `source` reads as CORPUS:SPLIT."""
     return re.fullmatch(r"[A-Za-z][\w-]+:[\w.-]+", source) is not None
+
+
+def parallel_files(source: str) -> dict[str, str]:
+    """The parts of `source=FILE,target=FILE,features=FILE`; none if `source` is not written so."""
+    if not re.match("(source|target|features)=", source):
+        return {}
+    return dict(part.split("=", 1) for part in re.split(",(?=(?:source|target|features)=)", source))
 
 
 def absolute(value: Any, info: ValidationInfo) -> Any:
@@ -40,10 +48,26 @@ def _source(value: Any, info: ValidationInfo) -> Any:
     )
 
 
+def _data_source(value: Any, info: ValidationInfo) -> Any:
+    """Also parallel files, as a mapping or as text."""
+    if isinstance(value, str) and (files := parallel_files(value)):
+        value = {key: type(value)(path) for key, path in files.items()}
+    if not isinstance(value, Mapping):
+        return _source(value, info)
+    if not {"source", "target"} <= value.keys() <= {"source", "target", "features"}:
+        raise ValueError(f"expected the keys source, target and perhaps features, found {', '.join(map(str, value))}")
+    return ",".join(f"{key}={absolute(path, info)}" for key, path in value.items())
+
+
+def _relative_files(value: str, info: SerializationInfo) -> str | dict[str, str]:
+    return {key: _relative(path, info) for key, path in parallel_files(value).items()} or _relative(value, info)
+
+
 def listed(value: Any) -> Any:
-    return () if value is None else [value] if isinstance(value, str | os.PathLike) else value
+    return () if value is None else [value] if isinstance(value, str | os.PathLike | Mapping) else value
 
 
 RecipePath = Annotated[Path, BeforeValidator(absolute), PlainSerializer(_relative)]
 Source = Annotated[str, BeforeValidator(_source), PlainSerializer(_relative)]
-Sources = Annotated[tuple[Source, ...], BeforeValidator(listed)]
+DataSource = Annotated[str, BeforeValidator(_data_source), PlainSerializer(_relative_files)]
+Sources = Annotated[tuple[DataSource, ...], BeforeValidator(listed)]

@@ -13,10 +13,14 @@ from pydantic import (
     model_validator,
 )
 
-from kasr.contracts import Augmentation, Exporter, Features, Model, Names, Options, Share, Text
+from kasr.contracts import Augmentation, Exporter, Model, Names, Options, Share, Text
+from kasr.errors import UsageError
 from kasr.recipe.paths import RecipePath, Source, Sources
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+SignTask = Literal["sign2text", "sign2gloss", "gloss2text", "text2gloss", "text2text"]
+BATCH_KEYS = ("batch_seconds", "batch_size", "batch_tokens")
+_FOR_SIGNS = ("task", "length_penalty", "extra_length", "ctc_weight", "bleu_tokenize")
 
 
 class Limits(Options):
@@ -63,6 +67,19 @@ class Decode(Options):
     cutoff_top_n: PositiveInt | None = 40
     cutoff_prob: float = Field(1.0, gt=0, le=1)
 
+    task: SignTask | None = None
+    length_penalty: float = Field(1.0, ge=0, le=10)
+    extra_length: NonNegativeInt = 50
+    ctc_weight: BelowOne = 0.0
+    bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = "13a"
+
+    def require_for(self, takes: str) -> None:
+        """Refuses keys that such a model would ignore."""
+        speech = takes == "audio"
+        for key, field in type(self).model_fields.items():
+            if key != "beam" and (key in _FOR_SIGNS) == speech and getattr(self, key) != field.default:
+                raise UsageError(f"decode.{key} is only for {'sign language' if speech else 'speech'} models.")
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.vocabulary == "closed" and not (self.lm or self.lexicon):
@@ -100,6 +117,7 @@ class Train(Options):
 
     batch_seconds: PositiveFloat | None = None
     batch_size: PositiveInt | None = None
+    batch_tokens: PositiveInt | None = None
     order: Literal["shuffled", "shortest_first", "longest_first"] = "shuffled"
     sorted_epochs: NonNegativeInt = 0
     accumulate: PositiveInt = 1
@@ -108,18 +126,21 @@ class Train(Options):
     learning_rate: PositiveFloat = 1e-3
     schedule: Literal["constant", "cosine", "noam"] = "cosine"
     warmup_steps: NonNegativeInt = 100
+    drop_epochs: tuple[PositiveInt, ...] = ()
+    drop_factor: float = Field(0.2, gt=0, lt=1)
     weight_decay: NonNegativeFloat | None = None
     beta1: BelowOne = 0.9
     beta2: BelowOne = 0.98
     epsilon: PositiveFloat = 1e-8
     momentum: BelowOne = 0.0
     clip_norm: PositiveFloat | None = 5.0
+    max_gradient_norm: PositiveFloat | None = None
 
     eval_steps: PositiveInt | None = None
     eval_epochs: PositiveInt = 1
     eval_first: bool = False
     eval_samples: NonNegativeInt = 2
-    monitor: Literal["wer", "cer", "loss"] = "wer"
+    monitor: Literal["auto", "wer", "cer", "loss", "bleu", "chrf"] = "auto"
     min_gain: NonNegativeFloat = 0.0
     plateau: Plateau | None = None
     early_stopping: EarlyStopping | None = None
@@ -130,6 +151,7 @@ class Train(Options):
     keep_last: PositiveInt = 2
     keep_best: PositiveInt = 3
     average: Literal["best", "last", "none"] = "best"
+    prefer_average: bool = False
 
     log_steps: PositiveInt = 10
     tensorboard: TensorBoard | None = Field(default_factory=TensorBoard)
@@ -140,7 +162,7 @@ class Train(Options):
         if isinstance(values, dict):
             if values.get("epochs") is None and values.get("max_steps") is None:
                 values = values | {"epochs": 100}
-            if values.get("batch_seconds") is None and values.get("batch_size") is None:
+            if all(values.get(key) is None for key in BATCH_KEYS):
                 values = values | {"batch_seconds": 200.0}
         return values
 
@@ -153,8 +175,10 @@ class Train(Options):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        if self.batch_seconds and self.batch_size:
-            raise ValueError("give batch_seconds or batch_size, not both")
+        if len(given := [key for key in BATCH_KEYS if getattr(self, key)]) > 1:
+            raise ValueError(f"give {given[0]} or {given[1]}, not both")
+        if self.prefer_average and self.average != "best":
+            raise ValueError("prefer_average needs average: best")
         if self.schedule == "noam" and not self.warmup_steps:
             raise ValueError("the noam schedule needs warmup_steps above 0")
         return self
@@ -167,7 +191,7 @@ class Train(Options):
 class Recipe(Options):
     data: Data
     text: SerializeAsAny[Text]
-    features: SerializeAsAny[Features]
+    features: Any  # the kind of `Inputs` that the model takes
     augment: tuple[SerializeAsAny[Augmentation], ...] = ()
     model: SerializeAsAny[Model]
     init: Init | None = None

@@ -1,13 +1,23 @@
 """Word and character error rates over a corpus: summed edits over summed reference lengths, through jiwer."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
 BOOTSTRAP_SAMPLES = 1000
+#: The metrics for which more is better.
+RISING = ("bleu", "chrf")
+
+
+def show(metric: str, value: float) -> str:
+    if metric == "loss":
+        return f"loss {value:.3f}"
+    return f"{'chrF' if metric == 'chrf' else metric.upper()} {value:{'.2f' if metric in RISING else '.2%'}}"
 
 
 @dataclass(frozen=True)
@@ -70,12 +80,16 @@ def compare(name: str, reference: str, hypothesis: str, **details: Any) -> Utter
 class Scores:
     """Scores over `details`. Rates are fractions, and can pass 1. `sets` has those of each data set."""
 
+    #: What people call the reference and the hypothesis.
+    sides: ClassVar[tuple[str, str]] = ("said", "heard")
+
     details: Sequence[Utterance] = field(repr=False)
     sets: Mapping[str, "Scores"] = field(default_factory=dict)
 
     @classmethod
     def of_sets(cls, sets: Mapping[str, "Scores"]) -> "Scores":
-        return cls([utterance for scores in sets.values() for utterance in scores.details], sets)
+        details = [utterance for scores in sets.values() for utterance in scores.details]
+        return dataclasses.replace(next(iter(sets.values()), cls([])), details=details, sets=sets)
 
     def __repr__(self) -> str:
         return f"Scores(wer={self.wer:.4f}, cer={self.cer:.4f}, utterances={self.utterances})"
@@ -138,6 +152,14 @@ class Scores:
         """Evenly spaced utterances, the same ones each time a set is scored."""
         count = min(count, self.utterances)
         return [self.details[(2 * index + 1) * self.utterances // (2 * count)] for index in range(count)]
+
+    def metrics(self) -> dict[str, float | None]:
+        """What training logs, and can monitor."""
+        return {"loss": self.loss, "wer": self.wer, "cer": self.cer}
+
+    def save_texts(self, folder: Path, label: str) -> list[Path]:
+        """Writes what another scorer would need, if this kind of score calls for that. Returns the files."""
+        return []
 
     def rates(self) -> dict[str, Any]:
         return {"utterances": self.utterances, "words": self.words, "wer": self.wer, "cer": self.cer}

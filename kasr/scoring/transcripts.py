@@ -6,6 +6,7 @@ from kasr import console, storage
 from kasr.contracts import Normalization
 from kasr.errors import DataError, some_of
 from kasr.scoring.scores import Scores, compare
+from kasr.scoring.translation import TranslationScores, compare_all
 from kasr.text import normalize
 
 
@@ -19,7 +20,7 @@ def read_transcripts(path: Path) -> dict[str, str]:
     return transcripts
 
 
-def score_files(reference: Path, hypothesis: Path, rules: Normalization) -> Scores:
+def score_files(reference: Path, hypothesis: Path, rules: Normalization, as_translations: bool = False) -> Scores:
     references, hypotheses = read_transcripts(reference), read_transcripts(hypothesis)
     if not references:
         raise DataError(f"{reference}: there are no lines to score against.")
@@ -27,9 +28,9 @@ def score_files(reference: Path, hypothesis: Path, rules: Normalization) -> Scor
         raise DataError(f"{hypothesis}: {reference} has no line for {some_of(unknown)}. Add or remove them.")
     if missing := [name for name in references if name not in hypotheses]:
         console.warn(f"{hypothesis} lacks {len(missing):,} IDs, whose words count as deleted: {some_of(missing)}.")
-    return Scores(
-        [
-            compare(name, normalize(text, rules), normalize(hypotheses.get(name, ""), rules))
-            for name, text in references.items()
-        ]
-    )
+    rows = [
+        (name, normalize(text, rules), normalize(hypotheses.get(name, ""), rules)) for name, text in references.items()
+    ]
+    if as_translations:
+        return TranslationScores([compare_all(name, [text], found) for name, text, found in rows])
+    return Scores([compare(*row) for row in rows])

@@ -1,3 +1,5 @@
-"""A task joins a front end and a model into a network, and says how that is trained and run."""
+"""A task says how a kind of model gets its data, is trained, and is run and verified."""
 
-import kasr.nn.backend  # noqa: F401
+from kasr.tasks.task import Task, load_export, task_of
+
+__all__ = ["Task", "load_export", "task_of"]

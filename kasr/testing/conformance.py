@@ -1,178 +1,23 @@
 """The conformance suite. Each check builds the model with its `tiny` options and raises AssertionError."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
+from kasr.errors import UsageError, suggest
+from kasr.testing import signs, speech
+from kasr.testing.basics import tiny_job
 
-from kasr import api, registry, storage
-from kasr.data.loader import pad_rows
-from kasr.errors import KasrError, UsageError, suggest
-from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights, set_weights
-from kasr.recipe import yaml12
-from kasr.tasks.model_folder import load_model, save_model
-from kasr.testing.tones import RATE, speak, write_tones
-from kasr.training.job import Job
-
-LEARNING_STEPS = 150
-TOLERANCE = 1e-4
-
-
-def tiny_job(
-    name: str, folder: Path, options: Mapping[str, Any] | None = None, features: Mapping[str, Any] | None = None
-) -> Job:
-    """A job for the model's tiny version, on tones."""
-    manifest = write_tones(folder / "tones").relative_to(folder).as_posix()
-    plugin = registry.load("models", name)
-    recipe = {
-        "data": {"train": manifest, "dev": manifest},
-        "features": {**({} if "name" in (features or {}) else plugin.tiny_features), **(features or {})},
-        "model": {"name": name, **plugin.tiny, **(options or {})},
-        "train": {
-            "max_steps": LEARNING_STEPS,
-            "batch_size": 8,
-            "learning_rate": 0.01,
-            "warmup_steps": 10,
-            "devices": 1,
-        },
-    }
-    storage.write_text(folder / "recipe.yaml", yaml12.dump(recipe))
-    return api.build(folder / "recipe.yaml", out=folder / "run")
-
-
-def shake(network: Any) -> None:
-    """Moves every weight off its first value, since zero biases and unit scales hide mistakes."""
-    rng = np.random.default_rng(0)
-    weights = get_weights(network).items()
-    set_weights(network, {name: value + rng.uniform(-0.05, 0.05, value.shape) for name, value in weights})
-
-
-def _require(condition: object, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)
-
-
-def _close(found: Any, expected: Any, message: str) -> None:
-    np.testing.assert_allclose(found, expected, atol=TOLERANCE, rtol=TOLERANCE, equal_nan=False, err_msg=message)
-
-
-def check_lengths(job: Job, folder: Path) -> None:
-    """The lengths that come out are those that `output_length` promises, from one sample up."""
-    recipe, network = job.recipe, job.model.network
-    for samples in (1, 160, 161, 799, 1280, 1281, 8000):
-        logits, lengths = network(tf.zeros((1, samples)), tf.constant([samples]))
-        promised = recipe.model.output_length(recipe.features.output_length(samples))
-        found = (int(lengths[0]), logits.shape[1])
-        _require(
-            found == (promised, promised),
-            f"{samples} samples: {promised} frames promised, (length, frames) = {found}",
-        )
-        _require(logits.shape[2] == len(job.model.recognizer.tokenizer.tokens), "wrong number of classes")
-
-
-def check_padding(job: Job, folder: Path) -> None:
-    """Neither company nor junk in the padding changes a clip's logits, or in training any statistic."""
-    network, rng = job.model.network, np.random.default_rng(0)
-    shake(network)
-    short, long = (rng.normal(0, 0.1, size).astype(np.float32) for size in (RATE // 2 + 37, 10 * RATE))
-
-    def padded(clips: list[np.ndarray], extra: int) -> tuple[Any, Any]:
-        samples, lengths = pad_rows(clips)
-        samples = np.pad(samples[:, : lengths.max()], ((0, 0), (0, extra)))
-        junk = rng.normal(0, 10, samples.shape).astype(np.float32)
-        return tf.constant(np.where(np.arange(samples.shape[1]) < lengths[:, None], samples, junk)), tf.constant(
-            lengths
-        )
-
-    alone, (length,) = network(*padded([short], 0))
-    together, _ = network(*padded([short, long], 999))
-    _close(together[0, :length], alone[0, :length], "a longer clip in the batch changed the logits")
-
-    # Dropout's masks depend on the batch's shape, so it is switched off by giving no seed.
-    results = []
-    for extra in (0, 2 * RATE + 1):
-        with step_scope(seed=None) as scope:
-            logits, lengths = network(*padded([short, long[:RATE]], extra), training=True)
-        valid = [row[:length] for row, length in zip(logits, lengths, strict=True)]
-        results.append([*valid, *(value for _, value in scope.updates)])
-    for found, expected in zip(*results, strict=True):
-        _close(found, expected, "padding changed the logits or a statistic in training")
-
-
-def check_training_is_stateless(job: Job, folder: Path) -> None:
-    """A training pass depends on its seed alone, and changes no weight before the step is accepted."""
-    network, samples = job.model.network, tf.constant(speak("abc")[None])
-    before, results = get_weights(network), []
-    for _ in range(2):
-        with step_scope(tf.constant([1, 2], tf.int64)):
-            results.append(network(samples, tf.shape(samples)[1:], training=True)[0])
-    _close(results[0], results[1], "two passes with one seed differ; use kasr.nn.Dropout")
-    for name, weight in get_weights(network).items():
-        _require(np.array_equal(weight, before[name]), f"the pass changed {name}; use kasr.nn.MaskedBatchNorm")
-
-
-def check_save_and_load(job: Job, folder: Path) -> None:
-    """A saved model opens and gives the same output, which needs every layer with weights to be named."""
-    model, clip = job.model.recognizer, speak("abc")
-    shake(model.network)
-    save_model(folder / "model", model, get_weights(model.network))
-    try:
-        loaded = load_model(folder / "model")
-    except KasrError as error:
-        raise AssertionError(f"{error} Give every layer that has weights a name=.") from error
-    _close(loaded.runner.log_probs([clip])[0], model.runner.log_probs([clip])[0], "loading changed the output")
-
-
-def check_learning(job: Job, folder: Path) -> None:
-    """`fit` learns eight clips of tones by heart."""
-    job.model.fit(**job.fit_args, verbose=0)
-    wer = api.evaluate(job.model.recognizer, job.recipe.data.train).wer
-    _require(wer == 0, f"after {LEARNING_STEPS} steps, the WER on the training clips is still {wer:.0%}")
-
-
-def check_streaming(job: Job, folder: Path) -> None:
-    """If it says that it streams, a stream gives what the whole clip does, wherever the clip ends."""
-    model = job.model.recognizer
-    if size := model.network.chunk_size():
-        shake(model.network)
-        noise = np.random.default_rng(0).normal(0, 0.1, 9 * size).astype(np.float32)
-        clips = [noise[:count] for count in (1, size // 3, size - 1, size, size + 1, 17 * size // 2)]
-        for found, expected in zip(model.runner.streamed_log_probs(clips), model.runner.log_probs(clips), strict=True):
-            _close(found, expected, "a stream differs from the whole clip")
-
-
-def check_export(job: Job, folder: Path) -> None:
-    """It converts to TFLite's built-in operations, and agrees with Keras at every length."""
-    model = job.model.recognizer
-    shake(model.network)
-    save_model(folder / "model", model, get_weights(model.network))
-    try:
-        api.export(folder / "model", "tflite", data=job.recipe.data.dev)
-    except KasrError as error:
-        raise AssertionError(str(error)) from error
-
-
-_CHECKS: dict[str, Callable[[Job, Path], None]] = {
-    "lengths": check_lengths,
-    "padding": check_padding,
-    "stateless": check_training_is_stateless,
-    "save_and_load": check_save_and_load,
-    "learning": check_learning,
-    "streaming": check_streaming,
-    "export": check_export,
-}
-CHECKS = tuple(_CHECKS)
+CHECKS = tuple(speech.CHECKS)
 
 
 def run_check(check: str, name: str, folder: Path, options: Mapping[str, Any] | None = None) -> None:
     """Runs one of `CHECKS` on the registered model `name`, in an empty folder. `options` add to its `tiny`."""
-    if check not in _CHECKS:
+    if check not in CHECKS:
         raise UsageError(f"There is no check '{check}'. {suggest(check, CHECKS)}")
-    _CHECKS[check](tiny_job(name, folder, options), folder)
+    job = tiny_job(name, folder, options)
+    (speech if job.recipe.model.takes == "audio" else signs).CHECKS[check](job, folder)
 
 
 def check_model(name: str, options: Mapping[str, Any] | None = None) -> None:

@@ -12,19 +12,23 @@ from kasr import api, storage
 from kasr.errors import UsageError
 from kasr.nn.weights import get_weights
 from kasr.tasks.model_folder import save_model
-from kasr.testing.conformance import TOLERANCE, tiny_job
+from kasr.testing.basics import TOLERANCE, tiny_job
+from kasr.testing.gestures import sign, write_signing
 from kasr.testing.tones import RATE, speak
 
 
 def freeze(name: str, folder: Path, options: Mapping[str, Any] | None = None) -> None:
-    """Trains the model's tiny version on tones, and writes `model/`, `clip.wav` and `expected.json`."""
+    """Trains the model's tiny version, and writes `model/`, a `clip` and `expected.json`."""
     if folder.exists():
         raise UsageError(f"{folder} exists. A frozen model is never written again; give a new folder.")
     with tempfile.TemporaryDirectory() as scratch:
         job = tiny_job(name, Path(scratch), options)
         job.model.fit(**job.fit_args, verbose=0)
     save_model(folder / "model", job.model.recognizer, get_weights(job.model.network), step=job.model.step)
-    soundfile.write(folder / "clip.wav", speak("bac", seed=99), RATE)
+    if job.recipe.model.takes == "audio":
+        soundfile.write(folder / "clip.wav", speak("bac", seed=99), RATE)
+    else:
+        write_signing(folder / "clip", sign("b c", seed=99), job.recipe.model.takes)
     text, log_probs = _output(folder, folder / "model")
     storage.write_json(folder / "expected.json", {"text": text, "log_probs": log_probs.astype(float).round(6).tolist()})
 
@@ -38,5 +42,9 @@ def check_frozen(folder: Path, model: str = "model") -> None:
 
 
 def _output(folder: Path, model_folder: Path) -> tuple[str, np.ndarray]:
-    model, clip = api.load(model_folder), folder / "clip.wav"
+    model: Any = api.load(model_folder)
+    clip = next(folder.glob("clip*"))
+    if clip.suffix != ".wav":
+        results = [model.translate(clip if task.startswith("sign") else "b c", task) for task in model.tasks]
+        return " | ".join(each.text for each in results), np.array([each.score for each in results])
     return model.transcribe(clip).text, model.runner.log_probs([model.samples(clip)])[0]

@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from kasr.contracts import Tensor
-from kasr.data.loader import Loader
+from kasr.data.batching import Batches
+from kasr.inference import Loaded
 from kasr.nn.step import step_scope, sum_over_replicas
-from kasr.tasks.model_folder import KerasRecognizer
-from kasr.training.augmenter import augmenter
+from kasr.tasks import task_of
 from kasr.training.updater import Updater, flatten, sizes
 
 Tensors = dict[str, Tensor]
@@ -19,7 +19,7 @@ _ADDED_UP = ("rejected", "audio_seconds", "utterances")
 class StepGraph:
     """`run(iterator, count)` makes `count` updates and returns their logs and the last flat gradient."""
 
-    def __init__(self, strategy: Any, recognizer: KerasRecognizer, loader: Loader, updater: Updater) -> None:
+    def __init__(self, strategy: Any, recognizer: Loaded, loader: Batches, updater: Updater) -> None:
         self._strategy, self._recognizer, self._loader, self._updater = strategy, recognizer, loader, updater
         self._options = loader.recipe.train
         self._moving: list[Any] = []
@@ -63,9 +63,9 @@ class StepGraph:
     def _replica(self, batch: Tensors, place: Tensor, scale: Tensor) -> Tensors:
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         seed = tf.stack([self._options.seed, place * self._strategy.num_replicas_in_sync + replica])
-        task, network = self._recognizer.task, self._recognizer.network
+        task, network = task_of(self._recognizer.bundle.task), self._recognizer.network
         with tf.GradientTape() as tape, step_scope(seed) as scope:
-            losses = task.losses(network, batch, self._loader.stage, augmenter(self._loader, batch["draws"]))
+            losses = task.losses(network, batch, self._loader)
             # Dividing by the count over all replicas makes their gradients add up to the batch's mean.
             means = [total / tf.maximum(sum_over_replicas(count), 1.0) for total, count in losses.values()]
             objective = tf.add_n(means) * scale
@@ -73,7 +73,7 @@ class StepGraph:
         gradients = tape.gradient(objective, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
 
         self._moving = [variable for variable, _ in scope.updates]
-        weight = next(iter(losses.values()))[1]
+        weight = task.weight(batch, losses)
         return {
             "weight": weight,
             "gradient": tf.ensure_shape(flatten(gradients), [sum(sizes(variables))]),

@@ -11,14 +11,13 @@ from kasr import console
 from kasr.bundle import Bundle
 from kasr.data.preparation import Prepared
 from kasr.errors import ExportError, Interrupted, some_of
-from kasr.inference.evaluation import evaluate_sets
 from kasr.recipe import Recipe
-from kasr.runs import Run, checkpoints, model_folder
-from kasr.tasks.model_folder import KerasRecognizer, load_model
+from kasr.runs import TRANSLATIONS, Run, checkpoints, model_folder
+from kasr.tasks import task_of
+from kasr.tasks.model_folder import load_model, new_model
 from kasr.training import devices
 from kasr.training.model import TrainingModel
 from kasr.training.optimizers import make_optimizer
-from kasr.training.pipeline import adapt_normalizer, make_loader
 from kasr.training.transfer import start_from
 
 PROBLEMS_SHOWN = 10
@@ -33,17 +32,18 @@ class Job:
         devices.limit_op_threads(recipe.train.op_threads)
         self.strategy = devices.make_strategy(recipe.train.devices)
         keras.utils.set_random_seed(recipe.train.seed)
+        task, resolved = task_of(recipe.model.task), recipe.model_copy(update=data.derived)
         with self.strategy.scope():
-            bundle = Bundle.of_recipe(recipe, data.tokenizer.blank_id)
-            recognizer = KerasRecognizer(bundle, data.tokenizer, precision=recipe.train.precision)
-        recognizer.decoder.check()
+            bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
+            recognizer = new_model(bundle, data.tokenizer, precision=recipe.train.precision)
+        recognizer.check()
         self._introduce(recognizer.network.parameters)
-        loaded = start_from(recipe.init, recognizer, bool(checkpoints(run.folder))) if recipe.init else []
+        resuming = bool(checkpoints(run.folder))
+        if not resuming:
+            task.initialize(recognizer.network)
+        loaded = start_from(recipe.init, recognizer, resuming) if recipe.init else []
 
-        front_end = recognizer.network.front_end
-        if recipe.features.normalize == "global" and not any(name.startswith("front_end/") for name in loaded):
-            adapt_normalizer(recipe, data.examples, front_end)
-        loader = make_loader(recipe, data.examples, recognizer.network)
+        loader = task.batches(resolved, data.examples, recognizer, loaded)
         self.model = TrainingModel(self.strategy, recognizer, loader, data.dev)
         self.model.compile(make_optimizer(recipe.train))
 
@@ -72,7 +72,9 @@ class Job:
                 every_epochs=options.eval_epochs,
                 first=options.eval_first,
             ),
-            kasr_callbacks.KeepBest(folder, options.keep_best, options.monitor, average=options.average == "best"),
+            kasr_callbacks.KeepBest(
+                folder, options.keep_best, options.monitor, options.average == "best", options.prefer_average
+            ),
             kasr_callbacks.StopOnSignal(),
             kasr_callbacks.Checkpoint(
                 folder,
@@ -109,7 +111,9 @@ class Job:
         if model.interrupted:
             raise Interrupted(f"Stopped and saved at step {model.step}. Run the same command to resume.")
         if model.stopped_early or model.step >= model.last_step:
-            scores = evaluate_sets(load_model(model_folder(run)), self._data.test) if self._data.test else None
+            scores = load_model(model_folder(run)).evaluate(self._data.test) if self._data.test else None
+            if scores:
+                scores.save_texts(run.folder / TRANSLATIONS, "best")
             run.update(finished=not failure, step=model.step, scores=scores and scores.to_json())
         if failure:
             raise ExportError(f"{failure} The trained model is whole, in {run.folder}.") from failure
@@ -117,9 +121,10 @@ class Job:
 
     def _introduce(self, parameters: int) -> None:
         data = self._data
+        hours = f"{data.hours:.3g} hours of data in " * bool(data.hours)
         console.say(
             f"Training {self.recipe.model.name} on {devices.describe_devices(self.strategy)}: {parameters:,} "
-            f"parameters, {data.hours:.3g} hours of data in {len(data.examples):,} utterances."
+            f"parameters, {hours}{len(data.examples):,} utterances."
         )
         if warning := devices.unused_gpu_warning():
             console.warn(warning)

@@ -13,11 +13,12 @@ import tensorflow as tf
 from kasr import console
 from kasr.callbacks.base import Callback
 from kasr.contracts import Tensor
-from kasr.data.loader import Loader
+from kasr.data.batching import Batches
 from kasr.data.records import Dataset
 from kasr.errors import KasrError, UsageError, some_of
+from kasr.inference import Loaded
 from kasr.nn.weights import named_weights
-from kasr.tasks.model_folder import KerasRecognizer
+from kasr.tasks import task_of
 from kasr.training.graph import StepGraph
 from kasr.training.optimizers import Schedule, make_schedule
 from kasr.training.pipeline import Pipeline
@@ -29,7 +30,7 @@ MAX_REJECTED_IN_A_ROW = 20
 class TrainingModel(keras.Model):
     """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` goes on from it."""
 
-    def __init__(self, strategy: Any, recognizer: KerasRecognizer, loader: Loader, dev_sets: Sequence[Dataset]) -> None:
+    def __init__(self, strategy: Any, recognizer: Loaded, loader: Batches, dev_sets: Sequence[Dataset]) -> None:
         super().__init__(name="training", autocast=False)
         self._strategy, self._opening_data = strategy, False
         self.recognizer, self.network, self.loader = recognizer, recognizer.network, loader
@@ -47,8 +48,9 @@ class TrainingModel(keras.Model):
         # The pipeline has split its batches among the replicas already; Keras must not split them again.
         return tf.distribute.get_strategy() if self._opening_data else self._strategy
 
-    def call(self, batch: dict[str, Tensor], training: bool = False) -> tuple[Tensor, Tensor]:
-        return self.network(batch["inputs"], batch["lengths"], start=self.loader.stage, training=training)
+    def call(self, batch: dict[str, Tensor], training: bool = False) -> Any:
+        """The task's named (sum, count) losses."""
+        return task_of(self.recognizer.bundle.task).losses(self.network, batch, self.loader)
 
     def compile(self, optimizer: Any, schedule: Schedule | None = None) -> None:
         """Takes a new optimiser, whose rate is the peak rate. The default schedule is the recipe's."""
@@ -58,8 +60,9 @@ class TrainingModel(keras.Model):
             self.distribute_strategy,
             self.network.trainable_weights,
             self.optimizer,
-            schedule or make_schedule(options, self.loader.total_steps),
+            schedule or make_schedule(options, self.loader.total_steps, self.loader.plan.steps_per_epoch),
             options.clip_norm,
+            max_norm=options.max_gradient_norm,
             scale_loss=options.precision == "mixed_float16",
         )
         self.updater.step.assign(self.step)
@@ -85,7 +88,7 @@ class TrainingModel(keras.Model):
         self._opening_data = True  # until `make_train_function`, which Keras calls next
         try:
             if not done:
-                self.pipeline.prepare()
+                self.loader.prepare()
             return super().fit(
                 x,
                 epochs=epochs,
@@ -124,7 +127,8 @@ class TrainingModel(keras.Model):
             outputs = run(iterator, tf.constant(count) if most > 1 else None)
         except tf.errors.ResourceExhaustedError as error:
             raise KasrError(
-                "Out of memory. Lower train.batch_seconds (train.accumulate makes up for it) or data.max_seconds."
+                "Out of memory. Lower train.batch_seconds, batch_size or batch_tokens (train.accumulate makes up for "
+                "it), or data.max_seconds."
             ) from error
         except tf.errors.OpError:
             if self.pipeline.error:
@@ -135,8 +139,10 @@ class TrainingModel(keras.Model):
         self.previous_step, self.step = self.step, self.step + count
 
         names = [name.removeprefix("sum/") for name in logs if name.startswith("sum/")]
-        losses = {name: logs.pop(f"sum/{name}") / (logs.pop(f"count/{name}") or math.nan) for name in names}
-        logs = {"loss": sum(losses.values())} | logs | {"step_seconds": time.perf_counter() - began}
+        pairs = {name: (logs.pop(f"sum/{name}"), logs.pop(f"count/{name}")) for name in names}
+        losses = {f"loss_{name}": total / count for name, (total, count) in pairs.items() if count}
+        logs = {"loss": sum(losses.values()) if losses else math.nan} | (losses if len(names) > 1 else {}) | logs
+        logs["step_seconds"] = time.perf_counter() - began
         logs["skipped"] = self._name_skipped()
         self._check_rejected(logs, count)
         return logs
@@ -155,12 +161,18 @@ class TrainingModel(keras.Model):
             return
         self._rejected_in_a_row = self._rejected_in_a_row + count if logs["rejected"] == count else 0
         finding_loss_scale = self.loader.recipe.train.precision == "mixed_float16" and math.isfinite(logs["loss"])
+        guard = self.loader.recipe.train.max_gradient_norm
+        fault = (
+            f"over train.max_gradient_norm ({guard:g})"
+            if guard and guard < logs["gradient_norm"] < math.inf
+            else "not finite"
+        )
         if logs["rejected"] and not finding_loss_scale:
             clips = (each.id for step in range(self.previous_step, self.step) for each in self.loader.records(step))
-            console.warn(f"Step {self.step} was not finite and changed nothing. Its clips: {some_of(clips, 20)}.")
+            console.warn(f"Step {self.step} was {fault} and changed nothing. Its clips: {some_of(clips, 20)}.")
         if self._rejected_in_a_row >= MAX_REJECTED_IN_A_ROW:
             raise KasrError(
-                f"{self._rejected_in_a_row} steps in a row were not finite. "
+                f"{self._rejected_in_a_row} steps in a row were {fault}. "
                 "Lower train.learning_rate, or set train.precision=float32."
             )
 

@@ -26,7 +26,7 @@ def make_optimizer(options: Train) -> Any:
     return keras.optimizers.AdamW(options.learning_rate, ADAMW_DECAY if decay is None else decay, **moments)
 
 
-def make_schedule(options: Train, total_steps: int) -> Schedule:
+def make_schedule(options: Train, total_steps: int, steps_per_epoch: int = 1) -> Schedule:
     """Each schedule rises linearly over `warmup_steps` first."""
     warmup = options.warmup_steps
 
@@ -41,4 +41,8 @@ def make_schedule(options: Train, total_steps: int) -> Schedule:
             return share * 0.5 * (1 + tf.cos(math.pi * progress))
         return share
 
-    return schedule
+    def with_drops(step: Tensor) -> Tensor:
+        drops = tf.reduce_sum(tf.cast(step > tf.constant(options.drop_epochs, tf.int64) * steps_per_epoch, tf.float32))
+        return schedule(step) * options.drop_factor**drops
+
+    return with_drops if options.drop_epochs else schedule

@@ -19,8 +19,8 @@ from kasr.data.loader import Loader
 from kasr.data.preparation import Example
 from kasr.nn.front_end import FrontEnd, Hook
 from kasr.recipe import Recipe
-from kasr.training.augmenter import augmenter
-from kasr.training.pipeline import adapt_normalizer, stage_reader
+from kasr.tasks.ctc.augmenter import augmenter
+from kasr.tasks.ctc.loading import adapt_normalizer, stage_reader
 
 CLIPS = 4
 #: How many draws are looked through for augmentations whose chance is small.

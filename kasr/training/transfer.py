@@ -11,17 +11,17 @@ import numpy as np
 from kasr import console, storage
 from kasr.bundle import WEIGHTS, Bundle
 from kasr.errors import KasrError, UsageError, some_of
+from kasr.inference import Loaded
 from kasr.nn.weights import named_weights
 from kasr.recipe import Init
 from kasr.recipe.yaml12 import dump_line
 from kasr.runs import model_folder
-from kasr.tasks.model_folder import KerasRecognizer
 from kasr.text import read_tokens
 
 SHOWN = 12
 
 
-def start_from(init: Init, model: KerasRecognizer, resuming: bool = False) -> list[str]:
+def start_from(init: Init, model: Loaded, resuming: bool = False) -> list[str]:
     """Loads every weight whose name and shape match, says what it did, and returns their names.
 
     A run that resumes has its own weights, so it outlives the model that it started from.
@@ -40,13 +40,16 @@ def start_from(init: Init, model: KerasRecognizer, resuming: bool = False) -> li
         raise UsageError(f"init.from: {folder} is an export. Name the run or model that it came from.")
 
     arrays, tokens, old_tokens = storage.read_arrays(folder / WEIGHTS), model.tokenizer.tokens, read_tokens(folder)
-    head = f"model/{model.bundle.options('models', 'model').head}/"
+    options = model.bundle.options("models", "model")
+    head, embeddings = f"model/{options.head}/", tuple(f"model/{layer}/" for layer in options.embeddings)
     changed = _changed_features(source.features, model.bundle.features)
     outcomes: dict[str, list[str]] = {"loaded": []}
     for name, weight in weights.items():
         array = arrays.pop(name, None)
         if array is not None and name.startswith(head) and array.shape[:-1] == tuple(weight.shape[:-1]):
             array = _by_symbol(array, old_tokens, weight.numpy(), tokens)
+        if array is not None and name.startswith(embeddings) and array.shape[1:] == tuple(weight.shape[1:]):
+            array = _by_symbol(array.T, old_tokens[: len(array)], weight.numpy().T, tokens[: weight.shape[0]]).T
         if name in dropped:
             outcome = "reset, as init.drop asks"
         elif array is None:
@@ -71,7 +74,7 @@ def start_from(init: Init, model: KerasRecognizer, resuming: bool = False) -> li
     for outcome, names in {**outcomes, "left unused": list(arrays), "frozen": frozen}.items():
         if names:
             console.say(f"  {outcome}: {_layers(names)}")
-    if tokens != old_tokens and any(name.startswith(head) for name in loaded):
+    if tokens != old_tokens and any(name.startswith((head, *embeddings)) for name in loaded):
         new, gone = ([each for each in a if each not in b] for a, b in ((tokens, old_tokens), (old_tokens, tokens)))
         parts = [
             f"{what} {some_of(symbols, SHOWN, ' ')}" for what, symbols in (("new:", new), ("gone:", gone)) if symbols
@@ -136,4 +139,4 @@ def _by_symbol(old: np.ndarray, old_tokens: Sequence[str], new: np.ndarray, toke
 
 
 def _changed_features(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    return [f"features.{key}" for key in new if key in old and old[key] != new[key]]
+    return [f"features.{key}" for key in new if key in old and old[key] != new[key] and key != "embedder"]

@@ -41,13 +41,14 @@ class Updater:
         schedule: Schedule | None,
         clip_norm: float | None,
         scale_loss: bool,
+        max_norm: float | None = None,
     ) -> None:
         if not isinstance(getattr(optimizer, "learning_rate", None), keras.Variable) or optimizer.built:
             raise UsageError(
                 "compile() takes a new Keras optimiser with a number as its learning rate. "
                 "Pass a schedule as schedule=, a function from the step to a share of that rate."
             )
-        self._strategy, self._optimizer = strategy, optimizer
+        self._strategy, self._optimizer, self._max_norm = strategy, optimizer, max_norm
         self._schedule, self._clip_norm, self._scale_loss = schedule, clip_norm, scale_loss
         decayed = [variable for variable in variables if len(variable.shape) > 1]
         plain = [variable for variable in variables if len(variable.shape) <= 1]
@@ -75,6 +76,8 @@ class Updater:
         """`gradient` is flat, in the order of `variables`; `moved` holds the next values of `moving`."""
         norm = tf.norm(gradient)
         accepted = tf.math.is_finite(norm) & tf.math.is_finite(loss) & tf.reduce_all(tf.math.is_finite(moved))
+        if self._max_norm:
+            accepted &= norm <= self._max_norm
         if self._clip_norm:
             gradient *= self._clip_norm / tf.maximum(norm, self._clip_norm)
         step = self.step.assign_add(1)  # A rejected batch still uses up its step.

@@ -1,24 +1,25 @@
-"""Speech to text with connectionist temporal classification."""
+"""The CTC network, its runner and its loss."""
 
-import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import kasr.nn.backend  # noqa: F401  # isort: skip
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
 from kasr.contracts import Features, Model, Stage, Tensor
-from kasr.data.loader import pad_rows
+from kasr.data.loader import Loader, pad_rows
 from kasr.errors import UsageError
-from kasr.inference.runner import Runner, Specs
 from kasr.nn.ctc import ctc_loss, fits
 from kasr.nn.front_end import FrontEnd, Hook
+from kasr.nn.signatures import Signature
 from kasr.nn.streaming import Carry
-from kasr.tasks.ctc_signatures import Signature, StreamSignature, describe, transcribe_signature
-from kasr.tasks.task import Task
+from kasr.tasks.ctc.augmenter import augmenter
+from kasr.tasks.ctc.signatures import StreamSignature, transcribe_signature
+from kasr.tasks.keras_runner import SignatureRunner
+from kasr.tasks.task import Losses
 
 
 class CtcNetwork(keras.Model):
@@ -32,8 +33,6 @@ class CtcNetwork(keras.Model):
         self.model.name = "model"
         #: How many of a `Stack`'s stages an input at the stage `frozen` has been through.
         self.cached_stages = 0
-        #: The values that are learnt, frozen or not, as papers count them: without stored statistics.
-        self.parameters = 0
 
     def build(self, x_shape: Any) -> None:
         """Sublayers build themselves when first called."""
@@ -75,9 +74,9 @@ class CtcNetwork(keras.Model):
         return signatures
 
 
-class KerasRunner(Runner):
+class KerasRunner(SignatureRunner):
     def __init__(self, network: CtcNetwork) -> None:
-        self.network = network
+        super().__init__(lambda: {"transcribe": transcribe_signature(network, 1, ()), **network.signatures()})
 
         def forward(samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
             logits, lengths = network(samples, lengths)
@@ -86,45 +85,22 @@ class KerasRunner(Runner):
         inputs = [tf.TensorSpec((None, None), tf.float32), tf.TensorSpec((None,), tf.int32)]
         self._forward = tf.function(forward, input_signature=inputs, autograph=False)
 
-    @functools.cached_property
-    def _signatures(self) -> dict[str, Signature]:
-        signatures = {"transcribe": transcribe_signature(self.network, 1, ()), **self.network.signatures()}
-        return {
-            name: (tf.function(function, input_signature=inputs, autograph=False), inputs)
-            for name, (function, inputs) in signatures.items()
-        }
-
-    def inputs(self, signature: str) -> Specs | None:
-        if signature not in self._signatures:
-            return None
-        return {spec.name: describe(spec) for spec in self._signatures[signature][1]}
-
-    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        function, specs = self._signatures[signature]
-        return {name: tensor.numpy() for name, tensor in function(*(inputs[spec.name] for spec in specs)).items()}
-
     def log_probs(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         log_probs, lengths = (tensor.numpy() for tensor in self._forward(*pad_rows(clips)))
         return [row[:length] for row, length in zip(log_probs, lengths, strict=True)]
 
 
-class CtcTask(Task):
-    """Audio in, text out. The loss is per token, so that long and short batches weigh alike."""
+def build_network(model: Model, features: Features, classes: int) -> CtcNetwork:
+    network = CtcNetwork(model, features, classes)
+    network(tf.zeros((1, features.sample_rate // 4)), tf.constant([features.sample_rate // 4]))
+    return network
 
-    def build(self, model: Model, features: Features, classes: int) -> CtcNetwork:
-        network = CtcNetwork(model, features, classes)
-        network(tf.zeros((1, features.sample_rate // 4)), tf.constant([features.sample_rate // 4]))
-        network.parameters = sum(math.prod(weight.shape) for weight in network.trainable_weights)
-        return network
 
-    def losses(
-        self, network: Any, batch: Mapping[str, Tensor], start: Stage, hook: Hook
-    ) -> dict[str, tuple[Tensor, Tensor]]:
-        logits, lengths = network(batch["inputs"], batch["lengths"], start=start, hook=hook, training=True)
-        labels, label_lengths = batch["labels"], batch["label_lengths"]
-        tokens = tf.where(fits(labels, label_lengths, lengths), tf.maximum(label_lengths, 1), 0)
-        total = tf.reduce_sum(ctc_loss(logits, lengths, labels, label_lengths))
-        return {"ctc": (total, tf.cast(tf.reduce_sum(tokens), tf.float32))}
-
-    def runner(self, network: Any) -> Runner:
-        return KerasRunner(network)
+def ctc_losses(network: Any, batch: Mapping[str, Tensor], loader: Loader) -> Losses:
+    """The loss is per token, so that long and short batches weigh alike."""
+    hook = augmenter(loader, batch["draws"])
+    logits, lengths = network(batch["inputs"], batch["lengths"], start=loader.stage, hook=hook, training=True)
+    labels, label_lengths = batch["labels"], batch["label_lengths"]
+    tokens = tf.where(fits(labels, label_lengths, lengths), tf.maximum(label_lengths, 1), 0)
+    total = tf.reduce_sum(ctc_loss(logits, lengths, labels, label_lengths))
+    return {"ctc": (total, tf.cast(tf.reduce_sum(tokens), tf.float32))}

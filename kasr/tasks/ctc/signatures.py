@@ -1,20 +1,14 @@
 """The functions that a CTC network offers to runners and exports. docs/export.md describes them for apps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from kasr.contracts import Tensor
 from kasr.nn.activations import collected
+from kasr.nn.signatures import Signature, Tensors
 from kasr.nn.streaming import Carry
-
-Tensors = dict[str, Tensor]
-Signature = tuple[Callable[..., Tensors], list[tf.TensorSpec]]
-
-
-def describe(tensor: Any) -> dict[str, Any]:
-    return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}
 
 
 def _outputs(logits: Tensor, exposed: Tensors, rows: int, activations: Sequence[str]) -> Tensors:

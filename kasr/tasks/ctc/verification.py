@@ -10,18 +10,15 @@ import numpy as np
 
 from kasr import console
 from kasr.contracts import Exporter
-from kasr.data.records import Record
+from kasr.data.records import Record, require_audio
 from kasr.errors import ExportError
 from kasr.inference import Recognizer
+from kasr.inference.pieces import WHOLE_SECONDS
 from kasr.inference.runner import Runner, Specs
 from kasr.scoring import Scores, compare
+from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, TIE, require_int8_match
 from kasr.text import normalize
 
-MAX_LOG_PROB_ERROR = 1e-3
-#: Two classes this close are a tie, which float32 rounding may decide either way.
-TIE = 2e-5
-#: For int8: the mean share of a frame's probability that may move to other classes.
-MAX_PROBABILITY_SHIFT = 0.1
 #: For int8: how far any other output may be off, as a share of its largest value.
 MAX_INT8_ERROR = 0.25
 MAX_CLIPS = 200
@@ -56,6 +53,9 @@ class _StreamOnly(Runner):
 
 def verify_export(source: Any, export: Recognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
     """Checks every signature. Returns what `kasr.json` records of it."""
+    require_audio(records)
+    records = [record for record in records if record.seconds <= WHOLE_SECONDS]
+    source, export = source.greedy(), export.greedy()  # A search would hide errors.
     results = {"verification": asdict(verify(source, export, records, exporter))}
     if export.runner.inputs("transcribe") and export.runner.inputs("stream"):
         streaming = copy.copy(export)
@@ -129,7 +129,9 @@ def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], ex
         real_time_speed=samples / rate / elapsed,
     )
     if exporter.int8:
-        _require_int8_match(result, exporter.max_wer_increase)
+        require_int8_match(
+            result.keras_wer, result.export_wer, len(records), result.mean_probability_shift, exporter.max_wer_increase
+        )
     return result
 
 
@@ -166,21 +168,3 @@ def _require_float_match(name: str, error: float, texts: tuple[str, str], tied: 
         )
     if texts[0] != texts[1] and not tied:
         raise ExportError(f"On {name}, Keras says {texts[0]!r} and the export {texts[1]!r}. It was not kept.")
-
-
-def _require_int8_match(result: Verification, max_wer_increase: float) -> None:
-    if result.keras_wer is not None and result.export_wer is not None:
-        increase = 100 * (result.export_wer - result.keras_wer)
-        if increase > max_wer_increase + 1e-9:
-            raise ExportError(
-                f"int8 raises the WER on {result.real_clips} clips from {result.keras_wer:.2%} to "
-                f"{result.export_wer:.2%}; the limit is {max_wer_increase:g} points. It was not kept. "
-                "Export without --int8, or raise --max-wer-increase."
-            )
-        if result.keras_wer < 0.9:
-            return  # Past that, the WER has too little room to rise to show any damage.
-    if not result.mean_probability_shift <= MAX_PROBABILITY_SHIFT:
-        raise ExportError(
-            f"int8 moves {result.mean_probability_shift:.0%} of each frame's probability; the limit is "
-            f"{MAX_PROBABILITY_SHIFT:.0%}. It was not kept. Export without --int8."
-        )

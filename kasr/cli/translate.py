@@ -1,0 +1,80 @@
+"""`kasr translate`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kasr import api
+from kasr.cli.decoding import FORMATS, search_flags
+from kasr.errors import DataError
+
+if TYPE_CHECKING:
+    from kasr.decoding.translation import Translation
+
+
+@click.command()
+@click.argument("model")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(FORMATS),
+    default="text",
+    help="text: the translation alone. json: an object a line, with each word's frames. srt, vtt: subtitles.",
+)
+@click.option(
+    "--heatmaps",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Draw each sentence's attention here.",
+)
+@click.option("--embedder", metavar="MODEL", help="What turns videos into features.  [default: the model's own]")
+@search_flags
+def translate(
+    model: str, inputs: tuple[str, ...], style: str, heatmaps: Path | None, embedder: str | None, decode: dict[str, Any]
+) -> None:
+    """Translate signing or glosses, one line for each sentence.
+
+    INPUT is a video, a folder of frames, a .npy or HDF5 file of features, a text file with a sentence a line
+    (- is standard input), a manifest or CORPUS:SPLIT. An input that cannot be read is reported, and leaves
+    its line empty.
+    """
+    from kasr.decoding.heatmap import draw_heatmap, heatmap_path
+    from kasr.inference.sentences import sentences_in
+    from kasr.inference.translator import Translator
+
+    translator = Translator.of(api.load(model)).with_decoding(**decode)
+    if embedder:
+        translator = translator.with_embedder(embedder)
+    groups = [sentences_in(source, translator, decode.get("task")) for source in inputs]
+    if style in ("srt", "vtt") and (
+        len(groups) > 1 or len(groups[0].names) != 1 or not groups[0].task.startswith("sign")
+    ):
+        raise click.UsageError("Subtitles are for one video, or its features, at a time.")
+    failed = False
+    for group in groups:
+        for name, result in zip(group.names, group.translated(translator), strict=True):
+            if isinstance(result, DataError):
+                click.echo(f"Error: {result}", err=True)
+                empty = json.dumps({"file": name, "text": "", "error": str(result)}, ensure_ascii=False)
+                click.echo(empty if style == "json" else "")
+                failed = True
+                continue
+            click.echo(_formatted(result, style, name, group.task), nl=False)
+            if heatmaps and result.text:
+                draw_heatmap(result, name, heatmap_path(heatmaps, name))
+    if failed:
+        raise SystemExit(1)
+
+
+def _formatted(result: "Translation", style: str, name: str, task: str) -> str:
+    from kasr.decoding.subtitles import subtitles
+
+    if style == "json":
+        words = [dataclasses.asdict(word) for word in result.words]
+        fields = {"file": name, "task": task, "text": result.text, "score": result.score, "words": words}
+        return json.dumps(fields, ensure_ascii=False) + "\n"
+    return result.text + "\n" if style == "text" else subtitles(result.in_reading_order(), style)

@@ -1,0 +1,1 @@
+"""Sign language data: features, videos, glosses and translations. Nothing here imports Keras."""

@@ -1,0 +1,112 @@
+"""Manifests of sign language: JSON lines or a table with kasr's keys, and PHOENIX's CSV."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from kasr import storage
+from kasr.data.manifests import HEADER_WITHIN_LINES, PATH_KEYS, csv_rows, json_rows, possible_headers
+from kasr.data.records import Problem, Record
+from kasr.data.signs.inputs import FeatureFile
+from kasr.errors import KasrError
+from kasr.recipe.paths import names_corpus, parallel_files
+
+#: Each key, and PHOENIX's name for it.
+_ALIASES = {"gloss": "orth", "text": "translation"}
+_MARKS = {"features", "video", "gloss", "orth", "source"}
+_PHOENIX_FRAMES = Path("features", "fullFrame-210x260px")
+
+
+def names_data(source: str) -> bool:
+    """Whether a command's INPUT is DATA, rather than one video or file of features."""
+    if os.path.exists(source):
+        return Path(source).suffix.lower() in (".jsonl", ".json", ".ndjson", ".csv", ".tsv")
+    return bool(parallel_files(source)) or names_corpus(source)
+
+
+def read_sign_manifest(path: Path) -> Iterator[Record | Problem] | None:
+    """None if the file's keys are not those of sign language."""
+    try:
+        text = storage.read_text(path)
+    except KasrError:
+        return None  # The reader of speech manifests says why.
+    if text.lstrip().startswith("{"):
+        first = itertools.islice(json_rows(text, path), HEADER_WITHIN_LINES)
+        keys = {key for _, row in first if isinstance(row, dict) for key in row}
+        return _records(json_rows(text, path), path) if _is_sign(keys) else None
+    for header in possible_headers(text):
+        columns = set(header[2])
+        if columns & set(PATH_KEYS):
+            break
+        if _is_sign(columns) and len(columns & {*_MARKS, "text", "translation"}) > 1:
+            return _records(csv_rows(text, path, header), path)
+    return None
+
+
+def _is_sign(keys: set[str]) -> bool:
+    return bool(keys & _MARKS) and not keys & set(PATH_KEYS)
+
+
+def _records(rows: Iterable[tuple[int, dict[str, Any] | str]], path: Path) -> Iterator[Record | Problem]:
+    for line, row in rows:
+        try:
+            if isinstance(row, str):
+                raise ValueError(row)
+            yield _record(row, path, line)
+        except ValueError as error:
+            yield Problem(str(path), line, str(error))
+
+
+def _text(row: dict[str, Any], key: str) -> str:
+    value = row.get(key) or ""
+    if not isinstance(value, str):
+        raise ValueError(f"expected text as {key}, found {json.dumps(value)[:60]}.")
+    return value.strip()
+
+
+def _record(row: dict[str, Any], path: Path, line: int) -> Record:
+    row = {key: row.get(alias) for key, alias in _ALIASES.items()} | row
+    listed = row["text"] if isinstance(row["text"], list) else [row["text"]]
+    texts = [text for each in listed if (text := _text({"text": each}, "text"))]
+    targets = {key: value for key, value in {"gloss": _text(row, "gloss"), "text": "".join(texts[:1])}.items() if value}
+    features, video = (_text(row, key).replace("\\", "/") for key in ("features", "video"))
+    inputs: dict[str, Any] = {}
+    if features:
+        inputs["features"] = FeatureFile(path.parent / features, _text(row, "key") or None)
+    elif "orth" in row and "name" in row:
+        inputs |= _phoenix_video(path, _text(row, "name"))
+    elif video:
+        inputs["video"] = path.parent / video
+    elif source := _text(row, "source"):
+        inputs["source"] = source
+    if len(inputs) + len(targets) < 2 or ("source" in inputs and "text" not in targets):
+        raise ValueError("a row needs features or a video with its gloss or text; or a gloss or source with its text.")
+    spans = {key: _spans(row[f"{key}_spans"], key, targets) for key in _ALIASES if row.get(f"{key}_spans")}
+    given = inputs.get("features", inputs.get("video"))
+    name = _text(row, "id") or _text(row, "name") or (Path(str(given)).name if given else f"{path.name}:{line}")
+    speaker = _text(row, "speaker") or _text(row, "signer") or None
+    return Record(name, inputs, targets, speaker, str(path), line, references=tuple(texts[1:]), spans=spans or None)
+
+
+def _phoenix_video(path: Path, name: str) -> dict[str, Path]:
+    """The CSV names a folder that the release lacks, so its own layout is used. Without frames, the text serves."""
+    split = re.search(r"(train|dev|test)\.corpus", path.name)
+    for root in path.absolute().parents[:3] if split else ():
+        if (folder := root / _PHOENIX_FRAMES / (split[1] if split else "")).is_dir():
+            return {"video": folder / name / "1" if (folder / name / "1").is_dir() else folder / name}
+    return {}
+
+
+def _spans(value: Any, key: str, targets: dict[str, str]) -> tuple[tuple[int, int], ...]:
+    words = len(targets.get(key, "").split())
+    try:
+        spans = tuple((int(start), int(end)) for start, end in (json.loads(value) if isinstance(value, str) else value))
+    except (TypeError, ValueError):
+        spans = ()
+    if not spans or len(spans) != words or not all(0 <= start < end for start, end in spans):
+        raise ValueError(f"expected {key}_spans as [first frame, frame after the last] for each of {words} words.")
+    return spans

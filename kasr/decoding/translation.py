@@ -1,0 +1,61 @@
+"""What a translator gives: a sentence, and for signing the frames that each of its words attends to."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kasr.decoding.words import Word
+from kasr.text.joint import GOES_ON
+
+
+@dataclass(frozen=True)
+class SignedWord(Word):
+    """`frames` are its first frame of the features, and the one after its last."""
+
+    frames: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`score` is what the search maximised. `words` are there when the input is signing.
+
+    `attention` [words, columns] says where each word looked: at frames, or else at the tokens in `source`.
+    """
+
+    text: str
+    score: float = 0.0
+    words: tuple[SignedWord, ...] = ()
+    attention: np.ndarray | None = field(default=None, compare=False, repr=False)
+    source: tuple[str, ...] = ()
+
+    def in_reading_order(self) -> list[SignedWord]:
+        """For subtitles. A translation reorders the signs, so its words are given the spans in order of time."""
+        times = sorted((word.start, word.end) for word in self.words)
+        return [
+            dataclasses.replace(word, start=start, end=end)
+            for word, (start, end) in zip(self.words, times, strict=True)
+        ]
+
+
+def word_places(tokens: Sequence[str]) -> list[slice]:
+    """Which tokens make up each word."""
+    ends = [place + 1 for place, token in enumerate(tokens) if not token.endswith(GOES_ON) or place + 1 == len(tokens)]
+    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def attended_spans(attention: np.ndarray) -> list[tuple[int, int]]:
+    """From attention [words, frames]. Each frame goes to the word that attends to it most.
+
+    A word's span is the unbroken run of its frames that holds most of its attention; with none, its peak frame.
+    """
+    owners = attention.argmax(0)
+    edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+    spans = []
+    for word, row in enumerate(attention):
+        runs = [(start, end) for start, end in itertools.pairwise(edges) if owners[start] == word]
+        peak = int(row.argmax())
+        spans.append(max(runs, key=lambda run: row[run[0] : run[1]].sum(), default=(peak, peak + 1)))
+    return spans

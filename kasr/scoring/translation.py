@@ -1,0 +1,148 @@
+"""Scores of translations: BLEU and chrF through sacreBLEU, over- and under-translation, and alignment."""
+
+import dataclasses
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from kasr import storage
+from kasr.scoring.alignment import Overlap
+from kasr.scoring.scores import Scores, Utterance, compare
+
+Pair = tuple[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Sentence(Utterance):
+    """Its `reference` is the one of `references` that needs the fewest edits."""
+
+    references: tuple[str, ...] = ()
+    overlap: Overlap | None = None
+
+
+def compare_all(
+    name: str, references: Sequence[str], hypothesis: str, overlap: Overlap | None = None, **details: Any
+) -> Sentence:
+    nearest = min((compare(name, each, hypothesis, **details) for each in references), key=lambda each: each.errors)
+    return Sentence(**dataclasses.asdict(nearest), references=tuple(references), overlap=overlap)
+
+
+@dataclass(frozen=True, repr=False)
+class TranslationScores(Scores):
+    """BLEU and chrF go from 0 to 100; the rest are fractions."""
+
+    sides: ClassVar[tuple[str, str]] = ("reference", "output")
+
+    details: Sequence[Sentence]
+    task: str | None = None
+    tokenize: str = "13a"
+
+    def __repr__(self) -> str:
+        return f"Scores(bleu={self.bleu:.2f}, chrf={self.chrf:.2f}, wer={self.wer:.4f}, utterances={self.utterances})"
+
+    @property
+    def bleu(self) -> float:
+        return self._bleu["bleu"]
+
+    @property
+    def chrf(self) -> float:
+        return self._chrf["chrf"]
+
+    def metrics(self) -> dict[str, float | None]:
+        return super().metrics() | {"bleu": self.bleu, "chrf": self.chrf}
+
+    def to_json(self) -> dict[str, Any]:
+        pairs = [(each.hypothesis, each.references) for each in self.details]
+        result = {"task": self.task, **self._bleu, **self._chrf, "otem_2": otem(pairs), "utem_4": utem(pairs)}
+        if overlaps := [each.overlap for each in self.details if each.overlap]:
+            words = sum(each.words for each in overlaps)
+            result["iou"] = sum(each.iou for each in overlaps) / words
+            result["equal_spans_iou"] = sum(each.equal_spans_iou for each in overlaps) / words
+            result["complete_coverage"] = sum(each.covered for each in overlaps) / len(overlaps)
+        return super().to_json() | result
+
+    def save_texts(self, folder: Path, label: str) -> list[Path]:
+        """For each set, a file of translations and one for each reference, a sentence a line."""
+        files = {}
+        for name, scores in self.sets.items():
+            assert isinstance(scores, TranslationScores)
+            stem = re.sub(r"[^\w.-]+", "_", Path(name).name) + f".{scores.task}"
+            hypotheses, references = scores._streams
+            files[folder / f"{stem}.{label}.txt"] = hypotheses
+            files |= {folder / f"{stem}.ref{place or ''}.txt": lines for place, lines in enumerate(references)}
+        for path, lines in files.items():
+            storage.write_text(path, "".join(f"{line}\n" for line in lines))
+        return list(files)
+
+    @property
+    def _streams(self) -> tuple[list[str], list[list[str]]]:
+        """A sentence with fewer references than others repeats its own, which changes no score."""
+        rows = [each.references for each in self.details]
+        references = [[row[place % len(row)] for row in rows] for place in range(max(map(len, rows)))]
+        return [each.hypothesis for each in self.details], references
+
+    @functools.cached_property
+    def _bleu(self) -> dict[str, Any]:
+        from sacrebleu.metrics import BLEU
+
+        metric = BLEU(tokenize=self.tokenize, force=True)
+        found = metric.corpus_score(*self._streams)
+        counts = found.counts, found.totals, found.sys_len, found.ref_len
+        orders = {f"bleu_{n}": BLEU.compute_bleu(*counts, "exp", max_ngram_order=n).score for n in (1, 2, 3, 4)}
+        return {"bleu": found.score, **orders, "signature": str(metric.get_signature())}
+
+    @functools.cached_property
+    def _chrf(self) -> dict[str, Any]:
+        from sacrebleu.metrics import CHRF
+
+        metric = CHRF()
+        return {"chrf": metric.corpus_score(*self._streams).score, "chrf_signature": str(metric.get_signature())}
+
+
+def otem(pairs: Sequence[Pair], orders: int = 2) -> float:
+    """Over-translation (Yang et al. 2018): the share of n-grams that are repeated too often. Lower is better."""
+
+    def counts(hypothesis: Counter[Any], references: list[Counter[Any]]) -> tuple[int, int]:
+        excesses = ([count - max(each[gram], 1) for each in references] for gram, count in hypothesis.items())
+        return sum(min((n for n in each if n > 0), default=0) for each in excesses), hypothesis.total()
+
+    found, expected = _lengths(pairs)
+    return math.exp(max(0, 1 - expected / max(1, found))) * _mean_share(pairs, orders, counts)
+
+
+def utem(pairs: Sequence[Pair], orders: int = 4) -> float:
+    """Under-translation: the share of the references' n-grams that are missed. Lower is better."""
+
+    def counts(hypothesis: Counter[Any], references: list[Counter[Any]]) -> tuple[int, int]:
+        return min((each - hypothesis).total() for each in references), max(each.total() for each in references)
+
+    found, expected = _lengths(pairs)
+    return math.exp(max(0, 1 - found / max(1, expected))) * _mean_share(pairs, orders, counts)
+
+
+def _lengths(pairs: Sequence[Pair]) -> tuple[int, int]:
+    """Words in the hypotheses, and in the references nearest in length (the shorter on a tie)."""
+    found = expected = 0
+    for hypothesis, references in pairs:
+        words = len(hypothesis.split())
+        found += words
+        expected += min((abs(len(each.split()) - words), len(each.split())) for each in references)[1]
+    return found, expected
+
+
+def _mean_share(pairs: Sequence[Pair], orders: int, counts: Any) -> float:
+    product = 1.0
+    for order in range(1, orders + 1):
+        parts = [counts(_grams(text, order), [_grams(each, order) for each in others]) for text, others in pairs]
+        product *= sum(part for part, _ in parts) / max(1, sum(whole for _, whole in parts))
+    return product ** (1 / orders)
+
+
+def _grams(text: str, order: int) -> Counter[Any]:
+    words = text.split()
+    return Counter(tuple(words[start : start + order]) for start in range(len(words) - order + 1))

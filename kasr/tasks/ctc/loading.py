@@ -1,0 +1,70 @@
+"""The loader of speech, with the cache and the feature statistics that need the network."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import kasr.nn.backend  # noqa: F401  # isort: skip
+import numpy as np
+import tensorflow as tf
+
+from kasr import console, registry
+from kasr.contracts import STAGES, Stage, Tensor, TensorAugmentation
+from kasr.data.audio import read_audio
+from kasr.data.cache import ClipCache, cache_folder
+from kasr.data.loader import Loader
+from kasr.data.preparation import Example
+from kasr.data.records import Audio
+from kasr.nn import Stack
+from kasr.recipe import Recipe
+from kasr.tasks.ctc.frozen_cache import FrozenCache
+
+STATISTICS_SECONDS = 3600
+
+
+def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audio], np.ndarray]:
+    """A function from a clip to its values at `stage`."""
+    rate = recipe.features.sample_rate
+    if stage == "samples":
+        return lambda audio: read_audio(audio, rate)
+
+    @tf.function(input_signature=[tf.TensorSpec((None,), tf.float32)], autograph=False)
+    def run(samples: Tensor) -> Tensor:
+        return front_end(samples[None], tf.shape(samples), stop=stage)[0][0]
+
+    return lambda audio: run(read_audio(audio, rate)).numpy()
+
+
+def make_loader(recipe: Recipe, examples: Sequence[Example], network: Any) -> Loader:
+    data, front_end = recipe.data, network.front_end
+    folder = cache_folder(data)
+    if isinstance(network.model, Stack) and network.model.frozen:
+        if data.cache != "none" and not recipe.augment:
+            frozen = FrozenCache(recipe, network, folder)
+            return Loader(recipe, examples, frozen, "frozen", lambda: frozen.fill(examples))
+        console.say("The frozen layers run at every step. With data.cache and no augmentation they would run once.")
+    if data.cache == "none":
+        return Loader(recipe, examples, stage_reader(recipe, front_end, "samples"), "samples")
+
+    # The cache holds the last stage before anything random. Normalising depends on the run, so it follows.
+    augmented = [each.stage if isinstance(each, TensorAugmentation) else "samples" for each in recipe.augment]
+    stage = min([*augmented, "features"], key=STAGES.index)
+    settings = f"{stage} {recipe.features.sample_rate}"
+    if stage != "samples":
+        version = registry.find("features", recipe.features.name).version
+        settings += f" {version} {recipe.features.model_dump_json(exclude={'normalize'})}"
+    cache = ClipCache(stage_reader(recipe, front_end, stage), settings, folder)
+    if stage != "samples":  # Running the front end from the pipeline's threads would compete with the step.
+        with console.progress("Caching features", len(examples), log=False) as update:
+            for done, example in enumerate(examples):
+                cache(example.record.audio)
+                update(done)
+    return Loader(recipe, examples, cache, stage)
+
+
+def adapt_normalizer(recipe: Recipe, examples: Sequence[Example], front_end: Any) -> None:
+    """Measures the global feature statistics on a fixed sample of up to an hour of the training data."""
+    order = np.random.default_rng(0).permutation(len(examples))
+    seconds = np.cumsum([examples[index].record.seconds for index in order])
+    sample = order[: np.searchsorted(seconds, STATISTICS_SECONDS) + 1]
+    read = stage_reader(recipe, front_end, "features")
+    front_end.normalizer.adapt(read(examples[index].record.audio) for index in sample)

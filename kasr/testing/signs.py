@@ -1,0 +1,123 @@
+"""The conformance checks of sign language models."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kasr import api
+from kasr.data.loader import pad_rows
+from kasr.data.signs.contracts import TAGS, TASKS
+from kasr.inference.translator import Translator
+from kasr.nn.step import step_scope
+from kasr.nn.weights import get_weights
+from kasr.tasks.translation.steps import encode, follow
+from kasr.testing.basics import LEARNING_STEPS, close, exported, reloaded, require, require_unchanged, shake
+from kasr.training.job import Job
+
+
+def _model(job: Job) -> Translator:
+    return Translator.of(job.model.recognizer)
+
+
+def _inputs(job: Job, task: str) -> list[np.ndarray]:
+    return [_model(job).record_input(record, task) for record in job.model.dev_sets()[0].records]
+
+
+def _results(model: Any, task: str, inputs: list[np.ndarray]) -> list[list[float]]:
+    """For each input, the best hypothesis's score and the loss of a fixed sentence."""
+    found = model.with_decoding(extra_length=0).decode_beside(task, inputs, [[3, 2]] * len(inputs))
+    return [[translation.score, forced.loss] for translation, forced in found]
+
+
+def _losses(job: Job, batch: dict[str, np.ndarray], seed: Any) -> list[Any]:
+    with step_scope(seed) as scope:
+        losses = job.model.call({name: tf.constant(array) for name, array in batch.items()})
+    return [*tf.nest.flatten(losses), *(value for _, value in scope.updates)]
+
+
+def check_lengths(job: Job, folder: Path) -> None:
+    model, longest = _model(job), _inputs(job, "sign2gloss")[-1]
+    for frames in (1, 2, 4, 5, 17):
+        x, length = longest[None, :frames], np.array([frames], np.int32)
+        if job.recipe.model.takes == "video":
+            outputs = model.runner.call("embed", frames=x, length=length)
+            found, steps = (int(outputs["length"][0]), outputs["features"].shape[1]), frames
+        else:
+            outputs = model.runner.call("encode_sign", features=x, length=length, tag=length * 0)
+            found, steps = (
+                (int(outputs["length"][0]), outputs["memory"].shape[1]),
+                -(-frames // job.recipe.features.stride),
+            )
+        promised = job.recipe.model.output_length(steps)
+        require(found == (promised, promised), f"{frames} frames: {promised} promised, (length, frames) = {found}")
+
+
+def check_padding(job: Job, folder: Path) -> None:
+    model, rng = _model(job), np.random.default_rng(0)
+    shake(model.network)
+    for task in model.tasks:
+        inputs = _inputs(job, task)
+        close(_results(model, task, inputs)[0], _results(model, task, inputs[:1])[0], f"company changed {task}")
+    batch = job.model.loader.load(0)
+    junk = dict(batch)
+    for name in filter(lambda name: name.endswith(("inputs", "targets", "labels")), batch):
+        longer = np.pad(batch[name], [(0, 0), (0, 7), *[(0, 0)] * (batch[name].ndim - 2)])
+        padding = np.arange(longer.shape[1]) >= batch[f"{name[:-1]}_lengths"][:, None]
+        longer[padding] = rng.integers(1, 5, longer[padding].shape)
+        junk[name] = longer
+    for found, expected in zip(_losses(job, junk, None), _losses(job, batch, None), strict=True):
+        close(found, expected, "padding changed a loss or a statistic in training")
+
+
+def check_training_is_stateless(job: Job, folder: Path) -> None:
+    before, seed = get_weights(job.model.network), tf.constant([1, 2], tf.int64)
+    for first, second in zip(*(_losses(job, job.model.loader.load(0), seed) for _ in range(2)), strict=True):
+        close(first, second, "two passes with one seed differ; use kasr.nn.Dropout")
+    require_unchanged(job.model.network, before)
+
+
+def check_save_and_load(job: Job, folder: Path) -> None:
+    model = _model(job)
+    loaded, task = reloaded(model, folder), model.tasks[0]
+    close(_results(loaded, task, _inputs(job, task)), _results(model, task, _inputs(job, task)), "loading changed it")
+
+
+def check_learning(job: Job, folder: Path) -> None:
+    job.model.fit(**job.fit_args, verbose=0)
+    for task in _model(job).tasks:
+        wer = api.evaluate(_model(job), job.recipe.data.train, task=task).wer
+        require(wer == 0, f"after {LEARNING_STEPS} steps, the WER of {task} on the training rows is still {wer:.0%}")
+
+
+def check_steps(job: Job, folder: Path) -> None:
+    """If it has a decoder, that gives with its cache what it gives under teacher forcing."""
+    model = _model(job)
+    shake(model.network)
+    for task in model.tasks if model.runner.inputs("step") else ():
+        inputs, target = _inputs(job, task), TASKS[task][1]
+        sentences = [[3 + (place + index) % 4 for place in range(1 + index)] for index in range(len(inputs))]
+        tags, (targets, _) = np.full(len(inputs), TAGS[target]), pad_rows([np.array(each) for each in sentences])
+        states, _, _ = model.network(*(tf.constant(each) for each in (*pad_rows(inputs), tags, targets)))
+        forced = tf.nn.log_softmax(model.network.model.logits(states))
+        for stepped, whole in zip(
+            follow(model.runner, encode(model.runner, inputs, target), sentences), forced, strict=True
+        ):
+            close(stepped.log_probs, whole[: len(stepped.tokens)], f"{task}: the cache differs from teacher forcing")
+
+
+def check_export(job: Job, folder: Path) -> None:
+    if job.recipe.model.takes != "video":  # An embedder has no export.
+        exported(job, folder, extra_length=0)
+
+
+CHECKS = {
+    "lengths": check_lengths,
+    "padding": check_padding,
+    "stateless": check_training_is_stateless,
+    "save_and_load": check_save_and_load,
+    "learning": check_learning,
+    "streaming": check_steps,
+    "export": check_export,
+}

@@ -1,0 +1,151 @@
+"""One vocabulary for glosses and text, in subword-nmt's form: a piece that a word goes on from ends in `@@`."""
+
+import contextlib
+import functools
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
+
+from kasr import storage
+from kasr.contracts import Normalization, Share, Text
+from kasr.errors import DataError, UsageError
+from kasr.recipe.paths import RecipePath
+from kasr.text.tokenizer import Tokenizer, read_tokens
+
+PAD, UNKNOWN, END = 0, 1, 2
+SPECIALS = ("<pad>", "<unk>", "<eos>")
+#: Begins the source of extra translation text, which is not in glosses.
+EXTRA = "<aug>"
+GOES_ON, WORD_END = "@@", "</w>"
+CODES_FILE = "codes.txt"
+_HEADER = "#version: 0.2"
+
+
+def desegment(text: str) -> str:
+    return re.sub(rf"{GOES_ON}(\s+|$)", "", text)
+
+
+class JointTokenizer(Tokenizer):
+    """`codes` holds the lines of a codes file. Without any, a word is cut into the longest tokens that match."""
+
+    def __init__(self, tokens: Iterable[str], codes: Sequence[str] = ()) -> None:
+        super().__init__(list(dict.fromkeys([*SPECIALS, *tokens, EXTRA])))
+        self._codes = codes
+        self._ids = {token: index for index, token in enumerate(self.tokens[:-1]) if token not in SPECIALS}
+        self._joined_end = _HEADER in codes[:1]  # Before 0.2, the end of a word was a symbol of its own.
+        pairs = [tuple(line.split()) for line in codes if not line.startswith("#version")]
+        self._ranks = {pair: rank for rank, pair in reversed(list(enumerate(pairs)))}
+        self._plain = functools.lru_cache(100_000)(self._word)
+
+    def encode(self, text: str, rng: np.random.Generator | None = None, dropout: float = 0.0) -> list[int]:
+        """What the tokens cannot spell is `<unk>`. With `rng`, each possible merge is skipped at that rate."""
+        words = (self._word(word, rng, dropout) if rng and dropout else self._plain(word) for word in text.split())
+        return list(itertools.chain.from_iterable(words))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return desegment(" ".join(self.tokens[index] for index in ids if index not in (PAD, END)))
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        storage.write_text(folder / CODES_FILE, "".join(f"{line}\n" for line in self._codes))
+
+    def _word(self, word: str, rng: np.random.Generator | None = None, dropout: float = 0.0) -> tuple[int, ...]:
+        pieces = self._merged(word, rng, dropout) if self._ranks and word != EXTRA else [word]
+        ends = [*[GOES_ON] * (len(pieces) - 1), ""]
+        return tuple(index for piece, end in zip(pieces, ends, strict=True) for index in self._matched(piece, end))
+
+    def _merged(self, word: str, rng: np.random.Generator | None, dropout: float) -> list[str]:
+        pieces = [*word[:-1], word[-1] + WORD_END] if self._joined_end else [*word, WORD_END]
+        while True:
+            pairs = enumerate(itertools.pairwise(pieces))
+            ranked = [(self._ranks[pair], place) for place, pair in pairs if pair in self._ranks]
+            if rng:
+                ranked = list(itertools.compress(ranked, rng.random(len(ranked)) >= dropout))
+            if not ranked:
+                return [*pieces[:-1], *filter(None, [pieces[-1].removesuffix(WORD_END)])]
+            best, free = min(ranked)[0], 0
+            for rank, place in ranked:
+                if rank == best and place >= free:
+                    pieces[place : place + 2], free = [pieces[place] + pieces[place + 1], ""], place + 2
+            pieces = list(filter(None, pieces))
+
+    def _matched(self, piece: str, end: str) -> list[int]:
+        ids = []
+        while piece:
+            heads = (
+                (size, piece[:size] + (end if size == len(piece) else GOES_ON)) for size in range(len(piece), 0, -1)
+            )
+            size, token = next(((size, token) for size, token in heads if token in self._ids), (0, ""))
+            if not size:
+                return [UNKNOWN]
+            ids.append(self._ids[token])
+            piece = piece[size:]
+        return ids
+
+
+class JointBpe(Text):
+    """Learns up to `merges` merges, or whole words for null; or takes a `vocabulary` and `codes` as they are."""
+
+    takes: ClassVar[tuple[str, ...]] = ("features", "video")
+
+    normalize: Normalization = Field(default_factory=lambda: Normalization(punctuation="keep"))
+    merges: NonNegativeInt | None = 1000
+    vocabulary: RecipePath | None = None
+    codes: RecipePath | None = None
+    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout_share: Share = 0.6
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_punctuation(cls, values: object) -> object:
+        """Glosses have hyphens, so another key of `normalize` must not bring the default for speech along."""
+        if isinstance(values, dict) and isinstance(values.get("normalize"), dict):
+            return values | {"normalize": {"punctuation": "keep"} | values["normalize"]}
+        return values
+
+    def fit(self, texts: Sequence[str]) -> JointTokenizer:
+        words = Counter(word for text in texts for word in text.split() if word != EXTRA)
+        codes = _read_codes(self.codes) if self.codes else []
+        if self.dropout and not codes and (self.vocabulary or not self.merges):
+            raise UsageError("text.dropout skips merges, so it needs text.codes, or merges to be learnt.")
+        if self.vocabulary:
+            return JointTokenizer((line.split()[0] for _, line in storage.read_lines(self.vocabulary)), codes)
+        if self.merges is None and not codes:
+            return JointTokenizer(sorted(words))
+        codes = codes or _learn_codes(words, self.merges or 0)
+        letters = [letter + end for letter in sorted(set("".join(words))) for end in (WORD_END, "")]
+        pieces = [*letters, *("".join(line.split()) for line in codes if not line.startswith("#version"))]
+        tokens = [piece.removesuffix(WORD_END) if piece.endswith(WORD_END) else piece + GOES_ON for piece in pieces]
+        if _HEADER not in codes[:1]:
+            tokens += [token.removesuffix(GOES_ON) for token in tokens]
+        return JointTokenizer(tokens, codes)
+
+    def load(self, folder: Path) -> JointTokenizer:
+        return JointTokenizer(read_tokens(folder)[:-1], _read_codes(folder / CODES_FILE))
+
+
+def _read_codes(path: Path) -> list[str]:
+    codes = []
+    for number, line in storage.read_lines(path):
+        if len(line.split()) != 2:
+            raise DataError(f"{path}:{number}: expected two pieces to merge, as subword-nmt writes, found {line!r}.")
+        codes.append(" ".join(line.split()))
+    return codes
+
+
+def _learn_codes(words: Counter[str], merges: int) -> list[str]:
+    if not merges or all(len(word) == 1 for word in words):
+        return [_HEADER]
+    from subword_nmt.learn_bpe import learn_bpe
+
+    codes = io.StringIO()
+    with contextlib.redirect_stderr(io.StringIO()):
+        learn_bpe([f"{word} {count}" for word, count in words.items()], codes, merges, is_dict=True)
+    return codes.getvalue().split("\n")[:-1]

@@ -1,0 +1,26 @@
+"""`kasr embed`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("model")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .h5 file; for one video, .npy too."
+)
+@click.option(
+    "--copies", type=click.IntRange(1, 1000), default=1, help="Views of each video: the plain one, then random ones."
+)
+def embed(model: str, inputs: tuple[str, ...], out: Path, copies: int) -> None:
+    """Turn videos of signing into features.
+
+    INPUT is a video, a folder of frames, a text file that lists those, a manifest or CORPUS:SPLIT. The HDF5 keys
+    count the videos from 0, as SLTUNet's do. Rows with glosses or text also get a manifest, beside the file.
+    """
+    from kasr_plugins.smkd.embedding import embed_all
+
+    for path in embed_all(model, inputs, out, copies):
+        click.echo(path)

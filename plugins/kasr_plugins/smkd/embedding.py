@@ -1,0 +1,101 @@
+"""Many videos to one file of features."""
+
+import io
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+import kasr
+from kasr import console, storage
+from kasr.data.records import Dataset, Record
+from kasr.data.signs.inputs import HDF5_SUFFIXES
+from kasr.data.signs.manifests import names_data
+from kasr.data.sources import read_source
+from kasr.data.splits import measure
+from kasr.errors import DataError, UsageError, some_of
+from kasr_plugins.smkd.task import Embedder
+
+
+def embed_all(model: str, inputs: Sequence[str], out: Path, copies: int) -> list[Path]:
+    """Returns the files that it wrote. Every input is looked at before the first is embedded."""
+    records = _records(inputs)
+    single, manifest = out.suffix.lower() == ".npy", out.with_suffix(".jsonl")
+    if not (out.suffix.lower() in HDF5_SUFFIXES or (single and len(records) == copies == 1)):
+        raise UsageError(f"--out: end {out} in .h5, or in .npy for one copy of one video.")
+    files = [out, manifest] if not single and all(record.targets for record in records) else [out]
+    for path in filter(Path.exists, files):
+        raise UsageError(f"{path} exists, and is left as it is. Remove it, or choose another --out.")
+    embedder = kasr.load(model)
+    if not isinstance(embedder, Embedder):
+        embedding = getattr(embedder, "embedding", None)
+        if embedding is None:
+            raise UsageError(f"{model} is a {embedder.kind} with no embedder. Train one, as in phoenix_smkd.")
+        embedder = embedding.model
+    assert isinstance(embedder, Embedder)
+
+    if single:
+        buffer = io.BytesIO()
+        np.save(buffer, embedder.embed(records[0].inputs["video"]))
+        storage.write_bytes(out, buffer.getvalue())
+        return files
+    rows = []
+    with (
+        storage.replacing_file(out) as draft,
+        h5py.File(draft, "w") as file,
+        console.progress("Embedding", len(records)) as update,
+    ):
+        for index, record in enumerate(records):
+            views = [embedder.embed(record.inputs["video"], copy) for copy in range(copies)]
+            for copy, features in enumerate(views):
+                file[f"{index}_{copy}" if copies > 1 else f"{index}"] = features
+            rows.append({"id": record.id, "features": out.name, "key": f"{index}"} | _labels(record, len(views[0])))
+            update(index + 1)
+    if manifest in files:
+        storage.write_text(manifest, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+    return files
+
+
+def _records(inputs: Sequence[str]) -> list[Record]:
+    found = Dataset("the videos", [], [])
+    for source in inputs:
+        if names_data(source):
+            dataset = read_source(source, "train")
+            found.records.extend(dataset.records)
+            found.problems.extend(dataset.problems)
+        else:
+            found.records.extend(_listed(Path(source)))
+    found = measure(found)
+    lacking = [record.problem("the row names no video.") for record in found.records if "video" not in record.inputs]
+    if problems := found.problems + lacking:
+        raise DataError(
+            f"{len(problems):,} of the inputs cannot be embedded:\n  " + some_of(problems, separator="\n  ")
+        )
+    if not found.records:
+        raise DataError(f"{inputs[0]}: it lists no videos.")
+    return found.records
+
+
+def _listed(path: Path) -> Iterator[Record]:
+    if path.suffix.lower() != ".txt":
+        yield Record(path.name, {"video": path}, {}, file="INPUT")
+        return
+    for number, line in storage.read_lines(path):
+        video = Path(line.replace("\\", "/"))
+        beside = os.path.exists(path.parent / (video.parent if "*" in video.name else video))
+        yield Record(video.name, {"video": path.parent / video if beside else video}, {}, file=str(path), line=number)
+
+
+def _labels(record: Record, frames: int) -> dict[str, Any]:
+    labels: dict[str, Any] = dict(record.targets) | ({"speaker": record.speaker} if record.speaker else {})
+    if record.references:
+        labels["text"] = [record.text, *record.references]
+    for target, spans in (record.spans or {}).items():
+        scaled = [(start * frames / record.shape[0], end * frames / record.shape[0]) for start, end in spans]
+        labels[f"{target}_spans"] = [[math.floor(start), math.ceil(end)] for start, end in scaled]
+    return labels

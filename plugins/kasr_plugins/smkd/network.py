@@ -1,0 +1,151 @@
+"""SMKD's network and losses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers, ops
+
+from kasr import console
+from kasr.contracts import Tensor
+from kasr.errors import KasrError, UsageError
+from kasr.nn import Dropout, MaskedBatchNorm, valid_frames
+from kasr.nn.ctc import ctc_loss
+from kasr.nn.signatures import Signature, Tensors
+from kasr_plugins.smkd import STRIDE, Smkd
+
+with console.silenced():
+    import keras_hub
+
+BLOCKS = {18: [2, 2, 2, 2], 34: [3, 4, 6, 3]}
+KERNEL = 5
+#: The frames that the two unpadded convolutions use up at each end.
+MARGIN = 6
+
+
+class TemporalBlock(layers.Layer):
+    """An unpadded convolution, batch norm, ReLU, and pooling by two."""
+
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.convolution = layers.Conv1D(size, KERNEL, name="convolution")
+        self.norm = MaskedBatchNorm(0.9, 1e-5, name="norm")
+
+    def build(self, x_shape: Any) -> None:
+        """Sublayers build themselves when first called."""
+
+    def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        x, lengths = self.convolution(x), ops.maximum(lengths - KERNEL + 1, 0)
+        x = ops.relu(self.norm(x, valid_frames(lengths, ops.shape(x)[1], "float32")[:, :, None], training=training))
+        return ops.maximum(x[:, ::2], x[:, 1::2]), lengths // 2
+
+
+class Classifier(layers.Layer):
+    """Has no bias, and each class's weights have unit length."""
+
+    def __init__(self, classes: int, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.classes, self.supports_masking = classes, True
+
+    def build(self, x_shape: Any) -> None:
+        self.kernel = self.add_weight((x_shape[-1], self.classes), "glorot_uniform", name="kernel")
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.matmul(x, ops.normalize(self.kernel, 0))
+
+
+class SmkdNetwork(keras.Model):
+    """Frames, uint8 [B, T, side, side, 3], to features [B, T / 4, size], both heads' logits, and the lengths."""
+
+    def __init__(self, options: Smkd, side: int, classes: int) -> None:
+        super().__init__(name="network", autocast=False)
+        self.model_options, self.side = options, side
+        with keras.name_scope("network"), keras.name_scope("model"):
+            with keras.name_scope("backbone"):
+                self.backbone = keras_hub.models.ResNetBackbone(
+                    input_conv_filters=[64],
+                    input_conv_kernel_sizes=[7],
+                    stackwise_num_filters=[64, 128, 256, 512][: options.stages],
+                    stackwise_num_blocks=BLOCKS[options.depth][: options.stages],
+                    stackwise_num_strides=[1, 2, 2, 2][: options.stages],
+                    block_type="basic_block",
+                )
+            self.blocks = [TemporalBlock(options.embedding_size, name=f"temporal_{place}") for place in range(2)]
+            self.lstms = [
+                layers.Bidirectional(
+                    layers.LSTM(options.lstm_size, return_sequences=True, name="lstm"), name=f"lstm_{place}"
+                )
+                for place in range(options.lstm_layers)
+            ]
+            self.dropout, self.classifier = Dropout(options.dropout), Classifier(classes, name="classifier")
+            self.built = True
+            self.call(tf.zeros((1, 1, side, side, 3), tf.uint8), tf.ones(1, tf.int32))
+
+    def call(self, frames: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        # Only real frames go through the ResNet. Its batch norm keeps ImageNet's statistics, so that a
+        # frame's vector does not depend on its batch.
+        used = ops.maximum(lengths, 1)
+        images = ops.cast(tf.boolean_mask(frames, valid_frames(used, ops.shape(frames)[1])), "float32") / 127.5 - 1
+        vectors = ops.mean(self.backbone(images, training=False), (1, 2))
+
+        # Each clip is padded with its own first and last frame.
+        def padded(count: Tensor) -> Tensor:
+            return (count + STRIDE - 1) // STRIDE * STRIDE + 2 * MARGIN
+
+        places = ops.minimum(ops.maximum(ops.arange(padded(ops.max(used))) - MARGIN, 0)[None], used[:, None] - 1)
+        x, lengths = (
+            tf.gather(vectors, places + (ops.cumsum(used) - used)[:, None]),
+            padded(lengths) * ops.sign(lengths),
+        )
+        for block in self.blocks:
+            x, lengths = block(x, lengths, training=training)
+        y, mask = x, valid_frames(ops.maximum(lengths, 1), ops.shape(x)[1])
+        for place, lstm in enumerate(self.lstms):
+            y = lstm(self.dropout(y, training=training) if place else y, mask=mask)
+        return ops.cast(x, "float32"), self.classifier(x), self.classifier(y), lengths
+
+    def signatures(self) -> dict[str, Signature]:
+        def embed(frames: Tensor, length: Tensor) -> Tensors:
+            features, _, logits, length = self(frames, length)
+            return {"features": features, "log_probs": tf.nn.log_softmax(logits), "length": length}
+
+        frames = tf.TensorSpec((None, None, self.side, self.side, 3), tf.uint8, "frames")
+        return {"embed": (embed, [frames, tf.TensorSpec((None,), tf.int32, "length")])}
+
+    def load_backbone(self, preset: str) -> None:
+        try:
+            with console.silenced():
+                source = keras_hub.models.ResNetBackbone.from_preset(preset)
+        except Exception as error:  # Hubs and loaders raise many kinds.
+            raise KasrError(
+                f"model.weights: {preset} cannot be loaded ({str(error).strip().splitlines()[0][:200]}). "
+                "Check the name and the network, give a preset's folder, or set null to start from random weights."
+            ) from error
+        theirs = {layer.name: layer.get_weights() for layer in source.layers}
+        for layer in self.backbone.layers:
+            found = theirs.get(layer.name, [])
+            if list(map(np.shape, found)) != [tuple(weight.shape) for weight in layer.weights]:
+                raise UsageError(
+                    f"model.weights: {preset} is not a ResNet-{self.model_options.depth}. Set model.depth."
+                )
+            layer.set_weights(found)
+
+
+def smkd_losses(network: SmkdNetwork, batch: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
+    """CTC for each head, per sentence; and per frame, how far the convolutions' head is from the LSTM's."""
+    options = network.model_options
+    _, student, teacher, lengths = network(batch["sign/inputs"], batch["sign/input_lengths"], training=True)
+    labels, sizes = batch["sign/targets"], tf.maximum(batch["sign/target_lengths"] - 1, 0)  # without <eos>
+    sentences = tf.reduce_sum(tf.cast(lengths > 0, tf.float32))
+    losses = {
+        name: (tf.reduce_sum(ctc_loss(logits, lengths, labels, sizes)), sentences)
+        for name, logits in {"ctc_convolution": student, "ctc_lstm": teacher}.items()
+    }
+    learnt, taught = (
+        tf.nn.log_softmax(x[:, :, :-1] / options.temperature) for x in (student, tf.stop_gradient(teacher))
+    )
+    valid = valid_frames(lengths, tf.shape(student)[1], "float32")
+    divergence = tf.reduce_sum(tf.reduce_sum(tf.exp(taught) * (taught - learnt), 2) * valid)
+    return losses | {"distillation": (options.distillation * options.temperature**2 * divergence, tf.reduce_sum(valid))}
