@@ -33,7 +33,7 @@ class SignModel(Model):
         "features": {"name": "sign"},
         "train": {"batch_tokens": 1600},
     }
-    tiny_features: ClassVar[Mapping[str, Any]] = {"name": "sign"}
+    tiny_features: ClassVar[Mapping[str, Any]] = {"name": "sign", "stack": 4, "stride": 4}
 
     tasks: Annotated[tuple[SignTask, ...], BeforeValidator(listed)] = ()
 

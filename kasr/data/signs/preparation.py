@@ -86,8 +86,10 @@ def prepare_signs(recipe: Recipe, tokenizer: Any = None) -> Prepared:
             [[of_size(each, features.size) for each in sets] for sets in scored],
         )
     tasks = _tasks(recipe, train, signs, notes)
-    if recipe.decode.task and recipe.decode.task not in tasks:
-        raise UsageError(f"decode.task: this run trains {', '.join(tasks)}, and not {recipe.decode.task}.")
+    if (wanted := recipe.decode.task) and wanted not in tasks:
+        served = any(wanted in tasks_of(record, signs) for record in train.records)
+        remedy = "add it to model.tasks." if served else _lack(wanted, train.records)
+        raise UsageError(f"decode.task: this run trains {', '.join(tasks)}, and not {wanted}: {remedy}")
     for dataset in (dataset for sets in scored for dataset in sets):
         scored_task(dataset, tasks, signs, recipe.decode.task)
 
