@@ -30,7 +30,7 @@ def test_every_recipe_key_is_documented():
     kinds = ("models", "features", "tokenizers", "exporters")
     plugins = [entry.load() for kind in kinds for entry in registry.entries(kind) if entry.owner == "kasr"]
     keys = {key for options in (Data, Decode, Init, Train, *plugins) for key in keys_of(options)}
-    manual = "".join(page(f"{name}.md") for name in ("recipes", "models", "pretrained", "decoding"))
+    manual = "".join(page(f"{name}.md") for name in ("recipes", "models", "pretrained", "decoding", "signs"))
     assert {key for key in keys if f"`{key}`" not in manual} == set()
 
 
@@ -51,6 +51,7 @@ def test_the_migration_guides_recipes_are_valid_and_its_keys_exist(tmp_path):
         (tmp_path / "r.yaml").write_text(text, "utf-8")
         recipe = load_recipe("r.yaml", optional | {"export": ["coqui"] * ("deepspeech" in text)})
         known |= set(paths(recipe.model_dump(mode="json", by_alias=True)))
+    known |= set(paths(load_recipe("phoenix_sltunet", optional).model_dump(mode="json", by_alias=True)))
     named = re.findall(r"`((?:data|text|features|model|init|decode|train|export)\.[\w.]+)", page("migrating.md"))
     assert set(named) - known == {"model.tflite"}
 
