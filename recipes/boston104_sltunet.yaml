@@ -14,6 +14,7 @@ model:
   encoder_layers: 2
   decoder_layers: 1
   norm: pre
+  sign_window: 2
   dropout: 0.2
   attention_dropout: 0.1
   relu_dropout: 0.1
@@ -22,11 +23,10 @@ model:
   ctc_merge_repeats: false
 decode: {beam: 8, ctc_weight: 0.5, extra_length: 0}
 train:
-  epochs: 200
-  batch_size: 16
+  epochs: 150
+  batch_size: 24
   learning_rate: 3e-3
   weight_decay: 0.05
   op_threads: 1
-  eval_epochs: 20
-  prefer_average: true
+  eval_epochs: 150 # 20 dev sentences are too few to choose among checkpoints
   log_steps: 50

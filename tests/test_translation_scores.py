@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, python
 
-from kasr.decoding.translation import SignedWord, Translation, attended_spans
+from kasr.decoding.translation import SignedWord, Translation, attended_spans, ordered_spans
 from kasr.scoring import Scores
 from kasr.scoring.alignment import overlap
 from kasr.scoring.translation import TranslationScores, compare_all
@@ -74,6 +75,18 @@ def test_every_word_gets_frames_inside_the_sentence(words, frames, seed):
     spans = attended_spans(np.random.default_rng(seed).dirichlet(np.ones(frames), words))
     assert len(spans) == words
     assert all(0 <= start < end <= frames for start, end in spans)
+
+
+@given(st.integers(1, 4), st.integers(0, 4), st.integers(0, 99))
+def test_spans_of_glosses_are_the_best_of_all_cuts_in_order(words, spare, seed):
+    frames = words + spare
+    attention = np.random.default_rng(seed).dirichlet(np.ones(frames), words)
+    cuts = [list(itertools.pairwise([0, *cut, frames])) for cut in itertools.combinations(range(1, frames), words - 1)]
+
+    def gain(spans):
+        return sum(np.log(row[start:end]).sum() for row, (start, end) in zip(attention, spans, strict=True))
+
+    assert ordered_spans(attention) == max(cuts, key=gain)
 
 
 def test_iou_and_coverage_by_hand():

@@ -41,5 +41,5 @@ class Export(Callback):
             if not source.exists():
                 save_model(source, self.model.recognizer, get_weights(self.model.network), step=self.model.step)
             model = load_model(source)
-        for exporter in self._exporters:
-            export_model(model, exporter, self.folder / "exports" / exporter.folder_name, self.model.dev_sets())
+            for exporter in self._exporters:
+                export_model(model, exporter, self.folder / "exports" / exporter.folder_name, self.model.dev_sets())

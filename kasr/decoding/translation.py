@@ -59,3 +59,24 @@ def attended_spans(attention: np.ndarray) -> list[tuple[int, int]]:
         peak = int(row.argmax())
         spans.append(max(runs, key=lambda run: row[run[0] : run[1]].sum(), default=(peak, peak + 1)))
     return spans
+
+
+def ordered_spans(attention: np.ndarray) -> list[tuple[int, int]]:
+    """For glosses, which follow the signs: the cut of all frames into spans in order that attention favours most.
+
+    That is the one with the largest sum of log-attention. With more words than frames, there is none.
+    """
+    words, frames = attention.shape
+    if words > frames:
+        return attended_spans(attention)
+    gains = np.log(attention + 1e-6)
+    best = np.full((words + 1, frames + 1), -np.inf)
+    best[0, 0] = 0.0
+    for frame in range(frames):
+        best[1:, frame + 1] = np.maximum(best[1:, frame], best[:-1, frame]) + gains[:, frame]
+    edges, word = [frames], words
+    for frame in range(frames - 1, -1, -1):
+        if best[word - 1, frame] >= best[word, frame]:
+            edges.append(frame)
+            word -= 1
+    return list(itertools.pairwise(reversed(edges)))

@@ -128,15 +128,15 @@ class Translator(Loaded):
         if not source:
             return []
         task = self.task_of(_is_signing(source[0]), task)
-        sizes = [len(each.split()) if isinstance(each, str) else 1 for each in source]
-        if TASKS[task][0] == "sign":
-            sizes = [len(each) if isinstance(each, np.ndarray) and each.ndim else 256 for each in source]
         results = [Translation("")] * len(source)
-        for batch in self._batches(sizes):
-            inputs = {index: self.network_input(source[index], task) for index in batch}
-            inputs = {index: x for index, x in inputs.items() if x.ndim > 1 or len(x) > 1 + (task == "text2text")}
-            for index, result in zip(inputs, self.decode(task, list(inputs.values())) if inputs else (), strict=True):
-                results[index] = result
+        # Videos are large, so only a few are read at a time.
+        count = max(1, self.batch_frames // 256) if TASKS[task][0] == "sign" else len(source)
+        for start in range(0, len(source), count):
+            read = enumerate((self.network_input(each, task) for each in source[start : start + count]), start)
+            inputs = [(index, x) for index, x in read if x.ndim > 1 or len(x) > 1 + (task == "text2text")]  # not blank
+            for batch in self._batches([len(x) for _, x in inputs]):
+                for place, result in zip(batch, self.decode(task, [inputs[place][1] for place in batch]), strict=True):
+                    results[inputs[place][0]] = result
         return results
 
     def network_input(self, source: Input, task: str) -> np.ndarray:

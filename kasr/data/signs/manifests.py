@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -104,8 +105,9 @@ def _phoenix_video(path: Path, name: str) -> dict[str, Path]:
 def _spans(value: Any, key: str, targets: dict[str, str]) -> tuple[tuple[int, int], ...]:
     words = len(targets.get(key, "").split())
     try:
-        spans = tuple((int(start), int(end)) for start, end in (json.loads(value) if isinstance(value, str) else value))
-    except (TypeError, ValueError):
+        pairs = json.loads(value) if isinstance(value, str) else value
+        spans = tuple((math.floor(float(start)), math.ceil(float(end))) for start, end in pairs)
+    except (TypeError, ValueError, OverflowError):
         spans = ()
     if not spans or len(spans) != words or not all(0 <= start < end for start, end in spans):
         raise ValueError(f"expected {key}_spans as [first frame, frame after the last] for each of {words} words.")

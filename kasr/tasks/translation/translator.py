@@ -14,7 +14,7 @@ from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import HDF5_SUFFIXES, FeatureFile, read_features
 from kasr.data.signs.preparation import embedder_bundle
 from kasr.decoding.sequence import CtcPrefixes, Hypothesis, Mixture, Scorer, beam_search
-from kasr.decoding.translation import SignedWord, Translation, attended_spans, word_places
+from kasr.decoding.translation import SignedWord, Translation, attended_spans, ordered_spans, word_places
 from kasr.errors import DataError, UsageError
 from kasr.inference import Runner
 from kasr.inference.translator import Forced, Translator
@@ -80,7 +80,7 @@ class AttentionTranslator(Translator):
     def decode(self, task: str, inputs: Sequence[np.ndarray]) -> list[Translation]:
         encoded, found = self.search(task, inputs)
         followed = follow(self.runner, encoded, [each.tokens for each in found])
-        return [self._detailed(*parts) for parts in zip(inputs, found, followed, strict=True)]
+        return [self._detailed(task, *parts) for parts in zip(inputs, found, followed, strict=True)]
 
     def decode_beside(
         self, task: str, inputs: Sequence[np.ndarray], references: Sequence[list[int]]
@@ -89,7 +89,7 @@ class AttentionTranslator(Translator):
         results = []
         for x, best, followed in zip(inputs, found, follow(self.runner, encoded, references), strict=True):
             loss = -float(followed.own_log_probs.sum())
-            spans = self._spans(self._by_word(followed)[1], len(x)) if x.ndim > 1 else []
+            spans = self._spans(task, self._by_word(followed)[1], len(x)) if x.ndim > 1 else []
             translation = Translation(self.tokenizer.decode(best.tokens), best.score)
             results.append((translation, Forced(loss if math.isfinite(loss) else None, spans)))
         return results
@@ -112,18 +112,19 @@ class AttentionTranslator(Translator):
         rows = [followed.attention[place].mean(0) for place in places]
         return places, np.reshape(rows, (len(places), followed.attention.shape[1]))
 
-    def _spans(self, attention: np.ndarray, frames: int) -> list[tuple[int, int]]:
+    def _spans(self, task: str, attention: np.ndarray, frames: int) -> list[tuple[int, int]]:
         stride = self.bundle.features["stride"]
-        spans = attended_spans(attention) if len(attention) else []
+        cut = ordered_spans if task == "sign2gloss" else attended_spans
+        spans = cut(attention) if len(attention) else []
         return [(start * stride, min(end * stride, frames)) for start, end in spans]
 
-    def _detailed(self, x: np.ndarray, found: Hypothesis, followed: Followed) -> Translation:
+    def _detailed(self, task: str, x: np.ndarray, found: Hypothesis, followed: Followed) -> Translation:
         text, (places, attention) = self.tokenizer.decode(found.tokens), self._by_word(followed)
         if x.ndim == 1:
             return Translation(text, found.score, (), attention, tuple(self.tokenizer.tokens[token] for token in x))
         rate, probs = self.bundle.features["frame_rate"], np.exp(followed.own_log_probs)
         words = []
-        for place, (start, end) in zip(places, self._spans(attention, len(x)), strict=True):
+        for place, (start, end) in zip(places, self._spans(task, attention, len(x)), strict=True):
             word, confidence = self.tokenizer.decode(found.tokens[place]), round(float(probs[place].min()), 4)
             words.append(SignedWord(word, round(start / rate, 3), round(end / rate, 3), confidence, (start, end)))
         return Translation(
