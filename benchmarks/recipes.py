@@ -55,9 +55,10 @@ def fsdd() -> None:
 
 
 def full_size() -> None:
-    """Only shows that these recipes take steps and export."""
+    """Only shows that these recipes take steps and export, with batches that a CPU's memory holds."""
+    short = ["train.max_steps=2", "train.batch_seconds=20", "train.accumulate=1", "data.limit.dev=3", "data.test=[]"]
     for model in ("deepspeech", "wav2letter", "conformer_streaming"):
-        train(f"librispeech_{model}", f"librispeech-{model}", "train.max_steps=2", "data.test=[]")
+        train(f"librispeech_{model}", f"librispeech-{model}", *short)
 
 
 def librispeech() -> None:
