@@ -1,5 +1,5 @@
 # Glosses of continuous American Sign Language from tracked hands, sized for two CPU cores. It needs
-# $KASR_DATA/boston104. With 141 sentences the decoder alone cannot learn where to look, so CTC guides the search.
+# $KASR_DATA/boston104. With so few sentences, CTC helps the decoder in the search.
 data: {train: "boston104:train", dev: "boston104:dev", test: "boston104:test"}
 text: {name: joint_bpe, merges: null, normalize: {case: keep}}
 features: {name: sign, frame_rate: 30, deltas: true, stack: 11, stride: 3}
@@ -14,7 +14,6 @@ model:
   encoder_layers: 2
   decoder_layers: 1
   norm: pre
-  sign_window: 2
   dropout: 0.2
   attention_dropout: 0.1
   relu_dropout: 0.1
@@ -23,10 +22,10 @@ model:
   ctc_merge_repeats: false
 decode: {beam: 8, ctc_weight: 0.5, extra_length: 0}
 train:
-  epochs: 150
-  batch_size: 24
+  epochs: 200
+  batch_size: 16
   learning_rate: 3e-3
   weight_decay: 0.05
   op_threads: 1
-  eval_epochs: 150 # 20 dev sentences are too few to choose among checkpoints
+  eval_epochs: 200 # 20 dev sentences are too few to choose among checkpoints
   log_steps: 50

@@ -139,19 +139,8 @@ def test_two_replicas_make_the_update_of_one_even_when_one_has_no_rows(recipe):
 
 
 @pytest.mark.parametrize("check", ["padding", "streaming"])
-def test_the_local_encoder_conforms(check, tmp_path):
-    testing.run_check(
-        check, "sltunet", tmp_path, {"sign_window": 1, "norm": "pre", "decoder_layers": 2, "tasks": "sign2gloss"}
-    )
-
-
-def test_the_local_encoder_sees_only_its_window():
-    options = SltUnet(**SltUnet.tiny, sign_window=1, tasks="sign2gloss")
-    model = build_network(options, SignFeatures(size=2), 9).model
-    x = np.random.default_rng(0).normal(size=(1, 9, 2)).repeat(2, 0)
-    x[1, 6] += 1
-    memory = model.encode(tf.constant(x, tf.float32), tf.constant([9, 9]), tf.constant([0, 0]))[0].numpy()
-    assert np.flatnonzero(np.abs(memory[0] - memory[1]).max(1) > 1e-6).tolist() == [5, 6, 7, 8, 9]
+def test_a_deeper_pre_norm_decoder_conforms(check, tmp_path):
+    testing.run_check(check, "sltunet", tmp_path, {"norm": "pre", "decoder_layers": 2, "tasks": "sign2gloss"})
 
 
 def test_mixed_precision_gives_nearly_the_same_losses_and_decodes(recipe):

@@ -29,7 +29,6 @@ class SltUnet(TranslationModel):
     encoder_layers: PositiveInt = 6
     private_layers: NonNegativeInt = 1
     decoder_layers: PositiveInt = 6
-    sign_window: NonNegativeInt | None = None
     norm: Literal["post", "pre"] = "post"
     dropout: BelowOne = 0.3
     attention_dropout: BelowOne = 0.3

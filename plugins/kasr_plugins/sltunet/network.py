@@ -66,23 +66,13 @@ class SltUnetNetwork(keras.Model):
         """Features [B, T, F] or tokens [B, T] to [B, T + 1, D], with the tag in front."""
         signs = len(x.shape) == 3
         x = _by_rows(self.sign_input, x) if signs else self._embedded(x)
-        x, lengths = (
-            ops.concatenate([ops.expand_dims(ops.cast(ops.take(self.tags, tags, 0), x.dtype), 1), x], 1),
-            lengths + 1,
-        )
+        tag = ops.expand_dims(ops.cast(ops.take(self.tags, tags, 0), x.dtype), 1)
+        x, lengths = ops.concatenate([tag, x], 1), lengths + 1
         bias, (batch, size, width) = _padding_bias(x, lengths), ops.shape(x)
-        places, window = ops.arange(size), self.options.sign_window if signs else None
-        if window is not None:
-            # Knowing neither the place nor the rest of the sentence, the encoder has to learn each sign.
-            bias += bias_for(
-                (ops.abs(places[None] - places[:, None]) <= window) | (places[None] == 0) & (places[:, None] > 0)
-            )
-        x = self._placed(x, places) if window is None else ops.reshape(x, (-1, width))
-        x = self.dropout(self.input_norm(x), training=training)
+        x = self.dropout(self.input_norm(self._placed(x, ops.arange(size))), training=training)
         for layer in (*(self.sign_layers if signs else self.text_layers), *self.shared_layers):
             x = layer(x, bias, training=training)
-        x = ops.reshape(self.encoder_norm(x), (batch, size, width))
-        return x if window is None else ops.reshape(self._placed(x, places), (batch, size, width)), lengths
+        return ops.reshape(self.encoder_norm(x), (batch, size, width)), lengths
 
     def logits(self, states: Tensor) -> Tensor:
         return self.embedding(states, reverse=True)
