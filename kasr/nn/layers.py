@@ -45,7 +45,7 @@ class Dropout(keras.layers.Layer):
 
     def __init__(self, rate: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rate = rate
+        self.rate, self.supports_masking = rate, True
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if not training or not self.rate:
