@@ -172,6 +172,7 @@ def test_an_unused_gpu_gets_a_warning_with_the_remedy(tmp_path, monkeypatch, rec
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind=None: [])
     assert unused_gpu_warning() is None  # hidden on purpose
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    kasr.build(recipe)
     parameters = 16 * 12 + 2 * 12 + 12 * 5 + 5  # the toy's three layers, without their statistics
     first, second = capsys.readouterr().err.splitlines()
     assert first == f"Training toy on CPU:0: {parameters} parameters, 0.0016 hours of data in 8 utterances."

@@ -52,7 +52,7 @@ def sentences_in(source: str, model: Translator, task: str | None) -> Sentences:
         if path.exists() and not is_text:
             raise UsageError(f"{source}: {task} takes a text file with a sentence a line.")
         lines = [line.strip() for line in sys.stdin] if source == "-" else read_lines(path)
-        names = [f"{source}:{number + 1}" for number in range(len(lines))]
+        names = [f"{'stdin' if source == '-' else source}:{number + 1}" for number in range(len(lines))]
         return Sentences(task, names, [words for _, words in without_indices(lines)])
     if is_text:
         raise UsageError(f"{source}: this is text, and {task} takes a video or features.")
