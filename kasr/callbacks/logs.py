@@ -108,7 +108,7 @@ class Progress(StepLogger):
         self._skipped += line["skipped_utterances"]
         loss = "not finite" if line["loss"] is None else f"{line['loss']:.3f}"
         audio, rows = line["audio_seconds_per_second"], line["utterances_per_second"]
-        speed = f"{audio:.0f} x real time" if audio else f"{rows:,.1f} sentences a second"
+        speed = f"{audio:.{0 if audio >= 10 else 2}f} x real time" if audio else f"{rows:,.1f} sentences a second"
         note = f"epoch {line['epoch']:.1f}, loss {loss}, {speed}"
         self._update(line["step"], note)
         due = time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.model.last_step
