@@ -100,11 +100,11 @@ def video() -> None:
 
 
 def full_size() -> None:
-    """Only shows that the published settings take steps and export, on rendered videos."""
+    """Only shows that the published settings take steps and export, on rendered videos, with ResNet-18."""
     folder = STAND_INS / "full-size"
     render_videos(folder, {"train": 4, "dev": 2})
     short = [f"data.train={folder}/train.jsonl", f"data.dev={folder}/dev.jsonl", "data.test=[]", "train.max_steps=2"]
-    embedder = train("phoenix_smkd", "phoenix-smkd", *short)
+    embedder = train("phoenix_smkd", "phoenix-smkd", *short, "model.depth=18")
     train("phoenix_sltunet", "phoenix-sltunet", *short, f"features.embedder={embedder.folder}", "features.copies=2")
 
 
