@@ -103,4 +103,6 @@ def ctc_losses(network: Any, batch: Mapping[str, Tensor], loader: Loader) -> Los
     labels, label_lengths = batch["labels"], batch["label_lengths"]
     tokens = tf.where(fits(labels, label_lengths, lengths), tf.maximum(label_lengths, 1), 0)
     total = tf.reduce_sum(ctc_loss(logits, lengths, labels, label_lengths))
-    return {"ctc": (total, tf.cast(tf.reduce_sum(tokens), tf.float32))}
+    count = tf.cast(tf.reduce_sum(tokens), tf.float32)
+    penalties = network.losses  # from the layers' Keras regularisers
+    return {"ctc": (total, count)} | ({"penalty": (tf.add_n(penalties) * count, count)} if penalties else {})
