@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -40,6 +40,8 @@ class Corpus(ABC):
     folder_name: ClassVar[str]
     #: Each split, and where to download it from.
     splits: ClassVar[Mapping[str, Archive | None]]
+    #: The splits that only repeat rows of others. A folder gives them when they are named, and not otherwise.
+    subsets: ClassVar[Collection[str]] = ()
 
     def home(self) -> Path:
         return data_root() / self.folder_name

@@ -47,6 +47,7 @@ def _rows(source: str, role: str, needs_text: bool) -> tuple[str, Iterable[Recor
         return name, read_sign_manifest(path) or read_manifest(path, needs_text)
     if path.is_dir():
         corpus, present = _recognise(path)
+        present = [split for split in present if split not in corpus.subsets]
         chosen = present if len(present) == 1 else [split for split in present if split.startswith(role)]
         if not chosen:
             raise UsageError(f"{source} has no {role} split. Write FOLDER:SPLIT, with one of: {', '.join(present)}.")
