@@ -10,6 +10,7 @@ import numpy as np
 
 from kasr import console, storage
 from kasr.bundle import WEIGHTS, Bundle
+from kasr.contracts import Model
 from kasr.errors import KasrError, UsageError, some_of
 from kasr.inference import Loaded
 from kasr.nn.weights import named_weights
@@ -26,9 +27,22 @@ def start_from(init: Init, model: Loaded, resuming: bool = False) -> list[str]:
 
     A run that resumes has its own weights, so it outlives the model that it started from.
     """
-    weights = named_weights(model.network)
+    options = model.bundle.options("models", "model")
+    return load_into(init, model.network, model.bundle.features, resuming, options, model.tokenizer.tokens)
+
+
+def load_into(
+    init: Init,
+    network: Any,
+    features: dict[str, Any],
+    resuming: bool = False,
+    options: Model | None = None,
+    tokens: Sequence[str] = (),
+) -> list[str]:
+    """The same for any network with a `front_end` and a `model`. `options` name its layers of `tokens`, if any."""
+    weights = named_weights(network)
     dropped, frozen = (_matching(getattr(init, key), weights, f"init.{key}") for key in ("drop", "freeze"))
-    _freeze(model.network, [weights[name] for name in frozen])
+    _freeze(network, [weights[name] for name in frozen])
     try:
         folder = model_folder(init.source)
     except KasrError as error:
@@ -39,10 +53,11 @@ def start_from(init: Init, model: Loaded, resuming: bool = False) -> list[str]:
     if source.export:
         raise UsageError(f"init.from: {folder} is an export. Name the run or model that it came from.")
 
-    arrays, tokens, old_tokens = storage.read_arrays(folder / WEIGHTS), model.tokenizer.tokens, read_tokens(folder)
-    options = model.bundle.options("models", "model")
-    head, embeddings = f"model/{options.head}/", tuple(f"model/{layer}/" for layer in options.embeddings)
-    changed = _changed_features(source.features, model.bundle.features)
+    arrays = storage.read_arrays(folder / WEIGHTS)
+    head = (f"model/{options.head}/",) if options else ()
+    embeddings = tuple(f"model/{layer}/" for layer in options.embeddings) if options else ()
+    old_tokens = read_tokens(folder) if any(name.startswith(head + embeddings) for name in arrays) else []
+    changed = _changed_features(source.features, features)
     outcomes: dict[str, list[str]] = {"loaded": []}
     for name, weight in weights.items():
         array = arrays.pop(name, None)
@@ -74,7 +89,7 @@ def start_from(init: Init, model: Loaded, resuming: bool = False) -> list[str]:
     for outcome, names in {**outcomes, "left unused": list(arrays), "frozen": frozen}.items():
         if names:
             console.say(f"  {outcome}: {_layers(names)}")
-    if tokens != old_tokens and any(name.startswith((head, *embeddings)) for name in loaded):
+    if tokens != old_tokens and any(name.startswith(head + embeddings) for name in loaded):
         new, gone = ([each for each in a if each not in b] for a, b in ((tokens, old_tokens), (old_tokens, tokens)))
         parts = [
             f"{what} {some_of(symbols, SHOWN, ' ')}" for what, symbols in (("new:", new), ("gone:", gone)) if symbols
