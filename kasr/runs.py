@@ -3,26 +3,47 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 from kasr import bundle, console, importers, storage
+from kasr.contracts import Options
 from kasr.errors import KasrError, UsageError
 from kasr.recipe import Data, Recipe, dump_recipe, load_data_section, load_recipe
 from kasr.recipe.loading import load_export_sections
 
 RUNS = Path("runs")
 TRANSLATIONS = "translations"
-_LENGTH_KEYS = ("train.epochs", "train.max_steps")
+
+R = TypeVar("R", bound=Options)
 
 
 @dataclass(frozen=True)
-class Run:
-    """A run on disk. It can stand wherever a path or a MODEL is expected."""
+class BaseRun(ABC, Generic[R]):
+    """What any kind of run does with its folder. A plugin that trains something else derives from it."""
+
+    #: The file that holds its state, and marks the folder as its kind of run.
+    marker: ClassVar[str]
+    #: The beginnings of the keys that may hold paths.
+    path_keys: ClassVar[tuple[str, ...]]
 
     folder: Path
+
+    @property
+    @abstractmethod
+    def length_keys(self) -> tuple[str, ...]:
+        """The keys that may change, so that it trains for longer."""
+
+    @abstractmethod
+    def read_recipe(self, overrides: Mapping[str, Any] | None = None) -> R:
+        """The stored recipe, with any changes."""
+
+    @abstractmethod
+    def length(self, recipe: R) -> int:
+        """How long it would last under that recipe, in the unit of its state's `total_steps`."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -33,11 +54,11 @@ class Run:
 
     @property
     def exists(self) -> bool:
-        return (self.folder / "run.json").is_file()
+        return (self.folder / self.marker).is_file()
 
     @property
     def state(self) -> dict[str, Any]:
-        return bundle.read_versioned(self.folder / "run.json") if self.exists else {}
+        return bundle.read_versioned(self.folder / self.marker) if self.exists else {}
 
     @property
     def finished(self) -> bool:
@@ -50,38 +71,28 @@ class Run:
         return self.state.get("scores")
 
     @property
-    def recipe(self) -> Recipe:
-        return load_recipe(self.recipe_file)
-
-    @property
-    def data(self) -> Data:
-        """The recipe's data section, which can be read without the model's plugin."""
-        return load_data_section(self.recipe_file)
+    def recipe(self) -> R:
+        return self.read_recipe()
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.folder / "metrics.jsonl")
 
-    def export_section(self, name: str) -> dict[str, Any]:
-        """How the recipe describes and shapes its first export of that format."""
-        section = next((each for each in load_export_sections(self.recipe_file) if each["name"] == name), {})
-        return {key: value for key, value in section.items() if key not in ("int8", "zip")}
-
-    def is_finished_for(self, recipe: Recipe) -> bool:
+    def is_finished_for(self, recipe: R) -> bool:
         """Whether nothing is left to do for a recipe that `continued` accepts. If so, says it."""
         state = self.state
-        if self.finished and recipe.train.total_steps(state["steps_per_epoch"]) <= state["total_steps"]:
+        if self.finished and self.length(recipe) <= state["total_steps"]:
             console.say(
                 f"{self.folder} is finished, at step {state['step']:,}. "
-                "Raise train.epochs or train.max_steps to go on, or start again with --restart."
+                f"Raise {' or '.join(self.length_keys)} to go on, or start again with --restart."
             )
             return True
         return False
 
     def update(self, **changes: Any) -> None:
-        bundle.write_versioned(self.folder / "run.json", self.state | changes)
+        bundle.write_versioned(self.folder / self.marker, self.state | changes)
 
-    def start(self, recipe: Recipe, **state: Any) -> None:
+    def start(self, recipe: R, **state: Any) -> None:
         """Records the recipe that the run follows from here on."""
         given = self.state["given_keys"] if self._has_saved() else sorted(_keys(recipe, given_only=True))
         storage.write_text(self.recipe_file, dump_recipe(recipe, self.folder))
@@ -94,7 +105,7 @@ class Run:
             aside = folder.replace(next(name for name in names if not name.exists()))
             console.say(f"Moved the old run to {os.path.relpath(aside)}.")
 
-    def continued(self, recipe: Recipe, reset_learning_rate: bool = False) -> Recipe:
+    def continued(self, recipe: R, reset_learning_rate: bool = False) -> R:
         """The recipe to go on with: the stored one, with the changes that a resumed run accepts."""
         if not self.exists:
             self._refuse_strangers(recipe)
@@ -104,11 +115,12 @@ class Run:
         stored, state = self.recipe, self.state
         old, new = _keys(stored), _keys(recipe)
         # A key that neither recipe gave can differ only because a default changed; the stored value holds.
-        given = {*state["given_keys"], *_keys(recipe, given_only=True), *_LENGTH_KEYS}
+        given = {*state["given_keys"], *_keys(recipe, given_only=True), *self.length_keys}
         changed = [key for key in old | new if old.get(key) != new.get(key) and given & {key, key.rpartition(".")[0]}]
-        accepted = [key for key in changed if _has_moved(key, old.get(key), new.get(key))]
-        if recipe.train.total_steps(state["steps_per_epoch"]) >= state["total_steps"]:
-            accepted += _LENGTH_KEYS
+        paths = [key for key in changed if key.startswith(self.path_keys)]
+        accepted = [key for key in paths if _has_moved(old.get(key), new.get(key))]
+        if self.length(recipe) >= state["total_steps"]:
+            accepted += self.length_keys
         if reset_learning_rate:
             accepted.append("train.learning_rate")
         if refused := [key for key in changed if key not in accepted]:
@@ -119,12 +131,12 @@ class Run:
                 f"Train into a new folder with --out, or move this run aside with --restart.{rate}"
             )
         changes = {key: new[key] for key in changed}
-        return load_recipe(self.recipe_file, changes) if changes else stored
+        return self.read_recipe(changes) if changes else stored
 
     def _has_saved(self) -> bool:
         return bool(checkpoints(self.folder)) or bundle.is_complete(self.folder / "best")
 
-    def _refuse_strangers(self, recipe: Recipe) -> None:
+    def _refuse_strangers(self, recipe: R) -> None:
         if self.folder.is_file():
             raise UsageError(f"{self.folder} is a file. Give --out a new or empty folder.")
         others = [path for path in self.folder.glob("[!.]*") if path != self.recipe_file]
@@ -134,7 +146,34 @@ class Run:
             raise UsageError(f"{self.folder} holds files and is not a run. Give --out a new or empty folder.")
 
 
-def _keys(recipe: Recipe, given_only: bool = False) -> dict[str, Any]:
+class Run(BaseRun[Recipe]):
+    """A run on disk. It can stand wherever a path or a MODEL is expected."""
+
+    marker = "run.json"
+    path_keys = ("data.", "text.", "features.", "augment.", "init.", "decode.")
+
+    @property
+    def length_keys(self) -> tuple[str, ...]:
+        return ("train.epochs", "train.max_steps")
+
+    def read_recipe(self, overrides: Mapping[str, Any] | None = None) -> Recipe:
+        return load_recipe(self.recipe_file, overrides)
+
+    def length(self, recipe: Recipe) -> int:
+        return recipe.train.total_steps(self.state["steps_per_epoch"])
+
+    @property
+    def data(self) -> Data:
+        """The recipe's data section, which can be read without the model's plugin."""
+        return load_data_section(self.recipe_file)
+
+    def export_section(self, name: str) -> dict[str, Any]:
+        """How the recipe describes and shapes its first export of that format."""
+        section = next((each for each in load_export_sections(self.recipe_file) if each["name"] == name), {})
+        return {key: value for key, value in section.items() if key not in ("int8", "zip")}
+
+
+def _keys(recipe: Options, given_only: bool = False) -> dict[str, Any]:
     def walk(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict | list) and value:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -145,12 +184,10 @@ def _keys(recipe: Recipe, given_only: bool = False) -> dict[str, Any]:
     return dict(walk("", recipe.model_dump(mode="json", by_alias=True, exclude_unset=given_only)))
 
 
-def _has_moved(key: str, old: Any, new: Any) -> bool:
+def _has_moved(old: Any, new: Any) -> bool:
     """Whether a stored path leads nowhere, as after the run or its data moved, and `new` has its name."""
     is_path = isinstance(old, str) and isinstance(new, str) and os.path.isabs(old)
-    if not (key.startswith(("data.", "text.", "features.", "augment.", "init.", "decode.")) and is_path):
-        return False
-    return Path(old).name == Path(new).name and not Path(old).exists()
+    return is_path and Path(old).name == Path(new).name and not Path(old).exists()
 
 
 def checkpoints(folder: Path, kind: str = "step") -> list[Path]:

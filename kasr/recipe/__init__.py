@@ -6,6 +6,7 @@ from kasr.recipe.loading import (
     dump_recipe,
     find_recipe,
     load_data_section,
+    load_other_recipe,
     load_recipe,
     packaged_recipes,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "dump_recipe",
     "find_recipe",
     "load_data_section",
+    "load_other_recipe",
     "load_recipe",
     "packaged_recipes",
     "parse_overrides",

@@ -1,13 +1,14 @@
 """From a file and overrides to a checked `Recipe`, and back to a file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from kasr import registry, storage
+from kasr.contracts import Options
 from kasr.errors import KasrError, UsageError, suggest
 from kasr.recipe import shorthand, yaml12
 from kasr.recipe.overrides import apply_overrides
@@ -46,6 +47,19 @@ def load_recipe(recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | N
         raise UsageError(f"{recipe}: {error}") from error
 
 
+def load_other_recipe(
+    recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | None, schema: Callable[[dict], type[Options]]
+) -> Any:
+    """A recipe for a plugin's own command. `schema` picks the class that checks it, given its sections."""
+    path = find_recipe(recipe)
+    values = _read(path)
+    try:
+        values = {key: each for key, each in apply_overrides(values, overrides or {}).items() if each is not None}
+        return _validated(schema(values), values, [], path.parent.resolve())
+    except UsageError as error:
+        raise UsageError(f"{recipe}: {error}") from error
+
+
 def load_data_section(path: Path) -> Data:
     return _validated(Data, _read(path).get("data") or {}, ["data"], path.parent.resolve())
 
@@ -60,7 +74,7 @@ def check_decode(values: Mapping[str, Any], base: Path = Path()) -> Decode:
     return _validated(Decode, values, ["decode"], base)
 
 
-def dump_recipe(recipe: Recipe, folder: Path) -> str:
+def dump_recipe(recipe: Options, folder: Path) -> str:
     """Every option as YAML, with paths relative to `folder`."""
     return yaml12.dump(recipe.model_dump(mode="json", by_alias=True, context={"base": folder.resolve()}))
 
@@ -102,6 +116,9 @@ def _spelled_out(key: str, value: Any) -> Any:
 
 
 def _check(values: dict[str, Any], base: Path) -> Recipe:
+    for key in values:
+        if key not in Recipe.model_fields and key in registry.names("commands"):
+            raise UsageError(f"{key}: this section makes it a recipe for `kasr {key}`. See `kasr {key} --help`.")
     for key in values:
         if key not in Recipe.model_fields:
             raise UsageError(f"{key}: unknown key. {suggest(str(key), Recipe.model_fields)}")

@@ -8,8 +8,9 @@ from typing import Any
 import kasr.nn.backend  # noqa: F401  # isort: skip
 import keras
 
-from kasr import storage
+from kasr import registry, storage
 from kasr.bundle import WEIGHTS, Bundle
+from kasr.errors import UsageError
 from kasr.inference.loaded import Loaded, load_tokenizer
 from kasr.nn.weights import set_weights
 from kasr.tasks.task import task_of
@@ -34,6 +35,8 @@ def new_model(bundle: Bundle, tokenizer: Tokenizer, folder: Path | None = None, 
 
 def load_model(folder: Path) -> Any:
     bundle = Bundle.read(folder)
+    if bundle.task in registry.names("commands") and bundle.task not in registry.names("tasks"):
+        raise UsageError(f"{folder}: this is a model for `kasr {bundle.task}`. See `kasr {bundle.task} --help`.")
     model = new_model(bundle, load_tokenizer(folder, bundle), folder)
     set_weights(model.network, storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
     return model
