@@ -1,0 +1,1 @@
+"""Agents that cross Gymnasium's FrozenLake while they only hear where they are. See docs/agents.md."""

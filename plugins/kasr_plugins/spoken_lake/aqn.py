@@ -1,0 +1,165 @@
+"""Deep Q-learning (Mnih et al. 2015) straight from features, with replay and a target network."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import kasr.nn  # noqa: F401  # isort: skip
+import keras
+import tensorflow as tf
+
+from kasr import console
+from kasr.contracts import Tensor
+from kasr.errors import KasrError
+from kasr.nn.weights import get_weights, named_weights, set_weights
+from kasr.storage import Arrays
+from kasr.training.devices import limit_op_threads
+from kasr.training.transfer import load_into
+from kasr_plugins.spoken_lake.agent import ACTIONS, Agent, Choice, best_action
+from kasr_plugins.spoken_lake.network import QNetwork
+from kasr_plugins.spoken_lake.recipe import AqnRecipe
+from kasr_plugins.spoken_lake.recordings import Utterance
+from kasr_plugins.spoken_lake.replay import Replay
+
+#: XLA compiles anew for each shape, so clips are padded to a multiple of this many frames.
+PAD_FRAMES = 32
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """On the CPU, where so small a recurrent network is quickest, and several times quicker under XLA."""
+    compiled = tf.function(function, jit_compile=True, autograph=False, reduce_retracing=True)
+
+    def run(*arrays: Any) -> Any:
+        with tf.device("CPU:0"):
+            return compiled(*arrays).numpy()
+
+    return run
+
+
+def _padded(clips: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([len(clip) for clip in clips], np.int32)
+    x = np.zeros((len(clips), -(-lengths.max() // PAD_FRAMES) * PAD_FRAMES, clips[0].shape[1]), np.float32)
+    for row, clip in zip(x, clips, strict=True):
+        row[: len(clip)] = clip
+    return x, lengths
+
+
+class AqnAgent(Agent):
+    def __init__(self, recipe: AqnRecipe) -> None:
+        self.recipe, self.options = recipe, recipe.agent
+        limit_op_threads(1)
+        keras.utils.set_random_seed(recipe.train.seed)
+        with tf.device("CPU:0"):
+            self.network = QNetwork(recipe.agent, recipe.features)
+        self._values = _compiled(lambda x, lengths: self.network(x, lengths))
+
+    @property
+    def observed(self) -> dict[str, Any]:
+        return {"observation": "mfcc", "features": self.recipe.features}
+
+    @property
+    def progress(self) -> int:
+        return self.step
+
+    def choose(self, observation: np.ndarray, rng: np.random.Generator) -> Choice:
+        values = self._values(*_padded([observation]))[0]
+        return Choice(best_action(values, rng), values)
+
+    def begin(self, env: Any, resuming: bool) -> None:
+        recipe, options, network = self.recipe, self.options, self.network
+        self._lake = lake = env.unwrapped
+        features = recipe.features.model_dump(mode="json")
+        loaded = load_into(recipe.init, network, features, resuming) if recipe.init else []
+        if recipe.features.normalize == "global" and not resuming and "front_end/normalizer/mean" not in loaded:
+            network.front_end.normalizer.adapt(map(lake.clip, range(len(lake.recordings.records))))
+        self.replay = Replay(options.replay_size, 2 if recipe.lake.speech == "joined" else 1)
+
+        updates = max(1, options.learning_rate_steps // options.update_steps)
+        rate = keras.optimizers.schedules.PolynomialDecay(options.learning_rate, updates, options.final_learning_rate)
+        with tf.device("CPU:0"):
+            self.target = QNetwork(options, recipe.features)
+            self.optimizer = keras.optimizers.Adam(rate, clipnorm=options.clip_norm)
+            self.optimizer.build(network.trainable_weights)
+        self._copy_to_target()
+        self._frozen = not network.model.gru.trainable_weights
+        self._update = _compiled(self._descend)
+        summarise = _compiled(network.summarise)
+        # A frozen GRU hears each utterance once, and not each time that the replay brings it up.
+        self._summary = functools.lru_cache(2 * options.replay_size)(
+            lambda utterance: summarise(*_padded([lake.observe(utterance)]))[0]
+        )
+
+    def train_episode(self, env: Any, seed: int, rng: np.random.Generator) -> dict[str, Any]:
+        options, total, losses, over = self.options, 0.0, [], False
+        observation, info = env.reset(seed=seed)
+        while not over:
+            epsilon = float(np.interp(self.step, [0, options.epsilon_steps], [options.epsilon, options.final_epsilon]))
+            explores = rng.random() < epsilon
+            action = int(rng.integers(len(ACTIONS))) if explores else self.choose(observation, rng).action
+            before = info["utterance"]
+            observation, reward, terminated, truncated, info = env.step(action)
+            self.replay.add(before, action, reward, info["utterance"], terminated)
+            self.step, total = self.step + 1, total + reward
+            if len(self.replay) >= options.warmup_steps and self.step % options.update_steps == 0:
+                losses.append(self.learn(self.replay.sample(options.batch_size, rng)))
+            if self.step % options.target_steps == 0:
+                self._copy_to_target()
+            over = terminated or truncated or self.step >= self.recipe.train.max_steps
+        return {"reward": total, "epsilon": epsilon} | ({"loss": float(np.mean(losses))} if losses else {})
+
+    def learn(self, moves: np.ndarray) -> float:
+        """One update on moves from the replay. Returns their mean squared error before it."""
+        utterances: list[Utterance] = list(map(tuple, np.concatenate([moves["before"], moves["after"]]).tolist()))
+        if self._frozen:
+            inputs: Sequence[np.ndarray] = [np.stack([self._summary(each) for each in utterances])]
+        else:
+            inputs = _padded([self._lake.observe(each) for each in utterances])
+        before, after = zip(*(np.split(each, 2) for each in inputs), strict=True)
+        discounts = np.where(moves["terminated"], 0, self.options.discount).astype(np.float32)
+        loss = float(self._update(before, moves["action"], moves["reward"], after, discounts))
+        if not math.isfinite(loss):
+            raise KasrError(f"The loss at step {self.step:,} is not finite. Lower agent.learning_rate, and --restart.")
+        return loss
+
+    def _descend(self, before: Any, actions: Tensor, rewards: Tensor, after: Any, discounts: Tensor) -> Tensor:
+        online, target = (each.model.rate if self._frozen else each for each in (self.network, self.target))
+        targets = rewards + discounts * tf.reduce_max(target(*after), 1)
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(tf.gather(online(*before), actions, batch_dims=1) - targets))
+        weights = self.network.trainable_weights
+        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        return loss
+
+    def _copy_to_target(self) -> None:
+        weights = named_weights(self.network)
+        for name, copy in named_weights(self.target).items():
+            copy.assign(weights[name])
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        return get_weights(self.network)
+
+    def set_weights(self, weights: Arrays, origin: object) -> None:
+        set_weights(self.network, weights, origin)
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        state = {name: np.array(variable.numpy()) for name, variable in self._variables().items()}
+        return super().get_state() | state | self.replay.get_state() | {"recordings": self._fingerprint()}
+
+    def set_state(self, state: Arrays) -> None:
+        super().set_state(state)
+        for name, variable in self._variables().items():
+            variable.assign(state[name])
+        if np.array_equal(state["recordings"], self._fingerprint()):
+            self.replay.set_state(state)
+        else:
+            console.warn("The training recordings have changed since this run began. It goes on with an empty replay.")
+
+    def _variables(self) -> dict[str, Any]:
+        slots = {f"optimizer/{variable.name}": variable for variable in self.optimizer.variables}
+        return slots | {f"target/{name}": weight for name, weight in named_weights(self.target).items()}
+
+    def _fingerprint(self) -> np.ndarray:
+        return np.frombuffer(bytes.fromhex(self._lake.recordings.fingerprint), np.uint8)

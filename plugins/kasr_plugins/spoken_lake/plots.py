@@ -1,0 +1,59 @@
+"""A run's reward curves, and a recogniser's confusion of states."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kasr import storage
+
+REWARDS, CONFUSION = "rewards.png", "confusion.png"
+WINDOW = 100
+MOST_LABELLED = 16  # states; the larger lake's cells are too small for their counts
+
+
+def draw_rewards(lines: list[dict[str, Any]], path: Path) -> None:
+    """`lines` are those of `metrics.jsonl`."""
+    figure, axes = _figure(8, 4.5)
+    episodes, dev = ([line for line in lines if key in line] for key in ("reward", "val_mean_reward"))
+    steps, rewards, epsilons = ([line[key] for line in episodes] for key in ("step", "reward", "epsilon"))
+    recent = np.convolve(rewards, np.ones(WINDOW))[: len(rewards)] / np.minimum(np.arange(len(rewards)) + 1, WINDOW)
+    axes.plot(steps, recent, color="0.45", label=f"train, exploring: mean of the last {WINDOW} episodes")
+    axes.plot([line["step"] for line in dev], [line["val_mean_reward"] for line in dev], "o-", label="dev, greedy")
+    axes.plot(steps, epsilons, ":", color="C1", label="epsilon")
+    axes.set(title="Reward", xlabel="step", xlim=(0, None), ylim=(-0.03, 1.03))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    _save(figure, path)
+
+
+def draw_confusion(counts: np.ndarray, data: str, path: Path) -> None:
+    """`counts` is [spoken, heard], with a last column for invalid hearings."""
+    figure, axes = _figure(8, 6.5)
+    states, shares = len(counts), counts / counts.sum(1, keepdims=True)
+    figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the spoken state's hearings")
+    ticks = range(0, states, max(1, states // MOST_LABELLED))
+    labels = [f"{state:02}" for state in ticks]
+    axes.set_xticks([*ticks, states], [*labels, "invalid"], rotation=90)
+    axes.set_yticks(ticks, labels)
+    if states <= MOST_LABELLED:
+        for row, column in zip(*counts.nonzero(), strict=True):
+            color = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], color=color, ha="center", va="center", fontsize=8)
+    axes.set(xlabel="heard", ylabel="spoken")
+    axes.set_title(f"{data}: {counts.trace() / counts.sum():.1%} of all states heard right", parse_math=False)
+    _save(figure, path)
+
+
+def _figure(width: float, height: float) -> tuple[Any, Any]:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots()
+
+
+def _save(figure: Any, path: Path) -> None:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    storage.write_bytes(path, buffer.getvalue(), durable=False)

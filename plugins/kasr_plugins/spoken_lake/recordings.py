@@ -1,0 +1,59 @@
+"""The recordings of one split that can speak a lake's states."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+import numpy as np
+
+from kasr.data import Dataset, Record
+from kasr.data.sources import read_source
+from kasr.data.splits import measure
+from kasr.errors import DataError, UsageError, some_of, suggest
+from kasr.recipe.paths import listed
+from kasr_plugins.spoken_lake.numerals import digits_in
+
+#: One recording of both digits, or one of each digit from any two speakers.
+Speech = Literal["whole", "joined"]
+Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+#: The places in `Recordings.records` of what is played for a state, in order.
+Utterance = tuple[int, ...]
+
+
+class Recordings:
+    """What `data` has for the states from 0 up to `states`. In a corpus folder, `role` picks the split."""
+
+    def __init__(self, data: Data, states: int, speech: Speech, role: str = "train") -> None:
+        if speech not in get_args(Speech):
+            raise UsageError(f"speech: there is no '{speech}'. {suggest(speech, get_args(Speech))}")
+        sets = [read_source(source, role) for source in listed(data)]
+        self.name = " and ".join(each.name for each in sets)
+        self._parts = [[f"{state:02}"] if speech == "whole" else list(f"{state:02}") for state in range(states)]
+        wanted = {part for parts in self._parts for part in parts}
+        useful = [record for each in sets for record in each.records if digits_in(record.text) in wanted]
+        measured = measure(Dataset(self.name, useful, [problem for each in sets for problem in each.problems]))
+        if measured.problems:
+            listing = some_of(measured.problems, separator="\n  ")
+            raise DataError(f"{self.name}: {len(measured.problems):,} of its rows cannot be used:\n  {listing}")
+        self.records: list[Record] = measured.records
+        self._pools: dict[str, list[int]] = defaultdict(list)
+        for index, record in enumerate(self.records):
+            self._pools[digits_in(record.text)].append(index)
+        if missing := sorted(wanted - self._pools.keys()):
+            needs = "each state as a string of two digits" if speech == "whole" else "each digit alone"
+            raise DataError(
+                f"{self.name} has no recording of {some_of(missing)}, and {speech} speech needs {needs}. "
+                "The subset fl has all that the 4x4 lake needs, and the 8x8 lake's joined speech; non-fl has none."
+            )
+
+    def draw(self, state: int, rng: np.random.Generator) -> Utterance:
+        pools = (self._pools[part] for part in self._parts[state])
+        return tuple(pool[rng.integers(len(pool))] for pool in pools)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when an `Utterance` would come to mean other recordings."""
+        rows = "".join(f"{record.id} {record.seconds:.3f} {record.text}\n" for record in self.records)
+        return hashlib.sha256(rows.encode()).hexdigest()
