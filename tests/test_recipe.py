@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from kasr.contracts import Span
 from kasr.errors import UsageError
 from kasr.recipe import dump_recipe, find_recipe, load_recipe, packaged_recipes, parse_overrides, yaml12
+from kasr_plugins.spoken_lake.recipe import load_agent_recipe
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,8 @@ def test_paths_are_relative_to_the_recipe_or_to_the_shell(tmp_path):
 @pytest.mark.parametrize("name", packaged_recipes())
 def test_every_packaged_recipe_is_found_and_valid(name):
     assert find_recipe(name) == find_recipe(f"recipes/{name}.yaml")
-    assert load_recipe(name).data.test
+    load = load_agent_recipe if name.startswith("lake_") else load_recipe
+    assert load(name).data.test
 
 
 def test_a_range_moves_and_spreads():

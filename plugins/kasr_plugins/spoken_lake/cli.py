@@ -93,6 +93,6 @@ def demo(episodes: int, pause: float, **playing: Any) -> None:
 
     _, player, env, seed = _open(**playing)
     for episode in range(episodes):
-        for paragraph in narrate(play(player, env, seed, episode), env.unwrapped):
+        for paragraph in narrate(list(play(player, env, seed, episode)), env.unwrapped):
             click.echo(paragraph)
             time.sleep(pause)

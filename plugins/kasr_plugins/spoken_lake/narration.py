@@ -1,16 +1,16 @@
 """An episode as text: the grid, the true state, and what the agent heard and did."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kasr_plugins.spoken_lake.agent import ACTIONS
 from kasr_plugins.spoken_lake.evaluation import Move
 
 
-def narrate(moves: Iterable[Move], lake: Any) -> Iterator[str]:
+def narrate(moves: Sequence[Move], lake: Any) -> Iterator[str]:
     """A paragraph for each move, and one for the end."""
-    for count, move in enumerate(moves, 1):
+    for move in moves:
         choice = move.choice
         notes = [
             f"state:  {move.state:02}",
@@ -22,6 +22,7 @@ def narrate(moves: Iterable[Move], lake: Any) -> Iterator[str]:
             notes.append(f'heard:  "{hearing.text}", {reading} {hearing.state:02}{verdict}')
         values = ", ".join(f"{name} {value:.2f}" for name, value in zip(ACTIONS, choice.values, strict=True))
         yield _beside(lake, move.state, [*notes, f"goes:   {ACTIONS[choice.action]} ({values})"])
+    move, count = moves[-1], len(moves)
     outcome = "Reached the goal" if move.reward else "Fell into a hole" if move.terminated else "Ran out of time"
     ending = f"{outcome} after {count} step{'s' * (count != 1)}: reward {move.reward:g}."
     yield _beside(lake, move.next_state, [f"state:  {move.next_state:02}", ending])

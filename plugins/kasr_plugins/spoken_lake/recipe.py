@@ -10,6 +10,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -17,7 +18,7 @@ from pydantic import (
 from kasr.contracts import Features, Options, Share
 from kasr.errors import UsageError, suggest
 from kasr.recipe import Init, choose, load_other_recipe
-from kasr.recipe.paths import FromShell, Source, Sources
+from kasr.recipe.paths import FromShell, Source, Sources, absolute
 from kasr.runs import RUNS
 
 SAMPLE_RATE = 8000
@@ -26,10 +27,10 @@ MFCC = {"name": "psf_mfcc", "sample_rate": SAMPLE_RATE}
 GUESS = "guess"
 
 
-def _run_from_here(value: Any) -> Any:
-    """A packaged recipe lies far from the user's runs, so `runs/NAME` is taken from the working folder."""
+def _run_from_here(value: Any, info: ValidationInfo) -> Any:
+    """A packaged recipe lies far from the user's runs, so `runs/NAME` is also looked for from the working folder."""
     is_run = isinstance(value, str) and value.startswith(f"{RUNS}/")
-    return FromShell(value) if is_run else value
+    return FromShell(value) if is_run and not os.path.exists(absolute(value, info)) else value
 
 
 ModelSource = Annotated[Source, BeforeValidator(_run_from_here)]
