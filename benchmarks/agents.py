@@ -1,8 +1,8 @@
 """Prints the figures of "Spoken FrozenLake" in docs/results.md. Run the parts in this order.
 
-    python benchmarks/agents.py recipes|to_agent|to_recognizer
+    python benchmarks/agents.py recognizer|tabular|aqn|to_agent|to_recognizer
 
-It writes to runs/benchmark-*. `recipes` moves earlier runs aside; the comparisons resume theirs.
+It writes to runs/benchmark-*. The first three move earlier runs aside; the comparisons resume theirs.
 """
 
 import json
@@ -27,13 +27,19 @@ def timed(*arguments: str) -> None:
     print(f"From the command to its exit: {time.monotonic() - began:.0f} s", flush=True)
 
 
-def recipes() -> None:
+def recognizer() -> None:
     timed("train", "fsdd_gru_ctc", "--out", RECOGNIZER)
     print(f"Single digits: {json.loads(command('evaluate', RECOGNIZER, 'fsdd:test', '--json'))['wer']:.2%}")
+
+
+def tabular() -> None:
     for states in ("true_states", "heard_states"):
         changes = f"agent.recognizer={RECOGNIZER}", f"agent.train_on={states}"
         timed("agent", "train", "lake_qlearning", *changes, "--out", f"runs/benchmark-{states}")
     print("Guessing:", command("agent", "evaluate", "runs/benchmark-true_states", "--recognizer", "guess"), end="")
+
+
+def aqn() -> None:
     timed("agent", "train", "lake_aqn", f"init.from={RECOGNIZER}", "--out", "runs/benchmark-aqn")
 
 
@@ -67,5 +73,5 @@ def to_recognizer() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (recipes, to_agent, to_recognizer)}
+    benchmarks = {each.__name__: each for each in (recognizer, tabular, aqn, to_agent, to_recognizer)}
     benchmarks.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()
