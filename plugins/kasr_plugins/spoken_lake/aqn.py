@@ -96,7 +96,7 @@ class AqnAgent(Agent):
         options, total, losses, over = self.options, 0.0, [], False
         observation, info = env.reset(seed=seed)
         while not over:
-            epsilon = float(np.interp(self.step, [0, options.epsilon_steps], [options.epsilon, options.final_epsilon]))
+            epsilon = self._epsilon()
             explores = rng.random() < epsilon
             action = int(rng.integers(len(ACTIONS))) if explores else self.choose(observation, rng).action
             before = info["utterance"]
@@ -105,10 +105,16 @@ class AqnAgent(Agent):
             self.step, total = self.step + 1, total + reward
             if len(self.replay) >= options.warmup_steps and self.step % options.update_steps == 0:
                 losses.append(self.learn(self.replay.sample(options.batch_size, rng)))
-            if self.step % options.target_steps == 0:
+            if self.step % options.target_steps == 0 and self.step >= options.warmup_steps:
                 self._copy_to_target()
             over = terminated or truncated or self.step >= self.recipe.train.max_steps
         return {"reward": total, "epsilon": epsilon} | ({"loss": float(np.mean(losses))} if losses else {})
+
+    def _epsilon(self) -> float:
+        """Every move of the warm-up is random, since a network that has learnt nothing only walks into walls."""
+        options = self.options
+        steps = [options.warmup_steps, options.warmup_steps + options.epsilon_steps]
+        return float(np.interp(self.step, steps, [options.epsilon, options.final_epsilon], left=1.0))
 
     def learn(self, moves: np.ndarray) -> float:
         """One update on moves from the replay. Returns their mean squared error before it."""

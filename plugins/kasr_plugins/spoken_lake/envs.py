@@ -8,8 +8,7 @@ import numpy as np
 from kasr.contracts import Features
 from kasr.data.audio import read_audio
 from kasr.errors import KasrError, UsageError
-from kasr.recipe import choose
-from kasr_plugins.spoken_lake.recipe import MFCC, SAMPLE_RATE, Lake
+from kasr_plugins.spoken_lake.recipe import SAMPLE_RATE, Lake, audio_features
 from kasr_plugins.spoken_lake.recordings import Data, Recordings, Speech, Utterance
 
 try:
@@ -71,7 +70,7 @@ class SpokenFrozenLake(FrozenLakeEnv):
             from kasr_plugins.spoken_lake.features import extractor
 
             if not isinstance(features, Features):
-                features = choose("features", {**MFCC, "sample_rate": sample_rate, **(features or {})}, "features")
+                features = audio_features({"sample_rate": sample_rate, **(features or {})})
             self.sample_rate, self._convert = features.sample_rate, extractor(features)
             self.observation_space = Frames((features.size,), float(np.finfo(np.float32).max))
         self._clips: dict[int, np.ndarray] = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import kasr
+from kasr.errors import UsageError
 from kasr.inference import Recognizer
 from kasr_plugins.spoken_lake.numerals import digits_in
 from kasr_plugins.spoken_lake.recipe import GUESS, SAMPLE_RATE
@@ -21,11 +22,18 @@ class Hearing:
     valid: bool
 
 
+def _recognizer(model: Recognizer | str | os.PathLike[str]) -> Recognizer:
+    loaded = kasr.load(model) if isinstance(model, str | os.PathLike) else model
+    if not isinstance(loaded, Recognizer):
+        raise UsageError(f"{model}: this model does not take audio. Name a speech recogniser.")
+    return loaded
+
+
 class StateRecognizer:
     """Reads a transcript as a number under `states`. With "guess" for a model, it says any state at random."""
 
     def __init__(self, model: Recognizer | str | os.PathLike[str], states: int = 16) -> None:
-        self.model = None if model == GUESS else model if isinstance(model, Recognizer) else kasr.load(model)
+        self.model = None if model == GUESS else _recognizer(model)
         self.states = states
         self.sample_rate = self.model.sample_rate if self.model else SAMPLE_RATE
         #: How often it has listened, and how often it then heard no state.

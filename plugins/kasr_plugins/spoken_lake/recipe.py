@@ -36,6 +36,14 @@ def _run_from_here(value: Any, info: ValidationInfo) -> Any:
 ModelSource = Annotated[Source, BeforeValidator(_run_from_here)]
 
 
+def audio_features(section: Any) -> Features:
+    """A `features` section, whose name and rate are by default those of `MFCC`."""
+    features = choose("features", MFCC | section if isinstance(section, dict) else section, "features")
+    if not isinstance(features, Features):
+        raise UsageError(f"features: {features.name} is not for audio. The default is {MFCC['name']}.")
+    return features
+
+
 class AgentData(Options):
     train: Sources = Field(min_length=1)
     dev: Sources = Field(min_length=1)
@@ -126,7 +134,7 @@ class TabularRecipe(Options):
 class AqnRecipe(Options):
     data: AgentData
     lake: Lake = Field(default_factory=Lake)
-    features: SerializeAsAny[Features] = Field(default_factory=lambda: choose("features", MFCC, "features"))
+    features: SerializeAsAny[Features] = Field(default_factory=lambda: audio_features({}))
     agent: Aqn
     init: AgentInit | None = None
     train: AqnTrain = Field(default_factory=AqnTrain)
@@ -134,7 +142,7 @@ class AqnRecipe(Options):
     @field_validator("features", mode="before")
     @classmethod
     def _choose_features(cls, section: Any) -> Any:
-        return choose("features", MFCC | section if isinstance(section, dict) else section, "features")
+        return audio_features(section)
 
 
 AgentRecipe: TypeAlias = TabularRecipe | AqnRecipe

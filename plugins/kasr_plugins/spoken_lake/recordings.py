@@ -9,6 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from kasr.data import Dataset, Record
+from kasr.data.records import require_audio
 from kasr.data.sources import read_source
 from kasr.data.splits import measure
 from kasr.errors import DataError, UsageError, some_of, suggest
@@ -29,6 +30,7 @@ class Recordings:
         if speech not in get_args(Speech):
             raise UsageError(f"speech: there is no '{speech}'. {suggest(speech, get_args(Speech))}")
         sets = [read_source(source, role) for source in listed(data)]
+        require_audio(record for each in sets for record in each.records)
         self.name = " and ".join(each.name for each in sets)
         self._parts = [[f"{state:02}"] if speech == "whole" else list(f"{state:02}") for state in range(states)]
         wanted = {part for parts in self._parts for part in parts}
