@@ -43,6 +43,11 @@ class Agent(ABC):
     def progress(self) -> int:
         """How far it is, in the unit of its recipe's `train.length`."""
 
+    @property
+    def has_learnt(self) -> bool:
+        """Whether it is past any warm-up, and so worth evaluating."""
+        return True
+
     @abstractmethod
     def choose(self, observation: np.ndarray, rng: np.random.Generator) -> Choice:
         """Acts greedily, from the observation alone."""

@@ -64,6 +64,10 @@ class AqnAgent(Agent):
     def progress(self) -> int:
         return self.step
 
+    @property
+    def has_learnt(self) -> bool:
+        return self.step >= self.options.warmup_steps
+
     def choose(self, observation: np.ndarray, rng: np.random.Generator) -> Choice:
         values = self._values(*_padded([observation]))[0]
         return Choice(best_action(values, rng), values)
@@ -93,7 +97,7 @@ class AqnAgent(Agent):
         )
 
     def train_episode(self, env: Any, seed: int, rng: np.random.Generator) -> dict[str, Any]:
-        options, total, losses, over = self.options, 0.0, [], False
+        options, start, total, losses, over = self.options, self.step, 0.0, [], False
         observation, info = env.reset(seed=seed)
         while not over:
             epsilon = self._epsilon()
@@ -104,10 +108,12 @@ class AqnAgent(Agent):
             self.replay.add(before, action, reward, info["utterance"], terminated)
             self.step, total = self.step + 1, total + reward
             if len(self.replay) >= options.warmup_steps and self.step % options.update_steps == 0:
-                losses.append(self.learn(self.replay.sample(options.batch_size, rng)))
-            if self.step % options.target_steps == 0 and self.step >= options.warmup_steps:
+                losses.append(self.learn(self.replay.sample(options.batch_size, rng, options.success_share)))
+            if self.step % options.target_steps == 0 and self.has_learnt:
                 self._copy_to_target()
             over = terminated or truncated or self.step >= self.recipe.train.max_steps
+        if total:
+            self.replay.mark_success(self.step - start)
         return {"reward": total, "epsilon": epsilon} | ({"loss": float(np.mean(losses))} if losses else {})
 
     def _epsilon(self) -> float:

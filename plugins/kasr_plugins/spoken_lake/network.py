@@ -17,8 +17,9 @@ class _Values(keras.Model):
     def __init__(self, options: Aqn, inputs: int) -> None:
         super().__init__(name="model")
         self.gru = choose("models", {"name": "gru_ctc", "width": options.width}, "agent").build(inputs, 1).gru
-        self.hidden = layers.Dense(options.hidden, "relu", name="hidden")
-        self.values = layers.Dense(len(ACTIONS), name="values")
+        self.hidden = layers.Dense(options.hidden, options.activation, name="hidden")
+        # Nearly every early target is zero, and the quickest way down from large values is to kill the ReLUs.
+        self.values = layers.Dense(len(ACTIONS), kernel_initializer="random_uniform", name="values")
 
     def build(self, x_shape: Any) -> None:
         """Sublayers build themselves when first called."""

@@ -75,6 +75,7 @@ class Aqn(Options):
     name: Literal["aqn"]
     width: PositiveInt = 64
     hidden: PositiveInt = 16
+    activation: Literal["relu", "elu"] = "relu"
     discount: Share = 0.95
     epsilon: Share = 1.0
     final_epsilon: Share = 0.05
@@ -82,6 +83,7 @@ class Aqn(Options):
     replay_size: PositiveInt = 10_000
     warmup_steps: PositiveInt = 1000
     batch_size: PositiveInt = 64
+    success_share: Share = 0.0
     update_steps: PositiveInt = 1
     target_steps: PositiveInt = 25
     learning_rate: PositiveFloat = 2.5e-4

@@ -78,7 +78,7 @@ def _learn(run: AgentRun, recipe: AgentRecipe, agent: Agent, envs: Mapping[str, 
             place, last = {"step": agent.step, "episode": agent.episode}, agent.progress >= options.length
             run.log(place | logs)
             update(agent.progress, f"episode {agent.episode:,}")
-            if last or agent.step // options.eval_steps > before // options.eval_steps:
+            if last or (agent.has_learnt and agent.step // options.eval_steps > before // options.eval_steps):
                 dev = score(agent, envs["dev"], options.dev_episodes, options.seed)
                 run.log(place | {f"val_{key}": dev[key] for key in ("mean_reward", "state_accuracy") if key in dev})
                 console.say(f"Step {agent.step:,}, episode {agent.episode:,}. {describe(dev)}.")
