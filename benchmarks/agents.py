@@ -17,7 +17,7 @@ from recipes import kasr as command
 
 RECOGNIZER = "runs/benchmark-gru"
 SEEDS = (0, 1, 2)
-AGENT_STEPS = 30_000
+SHORT_AGENT = {"train.max_steps": 46_000, "agent.learning_rate_steps": 6000}
 CTC_STEPS = 500
 
 
@@ -54,7 +54,7 @@ def compare(starts: dict[str, Callable[[int], dict | None]], measure: Callable[[
 
 def to_agent() -> None:
     def measure(name: str, changes: dict) -> dict[str, float]:
-        run = training.train("lake_aqn", changes | {"train.max_steps": AGENT_STEPS}, out=f"runs/benchmark-aqn-{name}")
+        run = training.train("lake_aqn", changes | SHORT_AGENT, out=f"runs/benchmark-aqn-{name}")
         curve = [line["val_mean_reward"] for line in run.metrics if "val_mean_reward" in line]
         return {"test reward": run.scores["mean_reward"], "dev reward over the run": statistics.mean(curve)}
 

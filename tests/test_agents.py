@@ -171,7 +171,10 @@ def test_the_replay_keeps_the_latest_moves_across_a_save(size, count):
         replay.add((move, 0), move, move, (0, move), move % 2)
     moves = replay.sample(200, np.random.default_rng(0))
     assert set(moves["action"]) == set(range(count)[-size:])
-    assert all(a == b[0] == r == after[1] and ends == a % 2 for b, a, r, after, ends in moves)
+    assert all(a == b[0] == r == after[1] and ends == a % 2 for b, a, r, after, ends, _ in moves)
+    replay.mark_success(min(count, 2))
+    favoured = replay.sample(200, np.random.default_rng(0), success_share=0.5)["action"]
+    assert (set(favoured[:100]), set(favoured[100:])) == (set(range(count)[-size:][-2:]), set(moves["action"]))
 
 
 @pytest.mark.parametrize("freeze", [[], ["gru"]])
@@ -198,11 +201,11 @@ def test_the_loss_is_the_squared_error_against_the_target_network(aqn, freeze):
     assert agent.learn(moves) == pytest.approx(np.mean(errors**2), rel=1e-4)
 
 
-def test_a_q_network_learns_the_lake_from_tones(aqn):
-    rates = {"learning_rate": 0.01, "final_learning_rate": 0.001, "learning_rate_steps": 5000, "hidden": 32}
-    agent = {"name": "aqn", "width": 16, "batch_size": 32, "update_steps": 4, "epsilon_steps": 8000, **rates}
-    changes = {"agent": agent, "init": {"from": EARS, "freeze": "gru"}, "lake.max_steps": 30}
-    run = train(aqn, changes | {"train": {"max_steps": 6000, "dev_episodes": 10, "checkpoint_steps": 6000}})
+def test_the_packaged_q_network_learns_the_lake_from_tones(digits):
+    agent = {"width": 16, "warmup_steps": 5000, "learning_rate": 0.01, "update_steps": 2, "target_steps": 40}
+    length = {"max_steps": 6000, "eval_steps": 250, "dev_episodes": 10, "test_episodes": 20, "checkpoint_steps": 6000}
+    changes = {"data": dict.fromkeys(("train", "dev", "test"), digits), "init.from": EARS, "train": length}
+    run = train("lake_aqn", changes | {f"agent.{key}": value for key, value in agent.items()})
     assert run.scores["mean_reward"] > 0.9
     assert "state_accuracy" not in run.scores
     assert "Reached the goal" in cli("agent", "demo", run.folder).stdout
@@ -292,6 +295,7 @@ def test_the_frozen_runs_still_open_and_resume(tmp_path, digits, name, key):
         (["agent", "train", "lake_aqn", f"init.from={EARS}"], "Set agent.width=16"),
         (["agent", "train", "lake_aqn", f"init.from={FROZEN}/format-1/run"], "has no GRU"),
         (["agent", "train", "demo"], "Give it to `kasr train`"),
+        (["agent", "train", "lake_aqn", "features=sign"], "sign is not for audio"),
         (["train", "lake_aqn"], "a recipe for `kasr agent`"),
         (["evaluate", AGENTS / "aqn"], "a model for `kasr agent`"),
         (["agent", "evaluate", FROZEN / "format-1/run"], "`kasr evaluate` scores a recogniser"),
