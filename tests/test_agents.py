@@ -129,18 +129,17 @@ def test_a_tabular_agent_crosses_by_ear_and_not_by_guessing(learnt):
     assert guessed["state_accuracy"] == pytest.approx(1 / 16, abs=0.02)
 
 
-def test_a_model_that_knows_no_digits_gives_invalid_hearings(learnt):
+def test_an_export_that_knows_no_digits_gives_invalid_hearings(learnt):
     scores = evaluate(learnt.folder, "--recognizer", FROZEN / "format-1/conformer/export", "--episodes", 3)
     assert (scores["state_accuracy"], scores["invalid_hearings"]) == (0, scores["hearings"])
 
 
-def test_training_on_heard_states_through_an_export_that_then_goes_away(tabular, learnt):
-    kasr.export(EARS, out="ears", zip=True, data=learnt.recipe.data.dev)
-    run = train(tabular, {"agent.recognizer": "ears.zip", "agent.train_on": "heard_states"})
+def test_training_on_heard_states_through_a_model_that_then_goes_away(tabular):
+    shutil.copytree(EARS, "runs/ears")
+    run = train(tabular, {"agent.recognizer": "runs/ears", "agent.train_on": "heard_states"})
     assert sum(line.get("invalid_hearings", 0) for line in run.metrics) == 0
     np.testing.assert_allclose(saved_weights(run.best)["model/table"][0].max(), 0.95**5, atol=0.01)
-    shutil.rmtree("ears")
-    Path("ears.zip").unlink()
+    shutil.rmtree("runs/ears")
     assert evaluate(run.folder)["mean_reward"] == 1
 
 
@@ -248,8 +247,9 @@ def test_ctrl_c_and_a_kill_both_resume_to_the_bits_of_an_unbroken_run(request, m
         patch.setattr(AgentRun, "log", troubled)
         with pytest.raises(Interrupted, match="Run the same command"):
             train(recipe, changes, out="broken")
-        with pytest.raises(MemoryError):
-            train(recipe, changes, out="broken")
+        if kind == "tabular":  # A Q-network would compile once more, to show the same.
+            with pytest.raises(MemoryError):
+                train(recipe, changes, out="broken")
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     resumed = train("broken/recipe.yaml")
     assert (resumed.metrics, resumed.scores) == (unbroken.metrics, unbroken.scores)

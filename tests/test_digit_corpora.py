@@ -27,9 +27,9 @@ def digits(record):
 
 
 def pcm(name):
-    return (np.concatenate([tone(int(digit)) for digit in name.replace("z", "0").replace("o", "0")]) * 32767).astype(
-        "h"
-    )
+    return (
+        np.concatenate([np.tile(tone(int(digit)), 3) for digit in name.replace("z", "0").replace("o", "0")]) * 32767
+    ).astype("h")
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def test_tidigits_reads_shortened_sphere_to_the_bit(tmp_path):
         soundfile.read(record.audio.path)
     np.testing.assert_array_equal(read_audio(record.audio, 20000) * 32768, pcm("9z3"))
     report = json.loads(cli("check", "tidigits", "--json").stdout)  # the folder: each recording once, and no "oh"
-    assert (report["utterances"], report["hours"] * 3600) == (72, pytest.approx(12 * 11 * SAMPLES / 20000))
+    assert (report["utterances"], report["hours"] * 3600) == (72, pytest.approx(12 * 11 * 3 * SAMPLES / 20000))
 
 
 def test_tidigits_dev_is_a_stratified_fifth_whatever_the_case_of_the_names(tmp_path):

@@ -48,13 +48,12 @@ def test_the_network_is_tensorflow_1s_gru_in_float64():
 
 
 def test_l2_adds_half_the_kernels_squared_norm_on_any_number_of_devices(tmp_path, tones):
-    train = {"max_steps": 1, "batch_size": 3, "optimizer": "sgd", "learning_rate": 1e-9, "tensorboard": None}
+    train = {"max_steps": 1, "batch_size": 3, "optimizer": "sgd", "learning_rate": 1e-20, "tensorboard": None}
     recipe = write_recipe(tmp_path / "r.yaml", tones, model={"name": "gru_ctc", "width": 4}, train=train)
-    plain, (plain_logs,) = fit(recipe)
-    penalised, (logs,) = fit(recipe, {"model.l2": 0.5, "train.devices": 2})
-    kernels = {name: weight for name, weight in get_weights(plain.network).items() if name.endswith("kernel")}
+    l2 = 1e7  # beside which CTC's part vanishes
+    model, (logs,) = fit(recipe, {"model.l2": l2, "train.devices": 2})
+    kernels = {name: weight for name, weight in get_weights(model.network).items() if name.endswith("kernel")}
     assert len(kernels) == 3
-    penalty = 0.5 * sum(np.square(kernel).sum() for kernel in kernels.values()) / 2
-    assert logs["loss"] - plain_logs["loss"] == pytest.approx(penalty, rel=1e-4)
-    for name, gradient in penalised.last_gradients().items():
-        np.testing.assert_allclose(gradient - plain.last_gradients()[name], 0.5 * kernels.get(name, 0), atol=1e-4)
+    assert logs["loss"] == pytest.approx(l2 * sum(np.square(each).sum() for each in kernels.values()) / 2, rel=1e-4)
+    for name, gradient in model.last_gradients().items():
+        np.testing.assert_allclose(gradient / l2, kernels.get(name, 0), atol=1e-4)

@@ -1,5 +1,6 @@
 """A front end's features, one clip at a time."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +12,7 @@ from kasr.contracts import Features, Tensor
 from kasr.nn.front_end import FrontEnd
 
 
+@functools.cache
 def extractor(options: Features) -> Callable[[np.ndarray], np.ndarray]:
     """A function from samples [N] to features [T, F], before they are normalised."""
     front_end = FrontEnd(options)

@@ -11,6 +11,7 @@ from pydantic import (
     PositiveInt,
     SerializeAsAny,
     ValidationInfo,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -63,7 +64,7 @@ class Lake(Options):
 
 class Tabular(Options):
     name: Literal["qlearning"]
-    recognizer: Literal["guess"] | ModelSource = Field(union_mode="left_to_right")
+    recognizer: Annotated[ModelSource, WrapValidator(lambda value, check: GUESS if value == GUESS else check(value))]
     train_on: Literal["true_states", "heard_states"] = "true_states"
     discount: Share = 0.95
     rate: float = Field(0.15, gt=0, le=1)

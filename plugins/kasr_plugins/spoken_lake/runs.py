@@ -24,7 +24,7 @@ class AgentRun(BaseRun[AgentRecipe]):
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
-        if not (run := cls(Path(folder))).exists:
+        if not (run := cls(Path(folder))).state:  # Reading it refuses a newer format.
             cause = "this is no agent's run" if run.folder.exists() else "no such folder"
             other = " `kasr evaluate` scores a recogniser." if Run(run.folder).exists else ""
             raise UsageError(f"{run.folder}: {cause}. Give the folder that `kasr agent train` wrote.{other}")
