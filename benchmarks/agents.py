@@ -18,7 +18,7 @@ from recipes import kasr as command
 RECOGNIZER = "runs/benchmark-gru"
 SEEDS = (0, 1, 2)
 SHORT_AGENT = {"train.max_steps": 46_000, "agent.learning_rate_steps": 6000}
-CTC_STEPS = 500
+SHORT_RECOGNIZER = {"train.max_steps": 400, "train.eval_steps": 400}
 
 
 def timed(*arguments: str) -> None:
@@ -66,7 +66,7 @@ def to_recognizer() -> None:
     """Each seed starts from the Q-network that learnt from scratch with it, and so never saw a transcript."""
 
     def measure(name: str, changes: dict) -> dict[str, float]:
-        run = kasr.train("fsdd_gru_ctc", changes | {"train.max_steps": CTC_STEPS}, out=f"runs/benchmark-gru-{name}")
+        run = kasr.train("fsdd_gru_ctc", changes | SHORT_RECOGNIZER, out=f"runs/benchmark-gru-{name}")
         return {"test digit error rate": run.scores["wer"]}
 
     compare({"scratch": lambda _: None, "aqn": lambda seed: {"from": f"runs/benchmark-aqn-scratch-{seed}"}}, measure)
