@@ -35,6 +35,7 @@ AGENTS = FROZEN / "format-1/agents"
 #: A gru_ctc of width 16 that hears the tones of `write_fsdd`.
 EARS = AGENTS / "qlearning/recognizer"
 FEATURES = {"name": "psf_mfcc", "sample_rate": 8000, "hop_ms": 20}
+FROZEN_GRU = {"from": EARS, "freeze": "gru"}
 GRU = [f"model/gru/gru_cell/{name}" for name in ("kernel", "recurrent_kernel", "bias")]
 STATISTICS = ["front_end/normalizer/mean", "front_end/normalizer/variance"]
 
@@ -233,7 +234,7 @@ def test_the_gru_goes_from_a_q_network_to_a_recogniser_and_nothing_else_does(tmp
 @pytest.mark.parametrize("kind", ["tabular", "aqn"])
 def test_ctrl_c_and_a_kill_both_resume_to_the_bits_of_an_unbroken_run(request, monkeypatch, kind):
     recipe, log = request.getfixturevalue(kind), AgentRun.log
-    changes = {"agent.recognizer": "guess", "train.episodes": 300} if kind == "tabular" else {}
+    changes = {"agent.recognizer": "guess", "train.episodes": 300} if kind == "tabular" else {"init": FROZEN_GRU}
     unbroken = train(recipe, changes, out="unbroken")
 
     def troubled(run, line):
