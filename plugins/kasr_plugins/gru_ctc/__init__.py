@@ -13,7 +13,7 @@ CHUNK_FRAMES = 16
 class GruCtc(Model):
     """`l2` times half the squared norm of the kernels is added to the loss."""
 
-    tiny: ClassVar[Mapping[str, Any]] = {"width": 48, "l2": 1e-4}
+    tiny: ClassVar[Mapping[str, Any]] = {"dropout": 0.2, "l2": 1e-4}
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "psf_mfcc", "window_ms": 50, "hop_ms": 50}
     recurrent: ClassVar[bool] = True
 
