@@ -35,7 +35,7 @@ class EmphasisedSpectrogram(Spectrogram):
 
 def _filters(options: PsfMfcc, size: int) -> np.ndarray:
     """[bins, bands] triangles, with their corners rounded down to whole bins."""
-    mels = np.linspace(*np.log10(1 + np.array([options.min_hz, options.top_hz]) / 700), options.bands + 2)
+    mels = np.linspace(np.log10(1 + options.min_hz / 700), np.log10(1 + options.top_hz / 700), options.bands + 2)
     corners = np.floor((size + 1) * 700 * (10**mels - 1) / options.sample_rate)
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(size // 2 + 1)[:, None]
     rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
