@@ -1,8 +1,11 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are tiny, and another worker has the other core.
 
 import kasr.nn  # isort: skip
 import tensorflow as tf
@@ -14,6 +17,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A shell starts its background jobs with Ctrl-C ignored, and some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The tests compare CPU results to the bit, and some need two devices. Neither can be arranged later.
 tf.config.set_visible_devices([], "GPU")

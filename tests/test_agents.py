@@ -201,6 +201,7 @@ def test_the_loss_is_the_squared_error_against_the_target_network(aqn, freeze):
     assert agent.learn(moves) == pytest.approx(np.mean(errors**2), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_packaged_q_network_learns_the_lake_from_tones(digits):
     agent = {"width": 16, "warmup_steps": 5000, "learning_rate": 0.01, "update_steps": 2, "target_steps": 40}
     length = {"max_steps": 6000, "eval_steps": 250, "dev_episodes": 10, "test_episodes": 20, "checkpoint_steps": 6000}

@@ -201,6 +201,7 @@ def test_tempo_leaves_every_transcript_its_output_frames(recipe, cache):
     assert sorted(lengths.numpy()) == sorted(example.frames_needed for example in loader.examples)
 
 
+@pytest.mark.slow
 def test_with_every_augmentation_a_run_that_was_moved_resumes_to_the_same_bits(tmp_path, every):
     whole = kasr.train(every, out="whole")
     assert sum(line.get("rejected_steps", 0) + line.get("skipped_utterances", 0) for line in whole.metrics) == 0
@@ -267,9 +268,9 @@ main([*arguments, "augment={" ".join(TFIO) or "volume"}", "--preview", "look"], 
 
 
 def test_the_page_has_every_augmentation_and_key_and_its_example_is_valid(tmp_path):
-    page = (ROOT / "docs/augmentation.md").read_text("utf-8")
+    page, signs = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("augmentation", "signs"))
     for entry in (entry for entry in registry.entries("augmentations") if entry.owner == "kasr"):
-        row = re.search(rf"^\| `{entry.name}` \|.*", page, re.MULTILINE)[0]
+        row = re.search(rf"^\| `{entry.name}` \|.*", page + signs, re.MULTILINE)[0]
         assert [key for key in entry.load().model_fields if f"`{key}`" not in row] == ["name", "p"]
     example = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "r.yaml").write_text(f"data: {{train: demo:train}}\nmodel: conformer\n{example}")

@@ -206,7 +206,7 @@ def test_without_tensorflow_io_the_error_names_it(recipe, monkeypatch, name):
 
 
 def test_pad_puts_faint_noise_around_the_untouched_clip():
-    pad = choose("augmentations", "pad[before_ms=500,after_ms=100,snr=40]", "augment")
+    pad = choose("augmentations", {"name": "pad", "before_ms": 500, "after_ms": 100, "snr": 40}, "augment")
     clip = np.linspace(-0.5, 0.5, 999, dtype=np.float32)
     before, middle, after = np.split(pad.apply(clip, 8000, np.random.default_rng(0), 0), [4000, 4999])
     assert np.array_equal(middle, clip)

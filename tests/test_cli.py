@@ -93,6 +93,7 @@ def test_a_moved_export_asks_for_data(export):
     assert "knows of no test data" in cli("evaluate", shutil.copytree(export, "moved"), status=2).stderr
 
 
+@pytest.mark.slow
 def test_init_then_train_works_unedited_on_text_as_people_write_it(tmp_path):
     (tmp_path / "my data").mkdir()
     rows = ["wav_filename,wav_filesize,transcript"]

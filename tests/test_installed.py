@@ -86,6 +86,7 @@ def test_the_exports_script_needs_only_numpy_and_litert(trained, tmp_path):
     assert "not a WAV file" in python(script, script, program=program, status=1).stderr
 
 
+@pytest.mark.slow
 def test_the_tutorials_plugin_installs_trains_and_conforms(tmp_path, tones):
     example = shutil.copytree(ROOT / "examples/kasr-tdnn", tmp_path / "example")
     flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", tmp_path / "site"]

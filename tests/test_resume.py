@@ -41,6 +41,7 @@ def test_stopped_at_step_7_of_20_a_conformer_ends_bit_identical(tmp_path, tones)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.slow
 def test_ctrl_c_saves_and_the_same_command_resumes_to_the_bit(tmp_path, tones):
     recipe = write_recipe(tmp_path / "r.yaml", tones, model=TINY_CONFORMER, augment=["speed", "spec_augment"])
     command = ["-m", "kasr", "train", recipe, "train.max_steps=150", "train.eval_steps=50"]

@@ -152,6 +152,7 @@ def text_recipe(tmp_path):
     return write_sign_recipe(tmp_path / "r.yaml", "m.jsonl", **sections)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_with_subword_dropout_equals_the_unbroken_one(text_recipe):
     options = {"train.max_steps": 4, "train.batch_size": 1, "train.accumulate": 2, "text.dropout": 0.5}
     whole = kasr.train(text_recipe, options, out="whole")

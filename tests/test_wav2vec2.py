@@ -210,6 +210,7 @@ def fine_tuning(tmp_path, tones, source):
     )
 
 
+@pytest.mark.slow
 def test_caching_the_frozen_layers_changes_no_result_even_across_a_resume(fine_tuning, source, monkeypatch):
     before = read(source).weights
     plain, _ = fit(fine_tuning)
@@ -232,7 +233,7 @@ def test_the_disk_cache_follows_the_frozen_weights_alone(fine_tuning, tmp_path):
     stages = model.network.model.stages
     for stage, entries in ((stages[-1], 8), (stages[-2], 8), (stages[0], 16)):
         stage.weights[0].assign(stage.weights[0] + 0.1)
-        model.pipeline.prepare()
+        model.loader.prepare()
         assert len(list(tmp_path.glob("cache/features/*/*.npy"))) == entries
 
 

@@ -1,5 +1,6 @@
 """What libsndfile cannot open, such as M4A and the sound of a video, through PyAV."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,31 +14,40 @@ from kasr.errors import DataError
 _MICROSECONDS = 1e6
 
 
-def ffmpeg_blocks(path: Path, seconds: float) -> Iterator[tuple[np.ndarray, int, float | None]]:
-    """Blocks [N, channels] of the first sound track, each with the rate and the file's stated length."""
-    unreadable = f"{path}: this is not audio that can be read"
+@contextlib.contextmanager
+def opened(path: Path, what: str, formats: str) -> Iterator[Any]:
+    """PyAV's container. An error while it is open says that the file is not `what`, and suggests `formats`."""
+    unreadable = f"{path}: this is not {what} that can be read"
     try:
         import av
     except ImportError as error:
-        raise DataError(f"{unreadable} without PyAV. Install `av`, or convert it to WAV.") from error
+        raise DataError(f"{unreadable} without PyAV. Install `av`.") from error
     try:
-        # A playlist posing as audio must not make FFmpeg open anything but local files.
+        # A playlist posing as a recording must not make FFmpeg open anything but local files.
         with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore") as file:
-            if not file.streams.audio:
-                raise DataError(f"{path}: the file has no sound track.")
-            length = file.duration / _MICROSECONDS if file.duration and file.duration > 0 else None
-            parts, size = [], 0
-            for samples, rate in _decoded(file, av.AudioResampler(format="fltp")):
-                parts.append(samples)
-                if (size := size + len(samples)) >= seconds * rate:
-                    yield np.concatenate(parts), rate, length
-                    parts, size = [], 0
-            if size:
-                yield np.concatenate(parts), rate, length
+            yield file
     except (av.FFmpegError, ValueError) as error:
         if console.verbose():
             console.say(f"FFmpeg: {error}")
-        raise DataError(f"{unreadable}. Convert it to WAV or FLAC.") from error
+        raise DataError(f"{unreadable}. Convert it to {formats}.") from error
+
+
+def ffmpeg_blocks(path: Path, seconds: float) -> Iterator[tuple[np.ndarray, int, float | None]]:
+    """Blocks [N, channels] of the first sound track, each with the rate and the file's stated length."""
+    with opened(path, "audio", "WAV or FLAC") as file:
+        from av import AudioResampler
+
+        if not file.streams.audio:
+            raise DataError(f"{path}: the file has no sound track.")
+        length = file.duration / _MICROSECONDS if file.duration and file.duration > 0 else None
+        parts, size = [], 0
+        for samples, rate in _decoded(file, AudioResampler(format="fltp")):
+            parts.append(samples)
+            if (size := size + len(samples)) >= seconds * rate:
+                yield np.concatenate(parts), rate, length
+                parts, size = [], 0
+        if size:
+            yield np.concatenate(parts), rate, length
 
 
 def _decoded(file: Any, to_float: Any) -> Iterator[tuple[np.ndarray, int]]:

@@ -33,7 +33,7 @@ def tiny_job(
         "features": {**({} if "name" in (features or {}) else plugin.tiny_features), **(features or {})},
         "model": {"name": name, **plugin.tiny, **(options or {})},
         "train": {
-            "max_steps": LEARNING_STEPS,
+            "max_steps": LEARNING_STEPS * (2 if plugin.takes == "features" else 1),  # Attention is slower to learn.
             "batch_size": 8,
             "learning_rate": 0.01,
             "warmup_steps": 10,

@@ -13,7 +13,7 @@ from kasr.inference.translator import Translator
 from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights
 from kasr.tasks.translation.steps import encode, follow
-from kasr.testing.basics import LEARNING_STEPS, close, exported, reloaded, require, require_unchanged, shake
+from kasr.testing.basics import close, exported, reloaded, require, require_unchanged, shake
 from kasr.training.job import Job
 
 
@@ -88,7 +88,7 @@ def check_learning(job: Job, folder: Path) -> None:
     job.model.fit(**job.fit_args, verbose=0)
     for task in _model(job).tasks:
         wer = api.evaluate(_model(job), job.recipe.data.train, task=task).wer
-        require(wer == 0, f"after {LEARNING_STEPS} steps, the WER of {task} on the training rows is still {wer:.0%}")
+        require(wer == 0, f"after {job.model.step} steps, the WER of {task} on the training rows is still {wer:.0%}")
 
 
 def check_steps(job: Job, folder: Path) -> None:

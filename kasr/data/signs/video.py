@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kasr.data.ffmpeg import opened
 from kasr.errors import DataError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
@@ -36,18 +37,10 @@ def _images(path: Path) -> list[Path] | None:
 
 @contextlib.contextmanager
 def _stream(path: Path) -> Iterator[Any]:
-    try:
-        import av
-    except ImportError as error:
-        raise DataError(f"{path}: reading a video needs PyAV. Install `av`.") from error
-    try:
-        # A playlist posing as a video must not make FFmpeg open anything but local files.
-        with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore") as file:
-            if not file.streams.video:
-                raise DataError(f"{path}: the file has no picture.")
-            yield file.streams.video[0]
-    except (av.FFmpegError, ValueError) as error:
-        raise DataError(f"{path}: this is not a video that can be read. Convert it to MP4.") from error
+    with opened(path, "a video", "MP4") as file:
+        if not file.streams.video:
+            raise DataError(f"{path}: the file has no picture.")
+        yield file.streams.video[0]
 
 
 def _rate(stream: Any) -> float:
