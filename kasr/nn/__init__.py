@@ -2,18 +2,21 @@
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.nn.activations import expose
-from kasr.nn.layers import Dropout, MaskedBatchNorm, keep_float, mask_padding, sum_over_time, valid_frames
+from kasr.nn.layers import Dropout, LayerNorm, MaskedBatchNorm, keep_float, mask_padding, sum_over_time, valid_frames
+from kasr.nn.shared import shared
 from kasr.nn.stack import Stack
 from kasr.nn.streaming import Carry
 
 __all__ = [
     "Carry",
     "Dropout",
+    "LayerNorm",
     "MaskedBatchNorm",
     "Stack",
     "expose",
     "keep_float",
     "mask_padding",
+    "shared",
     "sum_over_time",
     "valid_frames",
 ]

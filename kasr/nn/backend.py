@@ -5,13 +5,16 @@ import os
 
 from kasr import console
 from kasr.errors import KasrError
+from kasr.nn import collector
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+# Keeps freed tensors for the next step. The system's allocator would fault every large one in again, page by page.
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 if not console.verbose():
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 try:
-    with console.silenced():
+    with console.silenced(), collector.paused():
         import keras
         import tensorflow as tf
 

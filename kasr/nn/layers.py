@@ -50,8 +50,41 @@ class Dropout(keras.layers.Layer):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if not training or not self.rate:
             return x
-        kept = ops.cast(step.uniform(ops.shape(x)) >= self.rate, x.dtype)
-        return x * (kept * (1 / (1 - self.rate)))
+        kept, scale = step.chance(ops.shape(x), 1 - self.rate), 1 / (1 - self.rate)
+
+        @tf.custom_gradient
+        def drop(x: Tensor) -> tuple[Tensor, Any]:
+            def gradient(upstream: Tensor) -> Tensor:
+                with tf.control_dependencies([upstream]):  # so that the mask waits as booleans, not as floats
+                    return upstream * (tf.cast(kept, x.dtype) * scale)
+
+            return x * (tf.cast(kept, x.dtype) * scale), gradient
+
+        return drop(x)
+
+
+class LayerNorm(keras.layers.LayerNormalization):
+    """Keras's, over the last axis. In a training step its gradient takes half the passes and keeps half as much."""
+
+    def call(self, x: Tensor) -> Tensor:
+        if step.current() is None:
+            return super().call(x)
+        x, gamma, beta = (tf.cast(each, tf.float32) for each in (x, self.gamma, self.beta))
+        return tf.cast(tf.nn.bias_add(_standardized(x, self.epsilon) * gamma, beta), self.compute_dtype)
+
+
+def _standardized(x: Tensor, epsilon: float) -> Tensor:
+    def mean(x: Tensor) -> Tensor:
+        return tf.reduce_mean(x, -1, keepdims=True)
+
+    @tf.custom_gradient
+    def standardize(x: Tensor) -> tuple[Tensor, Any]:
+        centred = x - mean(x)
+        scale = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
+        y = centred * scale
+        return y, lambda upstream: (upstream - mean(upstream) - y * mean(upstream * y)) * scale
+
+    return standardize(x)
 
 
 class MaskedBatchNorm(keras.layers.Layer):

@@ -15,37 +15,53 @@ _current = threading.local()  # Each replica is traced in a thread of its own.
 class StepScope:
     """One replica's forward pass. `seed` is int64 [2], or None for a pass in which dropout drops nothing."""
 
-    def __init__(self, seed: Tensor) -> None:
+    def __init__(self, seed: Tensor, traces: dict[Any, Any] | None = None, recompute: bool = False) -> None:
         self.updates: list[tuple[Any, Tensor]] = []
-        self.seed = seed
+        self.seed, self.recompute = seed, recompute
+        #: The functions that `shared` has traced. The replicas of a step have the same.
+        self.traces = {} if traces is None else traces
         self._draws = 0
 
     def next_seed(self) -> Tensor:
         self._draws += 1
         return self.seed + tf.constant([self._draws << 32, 0], tf.int64)
 
+    def fork(self) -> Tensor:
+        """The seed for a scope inside this one, whose draws meet no others."""
+        self._draws += 1
+        return self.seed + tf.constant([self._draws << 46, 0], tf.int64)
+
+
+def current() -> StepScope | None:
+    return getattr(_current, "scope", None)
+
 
 @contextlib.contextmanager
-def step_scope(seed: Tensor) -> Iterator[StepScope]:
-    _current.scope = StepScope(seed)
+def step_scope(seed: Tensor, traces: dict[Any, Any] | None = None, recompute: bool = False) -> Iterator[StepScope]:
+    outer, _current.scope = current(), StepScope(seed, traces, recompute)
     try:
         yield _current.scope
     finally:
-        _current.scope = None
+        _current.scope = outer
 
 
-def uniform(shape: Tensor) -> Tensor:
-    """Numbers in [0, 1): in a training step, a function of the step's seed and the order of calls."""
-    if scope := getattr(_current, "scope", None):
-        if scope.seed is None:
-            return tf.fill(shape, 1 - 2.0**-24)
-        return tf.random.stateless_uniform(shape, scope.next_seed(), alg="philox")
-    return tf.random.uniform(shape)
+def chance(shape: Tensor, probability: float) -> Tensor:
+    """Booleans, each true with that probability: in a training step, a function of its seed and the order of calls."""
+    scope = current()
+    if scope is None:
+        return tf.random.uniform(shape) < probability
+    if scope.seed is None:
+        return tf.ones(shape, tf.bool)
+    # Random bits are most of dropout's cost, so each 32 of them make two draws.
+    count = tf.reduce_prod(shape)
+    words = tf.random.stateless_uniform([(count + 1) // 2], scope.next_seed(), None, None, tf.int32, alg="philox")
+    draws = tf.reshape(tf.bitcast(words, tf.int16), [-1])[:count]
+    return tf.reshape(draws <= max(0, round(probability * 2**16) - 1) - 2**15, shape)
 
 
 def update(variable: Any, value: Tensor) -> None:
     """Sets a non-trainable weight: in a training step, only once the step is accepted."""
-    if scope := getattr(_current, "scope", None):
+    if scope := current():
         scope.updates.append((variable, tf.stop_gradient(value)))
     else:
         variable.assign(value)

@@ -114,6 +114,7 @@ class Train(Options):
     op_threads: PositiveInt | None = None
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
     steps_per_execution: PositiveInt = 1
+    recompute: bool = False
 
     batch_seconds: PositiveFloat | None = None
     batch_size: PositiveInt | None = None

@@ -12,6 +12,7 @@ from kasr import registry, storage
 from kasr.bundle import WEIGHTS, Bundle
 from kasr.errors import UsageError
 from kasr.inference.loaded import Loaded, load_tokenizer
+from kasr.nn import collector
 from kasr.nn.weights import set_weights
 from kasr.tasks.task import task_of
 from kasr.text import Tokenizer
@@ -23,7 +24,8 @@ def new_model(bundle: Bundle, tokenizer: Tokenizer, folder: Path | None = None, 
     options = bundle.options("models", "model"), bundle.options("features", "features")
     keras.config.set_dtype_policy(precision)
     try:
-        network = task.build(*options, len(tokenizer.tokens))
+        with collector.paused():
+            network = task.build(*options, len(tokenizer.tokens))
     finally:
         keras.config.set_dtype_policy(previous)
     # As papers count them: frozen or not, and without stored statistics.

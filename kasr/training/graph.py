@@ -23,6 +23,7 @@ class StepGraph:
         self._strategy, self._recognizer, self._loader, self._updater = strategy, recognizer, loader, updater
         self._options = loader.recipe.train
         self._moving: list[Any] = []
+        self._traces: dict[Any, Any] = {}
 
     def run(self, iterator: Any, count: Tensor | None) -> Tensors:
         if count is None:
@@ -64,7 +65,7 @@ class StepGraph:
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         seed = tf.stack([self._options.seed, place * self._strategy.num_replicas_in_sync + replica])
         task, network = task_of(self._recognizer.bundle.task), self._recognizer.network
-        with tf.GradientTape() as tape, step_scope(seed) as scope:
+        with tf.GradientTape() as tape, step_scope(seed, self._traces, self._options.recompute) as scope:
             losses = task.losses(network, batch, self._loader)
             # Dividing by the count over all replicas makes their gradients add up to the batch's mean.
             means = [total / tf.maximum(sum_over_replicas(count), 1.0) for total, count in losses.values()]

@@ -17,6 +17,7 @@ from kasr.data.batching import Batches
 from kasr.data.records import Dataset
 from kasr.errors import KasrError, UsageError, some_of
 from kasr.inference import Loaded
+from kasr.nn import collector
 from kasr.nn.weights import named_weights
 from kasr.tasks import task_of
 from kasr.training.graph import StepGraph
@@ -124,7 +125,8 @@ class TrainingModel(keras.Model):
         count = min(most - place % most, self.steps_per_epoch - place, self.last_step - self.step)
         began = time.perf_counter()
         try:
-            outputs = run(iterator, tf.constant(count) if most > 1 else None)
+            with collector.paused():
+                outputs = run(iterator, tf.constant(count) if most > 1 else None)
         except tf.errors.ResourceExhaustedError as error:
             raise KasrError(
                 "Out of memory. Lower train.batch_seconds, batch_size or batch_tokens (train.accumulate makes up for "

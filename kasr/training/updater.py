@@ -19,7 +19,8 @@ LOSS_SCALE_DOUBLES_AFTER = 2000
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    return tf.concat([tf.zeros(0), *(tf.reshape(tensor, [-1]) for tensor in tensors)], 0)
+    flat = tf.constant([-1])
+    return tf.concat([tf.zeros(0), *(each if len(each.shape) == 1 else tf.reshape(each, flat) for each in tensors)], 0)
 
 
 def sizes(variables: Sequence[Any]) -> list[int]:
@@ -133,7 +134,7 @@ class Updater:
         for copies in self._copies(variables):
             with tf.device(copies[0].device):
                 for copy, part in zip(copies, tf.split(flat, sizes(variables)), strict=True):
-                    copy.assign(tf.reshape(part, copy.shape), read_value=False)
+                    copy.assign(part if len(copy.shape) == 1 else tf.reshape(part, copy.shape), read_value=False)
 
     def _adjust_loss_scale(self, accepted: Tensor) -> None:
         streak = self._accepted_in_a_row.assign(tf.where(accepted, self._accepted_in_a_row + 1, 0))

@@ -6,7 +6,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, mask_padding, valid_frames
+from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, mask_padding, shared, valid_frames
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.attention import Attention
 from kasr_plugins.conformer.frames import LATE_FRAMES, Frames, one_chunk, whole_clips
@@ -88,7 +88,8 @@ class Convolution(Module):
         self.batch_norm = MaskedBatchNorm(name="batch_norm")
         self.down = branch_end(options.width, "down")
 
-    def call(self, x: Tensor, *, frames: Frames, training: bool = False) -> Tensor:
+    def call(self, x: Tensor, *, frames: Frames) -> Tensor:
+        """The first of three parts. It gives [B, T, D] for `normalize`, and that for `finish`."""
         valid = frames.valid
         signal, gate = ops.split(self.up(self.norm(x, valid)), 2, axis=-1)
         x = ops.reshape(signal * ops.sigmoid(gate), (*ops.shape(valid)[:2], self.width)) * valid
@@ -96,8 +97,15 @@ class Convolution(Module):
             x = frames.carry.history(f"{self.cache}_convolution", x, self.past)
         elif self.past:
             x = ops.pad(x, [[0, 0], [self.past, 0], [0, 0]])
-        x = self.batch_norm(self.depthwise(x), valid, training=training)
-        return self.down(ops.swish(ops.reshape(x, (-1, self.width))))
+        return self.depthwise(x)
+
+    def normalize(self, x: Tensor, valid: Tensor, training: bool) -> Tensor:
+        with keras.name_scope(self.name):
+            return self.batch_norm(x, valid, training=training)
+
+    def finish(self, x: Tensor) -> Tensor:
+        with keras.name_scope(self.name):
+            return self.down(ops.swish(ops.reshape(x, (-1, self.width))))
 
 
 class Block(Module):
@@ -105,6 +113,7 @@ class Block(Module):
 
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.options = options
         self.first_half = FeedForward(options, name="feed_forward_1")
         self.attention = Attention(options, self.name, name="attention")
         self.convolution = Convolution(options, self.name, name="convolution") if options.convolution else None
@@ -113,12 +122,28 @@ class Block(Module):
         self.dropout = Dropout(options.dropout)
 
     def call(self, x: Tensor, *, frames: Frames, training: bool = False) -> Tensor:
-        x += 0.5 * self.dropout(self.first_half(x, frames.valid, training=training), training=training)
-        x += self.dropout(self.attention(x, frames=frames, training=training), training=training)
-        if self.convolution is not None:
-            x += self.dropout(self.convolution(x, frames=frames, training=training), training=training)
-        x += 0.5 * self.dropout(self.second_half(x, frames.valid, training=training), training=training)
-        return expose(self.name, self.norm(x, frames.valid))
+        # All blocks share a trace of what precedes the batch norm, and one of what follows it.
+        def before(x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+            seen = Frames(*map(ops.stop_gradient, tensors), carry=frames.carry)  # type: ignore[misc]
+            x += 0.5 * self.dropout(self.first_half(x, seen.valid, training=training), training=training)
+            x += self.dropout(self.attention(x, frames=seen, training=training), training=training)
+            return (x,) if convolution is None else (x, convolution(x, frames=seen))
+
+        def after(x: Tensor, valid: Tensor, *convolved: Tensor) -> tuple[Tensor]:
+            valid = ops.stop_gradient(valid)
+            if convolution is not None:
+                x += self.dropout(convolution.finish(*convolved), training=training)
+            x += 0.5 * self.dropout(self.second_half(x, valid, training=training), training=training)
+            return (self.norm(x, valid),)
+
+        convolution = self.convolution
+        early, late = [self.first_half, self.attention], [self.second_half, self.norm]
+        if convolution is not None:
+            early, late = [*early, convolution.norm, convolution.up, convolution.depthwise], [*late, convolution.down]
+        x, *convolved = shared((self.options, "before"), before, early, x, frames.valid, frames.bias, frames.positions)
+        if convolution is not None:
+            convolved = [convolution.normalize(*convolved, frames.valid, training)]
+        return expose(self.name, shared((self.options, "after"), after, late, x, frames.valid, *convolved)[0])
 
 
 class ConformerNetwork(keras.Model):

@@ -6,6 +6,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
+from kasr.nn import LayerNorm
 from kasr_plugins.conformer import Conformer
 
 
@@ -14,8 +15,8 @@ class Module(layers.Layer):
         """Sublayers build themselves when first called. Without this, Keras would trace `call` to do it."""
 
 
-class FrameNorm(layers.LayerNormalization):
-    def call(self, x: Tensor, valid: Tensor) -> Tensor:
+class FrameNorm(LayerNorm):
+    def call(self, x: Tensor, valid: Tensor) -> Tensor:  # type: ignore[override]
         return super().call(x)
 
 
