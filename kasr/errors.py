@@ -20,6 +20,10 @@ class DataError(KasrError):
     """Audio or transcripts that cannot be used."""
 
 
+class StoreError(KasrError):
+    """An object store that did not answer, or refused."""
+
+
 class ExportError(KasrError):
     """A model that did not convert, or whose export disagrees with it."""
 

@@ -14,8 +14,17 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from kasr.errors import KasrError
+from kasr.remote import require_local
 
 Arrays = Mapping[str, np.ndarray]
+MAX_ARRAYS_EXPANSION, MIN_ARRAYS_LIMIT = 50, 100_000_000
+
+
+def cache_folder(name: str) -> Path:
+    """A place in the user's cache folder."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("kasr") / name
 
 
 def read_bytes(path: Path) -> bytes:
@@ -26,15 +35,22 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
-    data = read_bytes(path)
-    encoding = "utf-8-sig"
+    return decode_text(read_bytes(path), path)
+
+
+def encoding_of(data: bytes) -> str:
+    """Of text that begins with `data`."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif len(data) >= 4 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+        return "utf-16"
+    if len(data) >= 4 and (data[0] == 0) != (data[1] == 0):
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def decode_text(data: bytes, path: object) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise KasrError(
@@ -54,23 +70,29 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an HDF5 file, by name."""
+    """The arrays of an HDF5 file, by name. They must all lie in the file itself."""
     import h5py
 
-    arrays = {}
+    arrays, data = {}, read_bytes(path)
+    left = max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * len(data))
 
     def collect(name: str, item: Any) -> None:
+        nonlocal left
         if isinstance(item, h5py.Dataset):
+            if item.external or item.is_virtual:
+                raise KasrError(f"{path}: '{name}' is read from another file, so kasr did not write this one.")
+            if (left := left - item.nbytes) < 0:
+                raise KasrError(f"{path}: this unpacks to over {MAX_ARRAYS_EXPANSION} times its size, as no weights do.")
             arrays[name] = np.asarray(item[()])
 
     try:
-        with h5py.File(io.BytesIO(read_bytes(path)), "r") as file:
-            file.visititems(collect)
+        with h5py.File(io.BytesIO(data), "r") as file:
+            file.visititems(collect)  # which follows no link
     except (OSError, RuntimeError) as error:
         raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
     return arrays
@@ -79,6 +101,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[BinaryIO]:
     """Yields a draft that becomes `path` if the block succeeds."""
+    require_local(path)
     draft = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -147,6 +170,7 @@ def remove_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def replacing_folder(folder: Path) -> Iterator[Path]:
     """Yields an empty draft that becomes `folder` if the block succeeds. If it fails, `folder` stays."""
+    require_local(folder)
     folder = folder.resolve()
     draft = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(draft, ignore_errors=True)

@@ -22,8 +22,9 @@ from kasr import console
 def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path | None) -> None:
     """Find what is wrong with data before training does.
 
-    It finds rows and audio that cannot be read, and text too long for its audio; with a recipe, also
-    characters that the model would lack. The exit status is 1 if there is any problem.
+    It finds broken rows; missing, unreadable, truncated or silent audio; empty text, or text too long for
+    its audio; and duplicates. With a recipe, also characters that the model would lack, and dev or test
+    clips that are trained on. The exit status is 1 if there is any problem.
     """
     from kasr.data.checking import check_data, check_prepared, names_recipe
     from kasr.recipe import load_recipe, parse_overrides
@@ -56,5 +57,8 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
             click.echo(problem)
         count, hours = len(findings.problems), f"{findings.hours:.3g} hours, " * bool(findings.hours)
         click.echo(f"{findings.utterances:,} usable utterances, {hours}{count or 'no'} problem{'s' * (count != 1)}.")
+        if findings.dropped_utterances:
+            hours = f", with {findings.dropped_hours:.3g} hours of readable audio" * bool(findings.dropped_hours)
+            click.echo(f"Dropped: {findings.dropped_utterances:,}{hours}.")
     if findings.problems:
         raise SystemExit(1)

@@ -32,7 +32,8 @@ def init(data: str, out: Path | None, pretrained: bool) -> None:
     from kasr.data.splits import measure
     from kasr.data.starter import best_offer, is_speech, starter_recipe
 
-    out = out or Path(re.sub(r"[^\w.-]+", "_", Path(data).resolve().stem) + "-pretrained" * pretrained + ".yaml")
+    name = Path(Path(data).resolve().name.removesuffix(".gz")).stem
+    out = out or Path(re.sub(r"[^\w.-]+", "_", name) + "-pretrained" * pretrained + ".yaml")
     if out.exists():
         raise UsageError(f"{out} exists, and is left as it is. Give --out another name.")
     dataset = measure(read_source(data, "train"))

@@ -9,6 +9,7 @@ import click
 from kasr import api, console
 from kasr.cli.decoding import FORMATS, decoding_flags, formatted
 from kasr.errors import DataError
+from kasr.remote import locate
 
 if TYPE_CHECKING:
     from kasr.decoding.words import Transcript
@@ -100,7 +101,7 @@ def _streamed(recognizer: "Recognizer", file: str, rate: int | None) -> "Transcr
     if file == "-":
         blocks = pcm_blocks(sys.stdin.buffer)  # type: ignore[arg-type]
     else:
-        rate, _, channels = read_blocks(Audio(Path(file)), STREAM_BLOCK_SECONDS)
+        rate, _, channels = read_blocks(Audio(locate(file)), STREAM_BLOCK_SECONDS)
         blocks = (block.mean(axis=1) for block in channels)
     stream = recognizer.stream(rate)
     with console.running_text() as show:

@@ -1,22 +1,22 @@
 """Audio at any rate and channel count, as mono float32 at the rate that a model wants."""
 
 import itertools
-import os
-import re
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
 
+from kasr.data.containers import open_bytes, raise_failure, shortfall, states_length
 from kasr.data.ffmpeg import ffmpeg_blocks
 from kasr.data.records import Audio
 from kasr.errors import DataError, UsageError
 
 UNKNOWN_LENGTH = 2**62  # libsndfile's frame count for a stream that does not state one is above this.
 SEGMENT_SLACK_SECONDS = 0.05  # Manifests round their durations.
-_PLACEHOLDER_SIZE = 0x7FFF0000  # What programs that write WAV to a pipe put in the header.
+SHORTFALL_SECONDS = 0.15  # An MP3 may hold a frame or two less than it states.
 _FFMPEG_BLOCK_SECONDS = 5.0
 _EMPTY = "{}: the file holds no samples. Replace or remove it."
 
@@ -26,12 +26,8 @@ def read_audio(audio: Audio, rate: int) -> np.ndarray:
 
 
 def audio_seconds(audio: Audio) -> float:
-    """The clip's length, from the header where there is one."""
-    if file := open_sound_file(audio):
-        with file:
-            start, stop = _span(audio, file.frames, file.samplerate)
-            return (stop - start) / file.samplerate
-    rate, _, blocks = read_blocks(audio)
+    """The clip's length, found by decoding it."""
+    rate, _, blocks = read_blocks(audio, _FFMPEG_BLOCK_SECONDS)
     return sum(map(len, blocks)) / rate
 
 
@@ -60,33 +56,31 @@ def convert(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
     return resampled if len(resampled) else mono[:1]
 
 
-def open_sound_file(audio: Audio) -> soundfile.SoundFile | None:
+def _open_sound_file(audio: Audio, source: Any) -> soundfile.SoundFile | None:
     """The open file, or None where libsndfile cannot serve and FFmpeg should try."""
-    if not os.path.isfile(audio.path):
-        cause = "this is a folder, not an audio file" if os.path.isdir(audio.path) else "no such audio file"
-        raise DataError(f"{audio.path}: {cause}. Correct the path.")
     try:
-        file = soundfile.SoundFile(audio.path)
-    except (soundfile.LibsndfileError, TypeError):
+        file = soundfile.SoundFile(source)
+    except (soundfile.LibsndfileError, TypeError, UnicodeError):
+        raise_failure(source)
         return None
-    sizes = re.search(r"^\s*data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-    if sizes and int(sizes[2]) + 1 < int(sizes[1]) < _PLACEHOLDER_SIZE:
-        file.close()
-        raise DataError(f"{audio.path}: the file ends after {sizes[2]} of {sizes[1]} bytes. Copy it again.")
-    if file.frames >= UNKNOWN_LENGTH:
-        file.close()
-        return None
-    return file
+    missing, exact = shortfall(file), file.frames < UNKNOWN_LENGTH and states_length(file)
+    raise_failure(source)
+    if exact and not missing:
+        return file
+    file.close()
+    if missing:
+        raise DataError(f"{audio}: {missing}, so it is truncated. Copy it again.")
+    return None
 
 
 def _span(audio: Audio, frames: int, rate: int) -> tuple[int, int]:
     if not frames:
-        raise DataError(_EMPTY.format(audio.path))
+        raise DataError(_EMPTY.format(audio))
     start = round(audio.offset * rate)
     stop = frames if audio.duration is None else start + round(audio.duration * rate)
     if start >= min(stop, frames) or stop > frames + SEGMENT_SLACK_SECONDS * rate:
         raise DataError(
-            f"{audio.path}: {start / rate:g} s to {stop / rate:g} s is not inside the file's "
+            f"{audio}: {start / rate:g} s to {stop / rate:g} s is not inside the file's "
             f"{frames / rate:g} s. Correct the offset or duration."
         )
     return start, min(stop, frames)
@@ -100,7 +94,8 @@ def decode(audio: Audio) -> tuple[np.ndarray, int]:
 
 def read_blocks(audio: Audio, seconds: float | None = None) -> tuple[int, float | None, Iterator[np.ndarray]]:
     """The file's own rate, the clip's length as the header has it, and blocks [N, channels] of about `seconds`."""
-    if file := open_sound_file(audio):
+    source = open_bytes(audio)
+    if file := _open_sound_file(audio, source):
         try:
             start, stop = _span(audio, file.frames, file.samplerate)
         except DataError:
@@ -108,10 +103,10 @@ def read_blocks(audio: Audio, seconds: float | None = None) -> tuple[int, float 
             raise
         size = max(1, round(seconds * file.samplerate)) if seconds else stop - start
         return file.samplerate, (stop - start) / file.samplerate, _sound_file_blocks(audio, file, start, stop, size)
-    decoded = ffmpeg_blocks(audio.path, seconds or _FFMPEG_BLOCK_SECONDS)
+    decoded = ffmpeg_blocks(source, str(audio), seconds or _FFMPEG_BLOCK_SECONDS)
     first = next(decoded, None)
     if first is None:
-        raise DataError(_EMPTY.format(audio.path))
+        raise DataError(_EMPTY.format(audio))
     _, rate, length = first
     blocks = _inside(audio, (block for block, _, _ in itertools.chain([first], decoded)), rate)
     return rate, audio.duration or (length and max(0, length - audio.offset)), blocks
@@ -125,9 +120,20 @@ def _sound_file_blocks(
             if start:
                 file.seek(start)
             for place in range(start, stop, size):
-                yield _finite(audio, file.read(min(size, stop - place), dtype="float32", always_2d=True))
+                wanted = min(size, stop - place)
+                block = file.read(wanted, dtype="float32", always_2d=True)
+                raise_failure(file.name)
+                end = place + len(block)
+                if len(block) < wanted and (end == start or stop - end > SHORTFALL_SECONDS * file.samplerate):
+                    raise DataError(
+                        f"{audio}: the audio ends after {end / file.samplerate:.2f} of "
+                        f"{file.frames / file.samplerate:.2f} s, so it is truncated. Copy it again."
+                    )
+                if len(block):
+                    yield _wanted(audio, block)
         except soundfile.LibsndfileError as error:
-            raise DataError(f"{audio.path}: the audio is damaged ({error}). Copy it again.") from error
+            raise_failure(file.name)
+            raise DataError(f"{audio}: the audio is truncated or damaged ({error}). Copy it again.") from error
 
 
 def _inside(audio: Audio, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
@@ -136,13 +142,18 @@ def _inside(audio: Audio, blocks: Iterator[np.ndarray], rate: int) -> Iterator[n
     stop = sys.maxsize if audio.duration is None else start + round(audio.duration * rate)
     for block in blocks:
         if len(part := block[max(0, start - seen) : stop - seen]):
-            yield _finite(audio, part)
+            yield _wanted(audio, part)
         if (seen := seen + len(block)) >= stop > start:
             return
     _span(audio, seen, rate)
 
 
-def _finite(audio: Audio, samples: np.ndarray) -> np.ndarray:
+def _wanted(audio: Audio, samples: np.ndarray) -> np.ndarray:
+    """The clip's channels of a block, checked."""
+    if audio.channel is not None:
+        if audio.channel >= samples.shape[1]:
+            raise DataError(f"{audio}: there is no channel {audio.channel} among {samples.shape[1]}. Count from 0.")
+        samples = samples[:, audio.channel, None]
     if not np.isfinite(samples).all():
-        raise DataError(f"{audio.path}: the audio holds NaN or infinite samples. Export it again.")
+        raise DataError(f"{audio}: the audio holds NaN or infinite samples. Export it again.")
     return samples

@@ -1,6 +1,7 @@
 """Keeps what is computed from a clip before anything random touches it."""
 
 import contextlib
+import dataclasses
 import hashlib
 import io
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import numpy as np
 
 from kasr import storage
 from kasr.data.records import Audio
+from kasr.data.versions import Versions
 from kasr.recipe import Data
 
 
@@ -17,9 +19,7 @@ def cache_folder(data: Data) -> Path | None:
     """Where a recipe's cache lies; None unless it is on disk."""
     if data.cache != "disk":
         return None
-    import platformdirs
-
-    return data.cache_dir or platformdirs.user_cache_path("kasr") / "features"
+    return data.cache_dir or storage.cache_folder("features")
 
 
 class ClipCache:
@@ -28,15 +28,12 @@ class ClipCache:
     def __init__(self, compute: Callable[[Audio], np.ndarray], settings: str, folder: Path | None) -> None:
         self._compute, self._settings, self._folder = compute, settings, folder
         self._memory: dict[str, np.ndarray] = {}
+        self._versions = Versions()
 
     def __call__(self, audio: Audio) -> np.ndarray:
-        try:
-            status = audio.path.stat()
-        except OSError:
+        if (version := self._versions.of(audio.path)) is None:
             return self._compute(audio)  # which says what is wrong with the file
-        # The change time moves even when a copying tool restores the modification time.
-        version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        identity = (self._settings, str(audio.path.absolute()), audio.offset, audio.duration, version)
+        identity = (self._settings, dataclasses.replace(audio, path=audio.path.absolute()), version)
         key = hashlib.sha256(repr(identity).encode()).hexdigest()
         if self._folder is None:
             if key not in self._memory:

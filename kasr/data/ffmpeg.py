@@ -9,36 +9,43 @@ from typing import Any
 import numpy as np
 
 from kasr import console
+from kasr.data.containers import raise_failure
 from kasr.errors import DataError
 
 _MICROSECONDS = 1e6
 
 
 @contextlib.contextmanager
-def opened(path: Path, what: str, formats: str) -> Iterator[Any]:
-    """PyAV's container. An error while it is open says that the file is not `what`, and suggests `formats`."""
-    unreadable = f"{path}: this is not {what} that can be read"
+def opened(source: Any, what: str, formats: str, name: str = "") -> Iterator[Any]:
+    """PyAV's container for a path or an open file. An error says that it is not `what`, and suggests `formats`."""
+    unreadable = f"{name or source}: this is not {what} that can be read"
     try:
         import av
     except ImportError as error:
         raise DataError(f"{unreadable} without PyAV. Install `av`.") from error
+    local = isinstance(source, Path)
+    if not local:
+        source.seek(0)
     try:
         # A playlist posing as a recording must not make FFmpeg open anything but local files.
-        with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore") as file:
+        options = {"protocol_whitelist": "file" if local else "none"}
+        with av.open(str(source.absolute()) if local else source, "r", options=options, metadata_errors="ignore") as file:
             yield file
+        raise_failure(source)
     except (av.FFmpegError, ValueError) as error:
+        raise_failure(source)
         if console.verbose():
             console.say(f"FFmpeg: {error}")
         raise DataError(f"{unreadable}. Convert it to {formats}.") from error
 
 
-def ffmpeg_blocks(path: Path, seconds: float) -> Iterator[tuple[np.ndarray, int, float | None]]:
+def ffmpeg_blocks(source: Any, name: str, seconds: float) -> Iterator[tuple[np.ndarray, int, float | None]]:
     """Blocks [N, channels] of the first sound track, each with the rate and the file's stated length."""
-    with opened(path, "audio", "WAV or FLAC") as file:
+    with opened(source, "audio", "WAV or FLAC", name) as file:
         from av import AudioResampler
 
         if not file.streams.audio:
-            raise DataError(f"{path}: the file has no sound track.")
+            raise DataError(f"{name}: the file has no sound track.")
         length = file.duration / _MICROSECONDS if file.duration and file.duration > 0 else None
         parts, size = [], 0
         for samples, rate in _decoded(file, AudioResampler(format="fltp")):

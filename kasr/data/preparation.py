@@ -1,24 +1,34 @@
 """Everything that training needs from a recipe's data, and all that is wrong with it."""
 
-import itertools
+import hashlib
+import operator
 import unicodedata
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kasr.data import splits
+from kasr.data.doubts import Sounds, blank, overlong
 from kasr.data.records import Dataset, Problem, Record, require_audio
 from kasr.errors import DataError, KasrError, some_of
 from kasr.recipe import Data, Recipe
 from kasr.text import Tokenizer, normalize
 
 
-@dataclass(frozen=True, slots=True)
 class Example:
-    record: Record
-    labels: list[int]
-    frames_needed: int
+    """A training row with its tokens. They are packed, since a list would take more memory than all the rest."""
+
+    __slots__ = ("_packed", "frames_needed", "record")
+
+    def __init__(self, record: Record, labels: Sequence[int], frames_needed: int) -> None:
+        self.record, self.frames_needed = record, frames_needed
+        self._packed = bytes(labels) if max(labels, default=0) < 256 else array("I", labels)
+
+    @property
+    def labels(self) -> list[int]:
+        return list(self._packed)
 
 
 @dataclass
@@ -28,15 +38,20 @@ class Prepared:
     dev: list[Dataset]
     test: list[Dataset]
     report: list[Dataset]
-    #: Training rows that cannot be read, and those whose text the model could not produce.
+    #: Training rows that cannot be read, and those that are silent, empty, or beyond what the model could say.
     unreadable: list[Problem]
     unlearnable: list[Problem] = field(default_factory=list)
     #: Rows to score that have characters the model lacks. They are scored all the same.
     unspellable: list[Problem] = field(default_factory=list)
     #: Files that an augmentation was given and cannot read.
     unmixable: list[Problem] = field(default_factory=list)
+    #: Rows that are used, but are repeated, in two splits, or silent or empty among those to score.
+    doubtful: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: The rows that `data.train` lists, those of them that became dev data, and the hours of those left out.
     training_rows: int = 0
+    held_out_rows: int = 0
+    dropped_hours: float = 0.0
     #: Sections of the recipe, with what the data decides filled in.
     derived: dict[str, Any] = field(default_factory=dict)
 
@@ -48,13 +63,21 @@ class Prepared:
     def scored_sets(self) -> list[Dataset]:
         return [*self.dev, *self.test, *self.report]
 
+    def fingerprint(self) -> str:
+        """Changes with any training row's name, length or tokens."""
+        digest = hashlib.sha256()
+        for each in self.examples:
+            digest.update(f"{each.record.id} {each.record.seconds:.3f} {each.labels}\n".encode(errors="replace"))
+        return digest.hexdigest()
+
     def require_trainable(self, data: Data) -> None:
         splits.require_whole(self.scored_sets)
-        if len(self.unreadable) > data.max_bad_share * self.training_rows:
+        bad = [*self.unreadable, *self.unlearnable]
+        if len(bad) > data.max_bad_share * self.training_rows:
             raise DataError(
-                f"{len(self.unreadable):,} of {self.training_rows:,} training rows cannot be read, which is over "
+                f"{len(bad):,} of {self.training_rows:,} training rows cannot be used, which is over "
                 f"data.max_bad_share ({data.max_bad_share:g}). `kasr check` lists them all:\n  "
-                + some_of(self.unreadable, separator="\n  ")
+                + some_of(bad, separator="\n  ")
             )
         if not self.examples:
             reasons = some_of([*self.notes, *self.unlearnable], separator="\n  ")
@@ -63,7 +86,7 @@ class Prepared:
 
 def frames_needed(labels: Sequence[int]) -> int:
     """CTC needs a frame for each label, and one for a blank between equal neighbours."""
-    return max(1, len(labels) + sum(left == right for left, right in itertools.pairwise(labels)))
+    return max(1, len(labels) + sum(map(operator.eq, labels, labels[1:])))
 
 
 def output_frames(recipe: Recipe, samples: int) -> int:
@@ -89,20 +112,41 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     train, (dev, test, report), rows, notes = read_splits(data)
     require_audio(record for dataset in (train, *dev, *test, *report) for record in dataset.records)
 
-    pairs = [(record, normalize(record.text, recipe.text.normalize)) for record in train.records]
-    pairs = filter_lengths(pairs, data, notes)
+    pairs = filter_lengths([(record, _tidy(record, recipe)) for record in train.records], data, notes)
     if pairs and not any(text for _, text in pairs):
         raise DataError("Every training transcript is empty. Check the manifest's transcript column.")
+    faults = [blank(record, text, data.keep_empty) or overlong(record) for record, text in pairs]
+    pairs = [pair for pair, fault in zip(pairs, faults, strict=True) if not fault]
     # With no text left there is nothing to learn tokens from; `require_trainable` says why.
-    tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs] or ["a"])
+    tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs if text] or ["a"])
     prepared = Prepared(tokenizer, [], dev, test, report, train.problems, notes=notes, training_rows=rows)
-    prepared.unmixable = unmixable
+    prepared.unmixable, prepared.held_out_rows = unmixable, rows - len(train.records) - len(train.problems)
+    prepared.unlearnable += filter(None, faults)
 
-    prepared.unlearnable += _unknown_characters(pairs, tokenizer)
+    prepared.unlearnable += _unknown_characters(_encode(pairs, recipe, prepared), tokenizer)
+    prepared.dropped_hours = max(0.0, train.hours - prepared.hours)
+    scored = [(record, _tidy(record, recipe)) for dataset in prepared.scored_sets for record in dataset.records]
+    if pairs:
+        prepared.unspellable += _unknown_characters(scored, tokenizer)
+    _raise_doubts(prepared, data, scored)
+    return prepared
+
+
+def _tidy(record: Record, recipe: Recipe) -> str:
+    text = normalize(record.text, recipe.text.normalize)
+    return record.text if text == record.text else text  # One string then serves as both.
+
+
+def _encode(pairs: Iterable[tuple[Record, str]], recipe: Recipe, prepared: Prepared) -> list[tuple[Record, str]]:
+    """Makes an example of each row that the model could say. Returns those that have stray characters."""
+    tokenizer, strays = prepared.tokenizer, []
     for record, text in pairs:
         if (labels := tokenizer.encode(text)) is None:
             if all(character in tokenizer.characters for character in text):
-                prepared.unlearnable.append(record.problem("the text has a word that the tokens lack."))
+                message = "the text has a word that the tokens lack. Correct it, or use tokens that can spell."
+                prepared.unlearnable.append(record.problem(message))
+            else:
+                strays.append((record, text))
             continue
         needed = frames_needed(labels)
         frames = output_frames(recipe, round(record.seconds * recipe.features.sample_rate))
@@ -114,11 +158,26 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
                 f"{record.seconds:.2f} s give {frames}. Correct it, subsample less, or use longer tokens."
             )
             prepared.unlearnable.append(record.problem(message))
-    if pairs:
-        scored = (record for dataset in prepared.scored_sets for record in dataset.records)
-        texts = ((record, normalize(record.text, recipe.text.normalize)) for record in scored)
-        prepared.unspellable += _unknown_characters(texts, tokenizer)
-    return prepared
+    return strays
+
+
+def _raise_doubts(prepared: Prepared, data: Data, scored: Iterable[tuple[Record, str]]) -> None:
+    trained = Sounds([example.record for example in prepared.examples])
+    # Watching the training data, as `report` or by naming it as dev, is a choice.
+    apart = {"dev": [] if set(data.dev) & set(data.train) else prepared.dev, "test": prepared.test}
+    doubts = {
+        "duplicates": trained.duplicates()
+        + [problem for dataset in prepared.scored_sets for problem in Sounds(dataset.records).duplicates()],
+        "dev or test clips that are also trained on": [
+            problem for role, sets in apart.items() for each in sets for problem in trained.overlap(each.records, role)
+        ],
+        "rows to score that are silent or empty": [
+            problem for record, text in scored if (problem := blank(record, text, data.keep_empty))
+        ],
+    }
+    prepared.doubtful = [problem for problems in doubts.values() for problem in problems]
+    if counts := [f"{what} ({len(set(problems)):,})" for what, problems in doubts.items() if problems]:
+        prepared.notes.append(f"Used all the same, and listed by `kasr check`: {'; '.join(counts)}.")
 
 
 def _check_augmentations(recipe: Recipe) -> list[Problem]:

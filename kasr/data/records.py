@@ -1,20 +1,68 @@
 """The one record type that every corpus and manifest ends in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from kasr.errors import DataError
+from kasr.remote import Location
+
+AUDIO_SUFFIXES = (
+    *(".aac", ".aif", ".aiff", ".au", ".flac", ".m4a", ".mp3"),
+    *(".oga", ".ogg", ".opus", ".sph", ".wav", ".webm"),
+)
+
+
+class Member(NamedTuple):
+    """A file inside a tar, and where its bytes lie."""
+
+    name: str
+    start: int
+    size: int
 
 
 @dataclass(frozen=True, slots=True)
 class Audio:
-    """A file, or `duration` seconds of it from `offset`."""
+    """A file or a `member` of one; all of it, or `duration` seconds from `offset`; one `channel`, or their mean."""
 
-    path: Path
+    path: Location
     offset: float = 0.0
     duration: float | None = None
+    channel: int | None = None
+    member: Member | None = None
+
+    @property
+    def name(self) -> str:
+        return self.member.name.rpartition("/")[2] if self.member else self.path.name
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member.name}" if self.member else str(self.path)
+
+
+class _Single(Mapping[str, Any]):
+    """A mapping of one item, in a quarter of a dict's memory. That counts with a million rows."""
+
+    __slots__ = ("_key", "_value")
+
+    def __init__(self, key: str, value: Any) -> None:
+        self._key, self._value = key, value
+
+    def __getitem__(self, key: str) -> Any:
+        if key != self._key:
+            raise KeyError(key)
+        return self._value
+
+    def __contains__(self, key: object) -> bool:
+        return key == self._key
+
+    def __iter__(self) -> Iterator[str]:
+        yield self._key
+
+    def __len__(self) -> int:
+        return 1
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,13 +98,15 @@ class Record:
     references: tuple[str, ...] = ()
     #: For a target, each word's first frame and the frame after its last.
     spans: Mapping[str, tuple[tuple[int, int], ...]] | None = None
+    #: Once measured: a digest of its decoded audio, which is 0 for silence.
+    sound: int | None = None
 
     @classmethod
     def speech(
-        cls, audio: Audio, text: str, *, file: Path, line: int | None = None, speaker: str | None = None
+        cls, audio: Audio, text: str, *, file: Location | str, line: int | None = None, speaker: str | None = None
     ) -> Self:
-        name = audio.path.name + (f"@{audio.offset:g}" if audio.offset else "")
-        return cls(name, {"audio": audio}, {"text": text}, speaker, str(file), line)
+        name = audio.name + (f"@{audio.offset:g}" if audio.offset else "")
+        return cls(name, _Single("audio", audio), _Single("text", text), speaker, str(file), line)
 
     @property
     def audio(self) -> Audio:

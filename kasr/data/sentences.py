@@ -11,6 +11,7 @@ from kasr.data.manifests import TEXT_KEYS
 from kasr.data.sources import read_source
 from kasr.errors import DataError, some_of
 from kasr.recipe.paths import names_corpus
+from kasr.remote import is_url
 
 _MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 #: Such as 103-1240-0000 or utt12: not a plain number, nor an ordinal.
@@ -22,6 +23,7 @@ def read_sentences(source: str | os.PathLike[str], ids: bool | None = None) -> l
     path = Path(source)
     if (
         not path.exists()
+        and not is_url(source)
         and not names_corpus(str(source))
         and not Path(str(source).rpartition(":")[0] or path).exists()
     ):

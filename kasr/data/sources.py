@@ -1,18 +1,19 @@
-"""DATA, as users name it: a manifest, a corpus folder, or CORPUS:SPLIT."""
+"""DATA, as users name it: a manifest, tars, a folder, or CORPUS:SPLIT."""
 
+import functools
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from kasr import console, registry
 from kasr.data.corpus import Corpus
-from kasr.data.manifests import read_manifest
 from kasr.data.records import Dataset, Problem, Record
-from kasr.data.signs.manifests import read_sign_manifest
-from kasr.data.signs.parallel import read_parallel
 from kasr.errors import DataError, KasrError, UsageError, suggest
 from kasr.recipe.paths import names_corpus, parallel_files
+from kasr.remote import Location, locate
+
+Splits = Mapping[str, Callable[[], Iterable[Record | Problem]]]
 
 
 def read_source(
@@ -39,32 +40,43 @@ def open_corpus(name: str, split: str | None = None) -> Corpus:
 
 
 def _rows(source: str, role: str, needs_text: bool) -> tuple[str, Iterable[Record | Problem]]:
-    path = Path(source)
+    # Imported here, since loading a model passes through this module and needs no reader.
+    from kasr.data.formats.layouts import read_file, read_files
+    from kasr.data.formats.webdataset import shard_names
+    from kasr.data.signs.parallel import read_parallel
+
     if (files := parallel_files(source)) and not os.path.exists(source):
         return Path(files.get("source", "")).name, read_parallel(files)
-    name = os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else path.name
+    path = locate(source)
+    name = os.path.relpath(path) if isinstance(path, Path) and path.absolute().is_relative_to(Path.cwd()) else path.name
     if path.is_file():
-        return name, read_sign_manifest(path) or read_manifest(path, needs_text)
+        return name, read_file(path, needs_text)
     if path.is_dir():
-        corpus, present = _recognise(path)
-        present = [split for split in present if split not in corpus.subsets]
-        chosen = present if len(present) == 1 else [split for split in present if split.startswith(role)]
+        splits, subsets = _recognise(path, needs_text)
+        present = [split for split in splits if split not in subsets]
+        chosen = present if len(present) == 1 else [each for each in present if _suits(each, role)]
         if not chosen:
             raise UsageError(f"{source} has no {role} split. Write FOLDER:SPLIT, with one of: {', '.join(present)}.")
         name += f":{'+'.join(chosen)}" * (len(present) > 1)
-        return name, itertools.chain.from_iterable(corpus.read(path, split) for split in chosen)
+        return name, itertools.chain.from_iterable(splits[split]() for split in chosen)
+    if shards := shard_names(source):
+        return name, read_files(map(locate, shards), needs_text)
     head, _, split = source.rpartition(":")
-    if head and Path(head).is_dir() and not (names_corpus(source) and head in registry.names("corpora")):
-        corpus, present = _recognise(Path(head))
-        if split not in present:
-            raise UsageError(f"{head} has no split '{split}'. {suggest(split, present)}")
-        return name, corpus.read(Path(head), split)
+    if head and locate(head).is_dir() and not (names_corpus(source) and head in registry.names("corpora")):
+        splits, _ = _recognise(locate(head), needs_text)
+        if split not in splits:
+            raise UsageError(f"{head} has no split '{split}'. {suggest(split, splits)}")
+        return name, splits[split]()
     if names_corpus(source):
         return source, _installed(head, split)
     if path.name in registry.names("corpora"):
-        splits = ", ".join(open_corpus(path.name).splits)
-        raise UsageError(f"{source}: no such file. For the corpus, write {path.name}:SPLIT, with one of: {splits}.")
+        known = ", ".join(open_corpus(path.name).splits)
+        raise UsageError(f"{source}: no such file. For the corpus, write {path.name}:SPLIT, with one of: {known}.")
     raise DataError(f"{source}: no such manifest or folder. Give one, or CORPUS:SPLIT such as an4:test.")
+
+
+def _suits(split: str, role: str) -> bool:
+    return split.lower().startswith(("dev", "val") if role == "dev" else role)
 
 
 def _installed(name: str, split: str) -> Iterable[Record | Problem]:
@@ -83,13 +95,23 @@ def _installed(name: str, split: str) -> Iterable[Record | Problem]:
     return corpus.read(corpus.home(), split)
 
 
-def _recognise(folder: Path) -> tuple[Corpus, list[str]]:
-    names = registry.names("corpora")
-    for name in names:
-        try:
-            corpus = open_corpus(name)
-        except KasrError:
-            continue  # A broken plugin fails only when it is named.
-        if present := corpus.splits_in(folder):
-            return corpus, present
-    raise DataError(f"{folder}: this is not laid out as any of {', '.join(names)}. Give a CSV or JSONL manifest.")
+def _recognise(folder: Location, needs_text: bool) -> tuple[Splits, Collection[str]]:
+    """The folder's splits, and those of them that only repeat rows of others."""
+    from kasr.data.formats.layouts import splits_in
+
+    names, corpora = registry.names("corpora"), ""
+    if isinstance(folder, Path):
+        corpora = f", or as any of {', '.join(names)}"
+        for name in names:
+            try:
+                corpus = open_corpus(name)
+            except KasrError:
+                continue  # A broken plugin fails only when it is named.
+            if present := corpus.splits_in(folder):
+                return {split: functools.partial(corpus.read, folder, split) for split in present}, corpus.subsets
+    if splits := splits_in(folder, needs_text):
+        return splits, ()
+    raise DataError(
+        f"{folder}: this is not laid out as audio with a text file beside each, for Kaldi, Lhotse, WebDataset or "
+        f"Common Voice{corpora}. Give a CSV or JSONL manifest."
+    )

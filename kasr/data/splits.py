@@ -4,11 +4,10 @@ import dataclasses
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kasr import console
-from kasr.data.audio import audio_seconds
-from kasr.data.records import Dataset, Record
+from kasr.data.records import Dataset, Problem, Record
 from kasr.data.signs.inputs import measure_signs
 from kasr.data.sources import read_source
 from kasr.errors import DataError, some_of
@@ -19,22 +18,27 @@ HELD_OUT = "held-out"
 
 def measure(dataset: Dataset) -> Dataset:
     """The same data with its lengths filled in. Rows that cannot be read become problems."""
+    from kasr.data.scanning import scan_records  # Loading a model passes through this module, and needs no scan.
+
     measured = Dataset(dataset.name, [], list(dataset.problems))
-    with console.progress(f"Reading {dataset.name}", len(dataset.records), log=False) as update:
-        for done, record in enumerate(dataset.records):
-            try:
-                measured.records.append(_measured(record))
-            except DataError as error:
-                measured.problems.append(record.problem(str(error)))
-            update(done)
+    speech = dataset.records and all("audio" in record.inputs for record in dataset.records)
+    for row in (scan_records if speech else _measure_signs)(dataset.name, dataset.records):
+        if isinstance(row, Problem):
+            measured.problems.append(row)
+        else:
+            measured.records.append(row)
     measured.problems.sort(key=lambda problem: (problem.file, problem.line or 0))
     return measured
 
 
-def _measured(record: Record) -> Record:
-    if "audio" in record.inputs:
-        return dataclasses.replace(record, seconds=audio_seconds(record.audio))
-    return measure_signs(record)
+def _measure_signs(name: str, records: Sequence[Record]) -> Iterator[Record | Problem]:
+    with console.progress(f"Reading {name}", len(records), log=False) as update:
+        for done, record in enumerate(records):
+            try:
+                yield measure_signs(record)
+            except DataError as error:
+                yield record.problem(str(error))
+            update(done)
 
 
 def read_sets(sources: Iterable[str | os.PathLike[str]], role: str, limit: int | None = None) -> list[Dataset]:

@@ -16,6 +16,7 @@ from kasr.data.signs.starter import Sections, sign_sections
 from kasr.errors import DataError, KasrError
 from kasr.recipe import choose, yaml12
 from kasr.recipe.paths import names_corpus, parallel_files
+from kasr.remote import is_url
 from kasr.text import normalize
 
 #: A vocabulary counts as closed when it is this small and this few of its tokens are words seen once.
@@ -130,7 +131,7 @@ def is_speech(dataset: Dataset) -> bool:
 
 def _data_section(source: str, dataset: Dataset, folder: Path) -> dict[str, Any]:
     def relative(path: str) -> str:
-        return Path(os.path.relpath(path, folder)).as_posix()
+        return path if is_url(path) else Path(os.path.relpath(path, folder)).as_posix()
 
     files = {key: relative(path) for key, path in parallel_files(source).items()}
     share = float(f"{min(0.1, DEV_UTTERANCES / len(dataset.records)):.2g}")
@@ -144,7 +145,8 @@ def _text(amount: str, sections: Sections) -> str:
 
 
 def _texts(dataset: Dataset) -> list[str]:
-    return [normalize(record.text, Normalization()) for record in dataset.records]
+    rules = Normalization()
+    return [normalize(record.text, rules) for record in dataset.records]
 
 
 def _tokens(texts: list[str], hours: float) -> tuple[dict[str, Any], str]:

@@ -34,7 +34,7 @@ def score_clips(model: Recognizer, dataset: Dataset) -> Scores:
                 search = model.search()
                 text = search.result(model.listen(record.audio, search.feed)).text
                 reference = normalize(record.text, model.text.normalize)
-                results[index] = compare(str(record.audio.path), reference, text, speaker=record.speaker)
+                results[index] = compare(str(record.audio), reference, text, speaker=record.speaker)
                 update(len(results))
     return Scores([results[index] for index in range(len(records))])
 
@@ -62,7 +62,7 @@ def _score(model: Recognizer, record: Record, log_probs: np.ndarray, samples: in
     labels = model.tokenizer.encode(reference)
     loss = math.inf if labels is None else negative_log_likelihood(log_probs, labels, model.bundle.blank_id)
     return compare(
-        str(record.audio.path),
+        str(record.audio),
         reference,
         model.decode(log_probs, samples).text,
         speaker=record.speaker,

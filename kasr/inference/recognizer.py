@@ -22,6 +22,7 @@ from kasr.inference.loaded import Loaded
 from kasr.inference.pieces import WHOLE_SECONDS, log_prob_pieces
 from kasr.inference.runner import Channel, Runner
 from kasr.inference.stream import Stream
+from kasr.remote import locate
 from kasr.scoring import Scores
 from kasr.text import Tokenizer
 
@@ -91,9 +92,9 @@ class Recognizer(Loaded):
         """Gives `feed` the log-probabilities [T, V] of a clip of any length, in pieces. Returns its seconds."""
         rate, heard = self.sample_rate, 0
         if isinstance(clip, str | os.PathLike | Audio):
-            audio = clip if isinstance(clip, Audio) else Audio(Path(clip))
+            audio = clip if isinstance(clip, Audio) else Audio(locate(clip))
             native_rate, seconds, native = read_blocks(audio, BLOCK_SECONDS)
-            name, blocks = audio.path.name, mono_blocks(native, native_rate, rate)
+            name, blocks = audio.name, mono_blocks(native, native_rate, rate)
         else:
             samples, size = self.samples(clip, sample_rate), BLOCK_SECONDS * rate
             name, seconds = "the array", len(samples) / rate
@@ -140,7 +141,7 @@ class Recognizer(Loaded):
                 raise UsageError("An array needs its rate: transcribe(samples, sample_rate=16000).")
             return from_array(clip, sample_rate, self.sample_rate)
         if isinstance(clip, str | os.PathLike | Audio):
-            return read_audio(clip if isinstance(clip, Audio) else Audio(Path(clip)), self.sample_rate)
+            return read_audio(clip if isinstance(clip, Audio) else Audio(locate(clip)), self.sample_rate)
         raise UsageError(f"Expected a path or a NumPy array, found {type(clip).__name__}.")
 
     def decode(self, log_probs: np.ndarray, samples: int) -> Transcript:

@@ -1,6 +1,7 @@
 """From a file and overrides to a checked `Recipe`, and back to a file."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,8 @@ def choose(kind: str, section: Any, key: str, base: Path = Path()) -> Any:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    if path.is_file() and path.stat().st_size > 4 * yaml12.MAX_CHARACTERS:
+        raise UsageError(f"{path}: this is too large to be a recipe. Give a YAML file, as `kasr init` writes one.")
     try:
         values = yaml12.parse(storage.read_text(path), str(path))
     except KasrError as error:
@@ -168,4 +171,6 @@ def _validated(options: type[BaseModel], values: Mapping[str, Any], parents: lis
         else:
             found = "" if isinstance(first["input"], dict) else f", found {first['input']!r}"
             message = f"{message.replace('Input should be', 'expected')}{found}."
+            if re.fullmatch(r"-?\d+,\d+", str(first["input"])):
+                message += " Write a number with a decimal point, and no comma."
         raise UsageError(f"{'.'.join(place)}: {message}") from error

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer, SerializationInfo, ValidationInfo
 
+from kasr.remote import is_url
+
 
 class FromShell(str):
     """Text that came from an override."""
@@ -28,6 +30,8 @@ def parallel_files(source: str) -> dict[str, str]:
 def absolute(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | os.PathLike):
         return value
+    if is_url(value):
+        raise ValueError("expected a local path, since only speech data and init.from may be remote")
     base = Path() if isinstance(value, FromShell) else (info.context or {}).get("base", Path())
     return os.path.abspath(base / os.path.expanduser(str(value).replace("\\", "/")))
 
@@ -40,7 +44,9 @@ def _relative(value: Any, info: SerializationInfo) -> str:
 
 
 def _source(value: Any, info: ValidationInfo) -> Any:
-    """A path, or a name with a prefix, such as `an4:test` or `hf:ORG/NAME`."""
+    """A path, a URL, or a name with a prefix, such as `an4:test` or `hf:ORG/NAME`."""
+    if is_url(value):
+        return str(value)
     return (
         value
         if isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w-]+:[\w.-]+(/[\w.@-]+)?", value)

@@ -41,6 +41,7 @@ class Data(Options):
     max_seconds: PositiveFloat | None = None
     max_characters: PositiveInt | None = None
     max_bad_share: Share = 0.1
+    keep_empty: bool = False
     cache: Literal["none", "memory", "disk"] = "none"
     cache_dir: RecipePath | None = None
 

@@ -1,5 +1,6 @@
 """YAML with the scalars of version 1.2. PyYAML's own would read `20:10` as 1210 and `1e-3` as text."""
 
+import itertools
 import re
 from typing import Any
 
@@ -13,18 +14,32 @@ _SCALARS = {
     "int": r"[-+]?[0-9]+",
     "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
 }
+#: A recipe is a page of text with some hundred values; one that lists every shard of a corpus has thousands.
+MAX_CHARACTERS, MAX_VALUES = 1_000_000, 100_000
 _BRACKETED = re.compile(r"\w+\[[^\[\]]*\]")
 
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: Any = {}  # noqa: RUF012
 
+    def construct_document(self, node: Any) -> Any:
+        """Counts each alias as all that it stands for, so that one inside itself, or a pyramid of them, ends here."""
+        waiting, count = [node], 1
+        while waiting:
+            each = waiting.pop()
+            if not isinstance(each, yaml.ScalarNode):
+                if (count := count + len(each.value)) > MAX_VALUES:
+                    problem = f"with its aliases written out, it has over {MAX_VALUES:,} values"
+                    raise yaml.MarkedYAMLError(None, None, problem, each.start_mark)
+                waiting += itertools.chain(*each.value) if isinstance(each, yaml.MappingNode) else each.value
+        return super().construct_document(node)
+
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice", key.start_mark)
+                    raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice. Remove one", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -49,6 +64,8 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value)
 
 
 def parse(text: str, origin: str) -> Any:
+    if len(text) > MAX_CHARACTERS:
+        raise UsageError(f"{origin}: this has over {MAX_CHARACTERS:,} characters. List data in a manifest instead.")
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

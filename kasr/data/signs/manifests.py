@@ -1,20 +1,20 @@
 """Manifests of sign language: JSON lines or a table with kasr's keys, and PHOENIX's CSV."""
 
-import itertools
 import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kasr import storage
-from kasr.data.manifests import HEADER_WITHIN_LINES, PATH_KEYS, csv_rows, json_rows, possible_headers
+from kasr.data.manifests import PATH_KEYS
 from kasr.data.records import Problem, Record
 from kasr.data.signs.inputs import FeatureFile
-from kasr.errors import KasrError
+from kasr.data.tables import Rows, Table, records_of
+from kasr.errors import DataError
 from kasr.recipe.paths import names_corpus, parallel_files
+from kasr.remote import Location
 
 #: Each key, and PHOENIX's name for it.
 _ALIASES = {"gloss": "orth", "text": "translation"}
@@ -30,21 +30,19 @@ def names_data(source: str) -> bool:
 
 
 def read_sign_manifest(path: Path) -> Iterator[Record | Problem] | None:
+    return sign_records(Table(path))
+
+
+def sign_records(table: Table) -> Iterator[Record | Problem] | None:
     """None if the file's keys are not those of sign language."""
-    try:
-        text = storage.read_text(path)
-    except KasrError:
-        return None  # The reader of speech manifests says why.
-    if text.lstrip().startswith("{"):
-        first = itertools.islice(json_rows(text, path), HEADER_WITHIN_LINES)
-        keys = {key for _, row in first if isinstance(row, dict) for key in row}
-        return _records(json_rows(text, path), path) if _is_sign(keys) else None
-    for header in possible_headers(text):
-        columns = set(header[2])
+    if table.is_json:
+        return _records(table.json_rows(), table.path) if _is_sign(table.json_keys) else None
+    for header in table.possible_headers():
+        columns = set(header.columns)
         if columns & set(PATH_KEYS):
             break
         if _is_sign(columns) and len(columns & {*_MARKS, "text", "translation"}) > 1:
-            return _records(csv_rows(text, path, header), path)
+            return _records(table.rows(header), table.path)
     return None
 
 
@@ -52,14 +50,10 @@ def _is_sign(keys: set[str]) -> bool:
     return bool(keys & _MARKS) and not keys & set(PATH_KEYS)
 
 
-def _records(rows: Iterable[tuple[int, dict[str, Any] | str]], path: Path) -> Iterator[Record | Problem]:
-    for line, row in rows:
-        try:
-            if isinstance(row, str):
-                raise ValueError(row)
-            yield _record(row, path, line)
-        except ValueError as error:
-            yield Problem(str(path), line, str(error))
+def _records(rows: Rows, path: Location) -> Iterator[Record | Problem]:
+    if not isinstance(path, Path):
+        raise DataError(f"{path}: sign language is read from local files only. Copy it here, or mount the bucket.")
+    return records_of(rows, path, lambda row, line: [_record(row, path, line)])
 
 
 def _text(row: dict[str, Any], key: str) -> str:

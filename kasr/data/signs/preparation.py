@@ -117,6 +117,7 @@ def prepare_signs(recipe: Recipe, tokenizer: Any = None) -> Prepared:
     prepared = Prepared(
         tokenizer, examples, scored[0], scored[1], scored[2], train.problems, notes=notes, training_rows=rows
     )
+    prepared.held_out_rows = rows - len(train.records) - len(train.problems)
     prepared.derived = {
         "model": recipe.model.model_copy(update={"tasks": tasks}),
         "features": features if watched else features.model_copy(update={"size": None, "embedder": None}),

@@ -1,5 +1,6 @@
 """Noise or other voices, mixed in from a second set of recordings."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -11,6 +12,7 @@ import numpy as np
 from kasr.contracts import WaveformAugmentation
 from kasr.data import Audio, Dataset, Problem, Record
 from kasr.data.audio import read_audio
+from kasr.data.records import AUDIO_SUFFIXES as SUFFIXES
 from kasr.data.sources import read_source
 from kasr.data.splits import measure
 from kasr.errors import DataError, some_of
@@ -18,7 +20,6 @@ from kasr.recipe.paths import Source
 from kasr_plugins.augment.acoustics import gain, peak, with_peak
 from kasr_plugins.augment.options import Count, Decibels, fixed
 
-SUFFIXES = (".aac", ".aif", ".aiff", ".au", ".flac", ".m4a", ".mp3", ".oga", ".ogg", ".opus", ".sph", ".wav", ".webm")
 #: Pieces are at least this long, so that one never rounds to no samples.
 MARGIN_SECONDS = 0.01
 
@@ -65,7 +66,8 @@ class Tape:
                 break
             record = self._records[index % len(self._records)]
             seconds = min(record.seconds - offset, (count - done) / rate + MARGIN_SECONDS)
-            piece = read_audio(Audio(record.audio.path, record.audio.offset + offset, seconds), rate)[: count - done]
+            part = dataclasses.replace(record.audio, offset=record.audio.offset + offset, duration=seconds)
+            piece = read_audio(part, rate)[: count - done]
             played[done : done + len(piece)] = piece
             done, offset = done + max(1, len(piece)), 0.0  # An MP3 can hold less than its header says.
         return played

@@ -1,0 +1,122 @@
+"""What kind of data a file or a folder holds, and which splits."""
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from kasr.data.formats.kaldi import RECORDINGS, read_kaldi
+from kasr.data.formats.lhotse import read_lhotse
+from kasr.data.formats.pairs import pair_up, read_pairs
+from kasr.data.formats.webdataset import read_shard
+from kasr.data.manifests import PATH_KEYS, speech_records
+from kasr.data.records import AUDIO_SUFFIXES, Problem, Record
+from kasr.data.signs.manifests import sign_records
+from kasr.data.tables import Table
+from kasr.errors import DataError
+from kasr.remote import Location, Url
+
+Reader = Callable[[], Iterable[Record | Problem]]
+
+#: The name of the only split of a folder that is not divided.
+WHOLE = "all"
+_TARS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst")
+_SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|val|test)(?:ing|ation)?(?![a-z])")
+
+
+def read_file(path: Location, needs_text: bool = True) -> Iterable[Record | Problem]:
+    name = path.name.lower()
+    if name.endswith(".sdb"):
+        raise DataError(
+            f"{path}: this is a Coqui sample bundle. In a clone of Coqui STT, `python bin/data_set_tool.py "
+            f"{path.name} {path.stem}.csv` turns it into WAV files and a CSV, which kasr reads."
+        )
+    if name.endswith(AUDIO_SUFFIXES):
+        raise DataError(f"{path}: this is one recording. Give a manifest, or a folder with a text file for each.")
+    if name.endswith((".xlsx", ".xls", ".ods")):
+        raise DataError(f"{path}: this is a workbook. Save its sheet as CSV, in UTF-8.")
+    if name.endswith(_TARS):
+        return read_shard(path, needs_text)
+    if name in (RECORDINGS, "text", "segments") and (path.parent / RECORDINGS).is_file():
+        return read_kaldi(path.parent)
+    table = Table(path)
+    lhotse = table.is_json and not table.json_keys & set(PATH_KEYS) and read_lhotse(table)
+    return lhotse or sign_records(table) or speech_records(table, needs_text)
+
+
+def read_files(paths: Iterable[Location], needs_text: bool = True) -> Iterator[Record | Problem]:
+    return itertools.chain.from_iterable(read_file(path, needs_text) for path in paths)
+
+
+def splits_in(folder: Location, needs_text: bool = True) -> dict[str, Reader]:
+    """Nothing if the folder is laid out in no known way."""
+    return _listed(folder, _names(folder, deep=False), needs_text) or _below(folder, _names(folder), needs_text)
+
+
+def _listed(folder: Location, names: Sequence[str], needs_text: bool) -> dict[str, Reader]:
+    """The layouts that files at the top of the folder give away."""
+    if RECORDINGS in names:
+        return {WHOLE: functools.partial(read_kaldi, folder)}
+    manifests = [name for name in names if name.endswith((".jsonl", ".jsonl.gz"))]
+    files = (
+        [name for name in names if name in ("train.tsv", "dev.tsv", "test.tsv")]
+        or [name for name in names if name == "validated.tsv"]  # It repeats the rows of those three.
+        or [name for name in manifests if "cuts" in name]
+        or [name for name in manifests if "supervisions" in name]
+        or [name for name in names if name.lower().endswith(".tar")]
+    )
+    groups: dict[str, list[Location]] = {}
+    for name in files:
+        groups.setdefault(_split_of(name), []).append(folder / name)
+    return {split: functools.partial(read_files, paths, needs_text) for split, paths in groups.items()}
+
+
+def _below(folder: Location, names: Sequence[str], needs_text: bool) -> dict[str, Reader]:
+    """Subfolders such as `train` and `test`, which must not be mixed; or else audio with text beside it."""
+    inside: dict[str, list[str]] = {}
+    for name in names:
+        top, slash, rest = name.partition("/")
+        if slash and _SPLIT.match(top.lower()):
+            inside.setdefault(top, []).append(rest)
+    splits: dict[str, Reader] = {}
+    for top, own in inside.items():
+        found = _listed(folder / top, [name for name in own if "/" not in name], needs_text)
+        if readers := list((found or _paired(folder / top, own, needs_text)).values()):
+            splits[top] = functools.partial(_joined, readers)
+    if not splits:
+        return _paired(folder, names, needs_text)
+    return splits | _paired(folder, [name for name in names if name.partition("/")[0] not in splits], needs_text, "other")
+
+
+def _paired(folder: Location, names: Sequence[str], needs_text: bool, split: str = WHOLE) -> dict[str, Reader]:
+    if needs_text and any(pair_up(names)[0].values()):
+        return {split: functools.partial(read_pairs, folder, names)}
+    return {}
+
+
+def _joined(readers: Sequence[Reader]) -> Iterator[Record | Problem]:
+    return itertools.chain.from_iterable(read() for read in readers)
+
+
+def _split_of(name: str) -> str:
+    match = _SPLIT.search(name.lower())
+    return WHOLE if not match else "dev" if match[1].startswith("val") else match[1]
+
+
+def _names(folder: Location, deep: bool = True) -> list[str]:
+    """The files under a folder, by their names from there, without hidden ones."""
+    names = folder.versions(deep) if isinstance(folder, Url) else _walk(folder, deep)
+    return sorted(name for name in names if not re.search(r"(^|/)(\.|__MACOSX/)", name))
+
+
+def _walk(folder: Path, deep: bool) -> Iterator[str]:
+    seen = set()
+    for place, subfolders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(place)
+        subfolders[:] = sorted(name for name in subfolders if deep and real not in seen and not name.startswith("."))
+        if real not in seen:  # A link may lead in a circle.
+            prefix = Path(place).relative_to(folder).as_posix() + "/"
+            yield from (prefix.removeprefix("./") + name for name in names)
+        seen.add(real)

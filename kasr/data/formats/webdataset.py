@@ -1,0 +1,151 @@
+"""WebDataset's tars. They are indexed once, and each clip is then read from its offset, without unpacking."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import re
+import tarfile
+from collections.abc import Iterator
+from typing import Any
+
+from kasr import storage
+from kasr.data.lines import MAX_LINE_CHARACTERS
+from kasr.data.manifests import ANY_TEXT, SPEAKER_KEYS
+from kasr.data.records import AUDIO_SUFFIXES, Audio, Member, Problem, Record
+from kasr.data.versions import Versions
+from kasr.errors import DataError, KasrError
+from kasr.remote import Location
+
+MAX_MEMBERS, MAX_CLIP_BYTES, MAX_SHARDS = 2_000_000, 2**30, 1_000_000
+_INDEX_FORMAT = 1
+_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+
+
+@dataclasses.dataclass(slots=True)
+class _Sample:
+    """The members that share a key."""
+
+    key: str
+    audio: tuple[str, int, int] | None = None
+    text: str | None = None
+    speaker: str | None = None
+    problem: str | None = None
+
+
+def shard_names(pattern: str) -> list[str]:
+    """What `train-{000..009}.tar` stands for. Nothing if there is no such range."""
+    if not (match := _RANGE.search(pattern)):
+        return []
+    first, last = int(match[1]), int(match[2])
+    if not 0 <= last - first < MAX_SHARDS:
+        raise DataError(f"{pattern}: expected a rising range of at most {MAX_SHARDS:,} shards.")
+    before, after = pattern[: match.start()], pattern[match.end() :]
+    return [f"{before}{number:0{len(match[1])}}{after}" for number in range(first, last + 1)]
+
+
+def read_shard(path: Location, needs_text: bool = True) -> Iterator[Record | Problem]:
+    file = str(path)
+    for sample in _cached_index(path):
+        text = sample.text if needs_text else ""
+        if sample.problem:
+            yield Problem(file, None, sample.problem)
+        elif sample.audio and text is not None:
+            audio = Audio(path, member=Member(*sample.audio))
+            yield Record.speech(audio, text, file=file, speaker=sample.speaker)
+        elif sample.audio:
+            yield Problem(file, None, f"{sample.audio[0]} has no transcript. Pack {sample.key}.txt with it.")
+        elif sample.text is not None:
+            yield Problem(file, None, f"{sample.key} has a transcript and no audio. Pack its audio with it.")
+
+
+def _cached_index(path: Location) -> list[_Sample]:
+    """Indexing a remote tar downloads most of it, so the result is kept for as long as the tar is unchanged."""
+    if (version := Versions().settled(path)) is None:
+        return _index(path)
+    name = hashlib.sha256(ascii(str(path.absolute())).encode()).hexdigest()[:32]
+    kept = storage.cache_folder("checks") / f"{name}.index"
+
+    def seal(content: bytes) -> bytes:
+        return hashlib.sha256(f"{_INDEX_FORMAT} {version}".encode() + content).digest()
+
+    with contextlib.suppress(OSError):
+        data = kept.read_bytes()
+        if data[:32] == seal(data[32:]):
+            return [_Sample(*fields) for fields in json.loads(data[32:])]
+    samples = _index(path)
+    content = json.dumps([(each.key, each.audio, each.text, each.speaker, each.problem) for each in samples]).encode()
+    with contextlib.suppress(KasrError):
+        storage.write_bytes(kept, seal(content) + content, durable=False)
+    return samples
+
+
+def _index(path: Location) -> list[_Sample]:
+    samples: dict[str, _Sample] = {}
+    try:
+        with path.open("rb") as opened:
+            file: Any = opened
+            if file.read(6).startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd")):
+                raise DataError(f"{path}: a compressed tar cannot be read by offset. Decompress it to a plain .tar.")
+            end = file.seek(0)
+            with tarfile.open(fileobj=file, mode="r:") as tar:
+                for count, member in enumerate(tar):
+                    if count >= MAX_MEMBERS:
+                        raise DataError(f"{path}: there are over {MAX_MEMBERS:,} files in it. Split it into shards.")
+                    _add(samples, member, file)
+                    end = tar.offset
+            # tarfile takes a cut between members, or a damaged header, for the end.
+            file.seek(end)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("it has no end mark")
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+        raise DataError(f"{path}: this is not a whole tar file ({error}). Copy it again.") from error
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read: {error.strerror}.") from error
+    return list(samples.values())
+
+
+def _add(samples: dict[str, _Sample], member: tarfile.TarInfo, file: Any) -> None:
+    name = member.name.encode(errors="replace").decode().removeprefix("./")
+    folder, slash, base = name.rpartition("/")
+    is_audio = base.lower().endswith(AUDIO_SUFFIXES)
+    if member.isdir() or base.startswith(".") or not (is_audio or base.lower().endswith((".txt", ".json"))):
+        return
+    # WebDataset's key ends at the name's first dot, so that `a.normalized.txt` belongs to `a.wav`.
+    key = folder + slash + base.partition(".")[0]
+    sample, most = samples.setdefault(key, _Sample(key)), MAX_CLIP_BYTES if is_audio else MAX_LINE_CHARACTERS
+    if not member.isfile() or member.issparse():
+        sample.problem = f"{name} is a link or a sparse file. Pack the file itself."
+    elif member.size > most:
+        sample.problem = f"{name} has over {most:,} bytes. Cut it into utterances."
+    elif is_audio and sample.audio:
+        sample.problem = f"{sample.audio[0]} and {name} have one key, {key}. Make names differ before their first dot."
+    elif is_audio:
+        sample.audio = (name, member.offset_data, member.size)
+    else:
+        file.seek(member.offset_data)
+        content = file.read(member.size)
+        try:
+            _describe(sample, name, storage.decode_text(content, name))
+        except KasrError as error:
+            sample.problem = str(error)
+
+
+def _describe(sample: _Sample, name: str, text: str) -> None:
+    """`KEY.txt` has the last word; `.json` and other `.txt` members serve where there is none."""
+    if name.lower().endswith(".txt"):
+        if sample.text is None or len(name) == len(sample.key) + len(".txt"):
+            sample.text = " ".join(text.split())
+        return
+    try:
+        fields = json.loads(text, parse_int=str, parse_float=str)
+        json.dumps(fields, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise KasrError(f"{name} is not JSON ({error}). Write it again.") from error
+
+    def first(keys: tuple[str, ...]) -> str | None:
+        given = (fields.get(key) for key in keys if isinstance(fields, dict))
+        return next((value.strip() for value in given if isinstance(value, str)), None)
+
+    sample.text = first(ANY_TEXT) if sample.text is None else sample.text
+    sample.speaker = first(SPEAKER_KEYS) or None
