@@ -27,7 +27,9 @@ def write_data(folder: Path, rows: int) -> None:
     (folder / "audio").mkdir()
     for index in range(RECORDINGS):
         soundfile.write(folder / f"audio/recording-{index:06}.wav", rng.normal(0, 0.1, RATE * SECONDS), RATE)
-    words = np.array(["".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), rng.integers(2, 9))) for _ in range(20000)])
+    words = np.array(
+        ["".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), rng.integers(2, 9))) for _ in range(20000)]
+    )
     with (folder / "train.jsonl").open("w") as file:
         for row in range(rows):
             fields = {

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kasr import console
 from kasr.errors import KasrError, UsageError
+from kasr.remote import Url, is_url, locate
 
 if TYPE_CHECKING:
     from kasr.data.records import Dataset
@@ -63,6 +64,10 @@ def load(model: PathLike, **decode: Any) -> Loaded:
     from kasr.tasks import load_export
     from kasr.zips import Unpacked
 
+    if isinstance(url := locate(model), Url):
+        from kasr.transfers import fetch_model
+
+        model = fetch_model(url)
     if Path(model).suffix.lower() == ".zip" and Path(model).is_file():
         unpacked = Unpacked(Path(model))
         if not is_complete(unpacked.folder):
@@ -101,12 +106,14 @@ def export(
 
     `options` are the keys of a recipe's `export` item, such as `int8` and `zip`. The others come from
     the run's own item for that format, if it has one. Keys of `decode`, such as `lm`, are stored with it.
+    An export to a URL is uploaded, and the folder that is returned is its local copy.
     """
     from kasr.data.splits import require_whole
     from kasr.importers import is_converted
     from kasr.inference.own_data import own_sets
     from kasr.recipe import Decode, choose
     from kasr.runs import run_around
+    from kasr.transfers import is_copy
 
     decode = {key: options.pop(key) for key in Decode.model_fields if key in options}
     format = format.replace("-", "_")
@@ -119,11 +126,13 @@ def export(
     section = run.export_section(format) if run else {}
     card = section.get("card", {}) | dict(options.get("card", {}))
     exporter = choose("exporters", section | options | {"name": format, "card": card}, "export")
+    if out is None and is_url(model):
+        out = f"{_home_of(Url(str(model).rstrip('/')))}/exports/{exporter.folder_name}"
     if out is None:
         if recognizer.folder is None:
             raise UsageError("This model has no folder of its own. Pass out=.")
         out = (run.folder if run else recognizer.folder) / "exports" / exporter.folder_name
-        if is_converted(recognizer.folder):
+        if is_converted(recognizer.folder) or is_copy(recognizer.folder):
             out = Path("exports", f"{recognizer.folder.name}-{exporter.folder_name}")
     try:
         sets = sets or own_sets(recognizer, "dev")
@@ -132,7 +141,19 @@ def export(
 
     from kasr.exporting.pipeline import export_model
 
+    if isinstance(url := locate(out), Url):
+        from kasr.transfers import publishing
+
+        with publishing(url, exporter.zip) as folder:
+            return export_model(recognizer, exporter, folder, sets)
     return export_model(recognizer, exporter, Path(out), sets)
+
+
+def _home_of(model: Url) -> Url:
+    """The run that a remote model lies in, or else the model itself."""
+    from kasr.runs import Run
+
+    return next((url for url in (model, model.parent, model.parent.parent) if (url / Run.marker).is_file()), model)
 
 
 def _loaded(model: Loaded | PathLike) -> Loaded:
@@ -152,6 +173,10 @@ def _open(recipe: PathLike, overrides: Mapping[str, Any] | None, out: PathLike |
     path = find_recipe(recipe)
     own_run = Run(path.parent)
     default = own_run.folder if own_run.exists and path == own_run.recipe_file else RUNS / path.stem
+    if out is not None and isinstance(url := locate(out), Url):
+        from kasr.staging import StagedRun
+
+        return load_recipe(recipe, overrides), StagedRun.open(url)
     return load_recipe(recipe, overrides), Run(Path(out) if out is not None else default)
 
 

@@ -1,5 +1,6 @@
 """`kasr.json`: what a model or export folder holds. It is written last, and so marks the folder complete."""
 
+import re
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,8 @@ from kasr.version import __version__
 FORMAT_VERSION = 1
 MARKER = "kasr.json"
 WEIGHTS = "model.weights.h5"
+#: Sections of `kasr.json`, and those of their keys that can name a file.
+_FILE_FIELDS = {"decode": ("lm", "lexicon"), "export": ("file",), "text": ("alphabet",)}
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Bundle:
     @classmethod
     def read(cls, folder: Path) -> Self:
         values = read_versioned(folder / MARKER)
+        _require_own_files(values, folder / MARKER)
         try:
             return cls(**{item.name: values[item.name] for item in fields(cls) if item.name in values})
         except TypeError as error:
@@ -77,6 +81,22 @@ class Bundle:
         except UsageError as error:
             needs = f" The model was made with {self.plugin['package']} {self.plugin['version']}."
             raise KasrError(f"{MARKER}: {error}{needs}") from error
+
+
+def _require_own_files(values: dict[str, Any], path: Path) -> None:
+    """A stranger's model must not get one of the user's files read, or copied into an export."""
+    for name, keys in _FILE_FIELDS.items():
+        section = values.get(name) or {}
+        if not isinstance(section, dict):
+            raise KasrError(f"{path}: {name} is damaged. Restore the file from a copy.")
+        for key in keys:
+            file = section.get(key)
+            names_file = file is not None and (key != "alphabet" or str(file).lower().endswith(".txt"))
+            if names_file and (key == "alphabet" or not re.fullmatch(r"\w[\w .-]*", str(file))):
+                raise KasrError(
+                    f"{path}: {name}.{key} names {file!r}, which is not a file of this folder. "
+                    "kasr does not write that: get the model again, or remove the field."
+                )
 
 
 def is_complete(folder: Path) -> bool:

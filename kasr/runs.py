@@ -14,6 +14,7 @@ from kasr.contracts import Options
 from kasr.errors import KasrError, UsageError
 from kasr.recipe import Data, Recipe, dump_recipe, load_data_section, load_recipe
 from kasr.recipe.loading import load_export_sections
+from kasr.remote import Url, locate
 
 RUNS = Path("runs")
 TRANSLATIONS = "translations"
@@ -216,6 +217,10 @@ def run_around(folder: Path) -> Run | None:
 
 def model_folder(model: str | os.PathLike[str]) -> Path:
     """The folder with `kasr.json` that MODEL stands for."""
+    if isinstance(url := locate(model), Url):
+        from kasr.transfers import fetch_model
+
+        model = fetch_model(url)
     folder = Path(model)
     if folder.is_file() and bundle.is_complete(folder.parent):
         return folder.parent

@@ -87,7 +87,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             if item.external or item.is_virtual:
                 raise KasrError(f"{path}: '{name}' is read from another file, so kasr did not write this one.")
             if (left := left - item.nbytes) < 0:
-                raise KasrError(f"{path}: this unpacks to over {MAX_ARRAYS_EXPANSION} times its size, as no weights do.")
+                raise KasrError(
+                    f"{path}: this unpacks to over {MAX_ARRAYS_EXPANSION} times its size, as no weights do."
+                )
             arrays[name] = np.asarray(item[()])
 
     try:

@@ -14,12 +14,13 @@ from kasr.errors import KasrError
 
 #: Weights hardly compress, so a zip that swells more than this is no export.
 MAX_EXPANSION, MIN_LIMIT = 50, 100_000_000
-_SIGNATURE = b"kasr export"
+MAX_MEMBERS = 10_000
+SIGNATURE = b"kasr export"
 
 
 def write_zip(folder: Path, path: Path) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        archive.comment = _SIGNATURE
+        archive.comment = SIGNATURE
         for file in sorted(folder.rglob("*")):
             if file.is_file():
                 archive.write(file, file.relative_to(folder))
@@ -28,7 +29,7 @@ def write_zip(folder: Path, path: Path) -> None:
 def is_ours(path: Path) -> bool:
     """Whether `write_zip` wrote it."""
     with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return archive.comment == _SIGNATURE
+        return archive.comment == SIGNATURE
     return False
 
 
@@ -42,7 +43,7 @@ class Unpacked:
             with zipfile.ZipFile(path) as archive:
                 for member in _checked(archive, path):
                     archive.extract(member, self.folder)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
             raise KasrError(f"{path}: the zip is damaged ({error}). Restore it from a copy.") from error
         # People who zip a folder themselves get its name as the top level.
         inside = [each for each in self.folder.iterdir() if each.name != "__MACOSX"]
@@ -54,6 +55,8 @@ def _checked(archive: zipfile.ZipFile, path: Path) -> Iterator[Any]:
     members = archive.infolist()
     if sum(member.file_size for member in members) > max(MIN_LIMIT, MAX_EXPANSION * path.stat().st_size):
         raise KasrError(f"{path}: this unpacks to over {MAX_EXPANSION} times its size, which no export does.")
+    if len(members) > MAX_MEMBERS:
+        raise KasrError(f"{path}: this holds over {MAX_MEMBERS:,} files, which no export does.")
     for member in members:
         name = PurePosixPath(member.filename)
         if name.is_absolute() or ".." in name.parts:

@@ -152,7 +152,10 @@ def test_aligned_words_stay_as_written_even_if_they_cannot_be_spelled(capsys):
 
 def test_subtitles():
     words = [Word("a", 0.5, 0.6, 1), Word("<b>", 0.7, 1.0, 1), Word("c", 3661.25, 3661.5, 1)]
-    assert subtitles(words, "srt") == "1\n00:00:00,500 --> 00:00:01,400\na <b>\n\n2\n01:01:01,250 --> 01:01:01,900\nc\n"
+    assert (
+        subtitles(words, "srt")
+        == "1\n00:00:00,500 --> 00:00:01,400\na <\u2060b>\n\n2\n01:01:01,250 --> 01:01:01,900\nc\n"
+    )
     assert subtitles(words[:2], "vtt") == "WEBVTT\n\n00:00:00.500 --> 00:00:01.400\na &lt;b&gt;\n"
     assert (subtitles([], "srt"), subtitles([], "vtt")) == ("", "WEBVTT\n")
 

@@ -23,9 +23,12 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
     DATA is a manifest, a corpus folder or CORPUS:SPLIT; by default, the test data of MODEL's recipe.
     """
     from kasr import console, storage
+    from kasr.remote import require_local
     from kasr.runs import TRANSLATIONS, Run, run_around
     from kasr.scoring.summary import summarize
 
+    if out:
+        require_local(out)
     if out and any(out.resolve() == Path(source).resolve() for source in data):
         raise click.UsageError(f"--out would overwrite the manifest {out}.")
     scores = api.evaluate(model, data, **decode)

@@ -23,7 +23,7 @@ def _format_flags() -> list[click.Option]:
 @click.option("--max-wer-increase", type=click.FloatRange(min=0), help="For int8, in points.  [default: 1]")
 @click.option("--zip", "packed", is_flag=True, help="Also pack the folder as DIR.zip.")
 @click.option("--data", multiple=True, metavar="DATA", help="Clips to verify on.  [default: the model's dev data]")
-@click.option("--out", metavar="DIR", help="[default: RUN/exports/<format>[-int8]]")
+@click.option("--out", metavar="DIR", help="A folder or URL.  [default: RUN/exports/<format>[-int8]]")
 @decoding_flags
 def export(
     arguments: tuple[str, ...],
@@ -42,12 +42,13 @@ def export(
     """
     from kasr.exporting.card import summary
     from kasr.recipe.overrides import apply_overrides, parse_overrides
+    from kasr.remote import is_url
     from kasr.runs import newest_run
 
     chosen = [name for name in registry.names("exporters") if formats[name.replace("-", "_")]]
     if len(chosen) != 1:
         raise click.UsageError(f"Choose one format: {', '.join(flag.opts[0] for flag in _format_flags())}.")
-    models = [each for each in arguments if "=" not in each or os.path.exists(each)]
+    models = [each for each in arguments if "=" not in each or os.path.exists(each) or is_url(each)]
     if len(models) > 1:
         raise click.UsageError(f"Give one MODEL, found {models[0]} and {models[1]}.")
     options = apply_overrides({}, parse_overrides(each for each in arguments if each not in models))

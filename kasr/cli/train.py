@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("recipe")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--out", metavar="RUN", help="The run's folder.  [default: runs/<recipe name>]")
+@click.option("--out", metavar="RUN", help="The run's folder or URL.  [default: runs/<recipe name>]")
 @click.option("--restart", is_flag=True, help="Move the run that is there aside, and start again.")
 @click.option("--reset-learning-rate", is_flag=True, help="Resume without the plateau cuts, or with a new rate.")
 def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: bool, reset_learning_rate: bool) -> None:
@@ -36,7 +36,8 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
     changes = parse_overrides(overrides)
     run = api.train(recipe, changes, out=out, restart=restart, reset_learning_rate=reset_learning_rate)
     options = run.recipe
-    click.echo(f"Model: {run.folder / 'best'}\nReport: {run.folder / 'report.html'}")
+    home = getattr(run, "url", run.folder)
+    click.echo(f"Model: {home / 'best'}\nReport: {home / 'report.html'}")
     if run.scores:
         first = options.data.test[0]
         click.echo(
@@ -46,15 +47,12 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
     exports = [folder for folder in exports if folder.exists()]
     for folder in exports:
         click.echo(summary(folder))
-    words: list[object] = ["export", run.folder, "--tflite"]
+    words: list[object] = ["export", home, "--tflite"]
     if options.model.takes == "video":
-        words = ["embed", run.folder, "clip.mp4", "--out", "clip.npy"]
+        words = ["embed", home, "clip.mp4", "--out", "clip.npy"]
     elif exports:
-        words = (
-            ["transcribe", exports[0], _a_clip(run)]
-            if options.model.takes == "audio"
-            else ["translate", exports[0], "INPUT"]
-        )
+        first_export, speech = home / "exports" / exports[0].name, options.model.takes == "audio"
+        words = ["transcribe", first_export, _a_clip(run)] if speech else ["translate", first_export, "INPUT"]
     click.echo(f"Next: {shlex.join([_program(), *map(str, words)])}")
 
 
@@ -72,6 +70,10 @@ def _a_clip(run: "Run") -> str:
     with contextlib.suppress(KasrError):
         for source in run.data.test:
             for record in read_source(source, "test", limit=1).records:
-                if record.audio.duration is None:
-                    return min(str(record.audio.path), os.path.relpath(record.audio.path), key=len)
+                if (audio := record.audio).duration is None and not audio.member:
+                    return (
+                        min(str(audio), os.path.relpath(audio.path), key=len)
+                        if isinstance(audio.path, Path)
+                        else str(audio)
+                    )
     return "clip.wav"

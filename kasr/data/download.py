@@ -16,6 +16,7 @@ from kasr.data.sources import open_corpus
 from kasr.errors import DataError, UsageError
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
+MAX_EXPANSION, MIN_UNPACKED_LIMIT = 50, 100_000_000
 BLOCK_BYTES = 1 << 16
 TIMEOUT_SECONDS = 60
 
@@ -93,7 +94,7 @@ def _check_digest(path: Path, archive: Archive) -> None:
 
 def _unpack(path: Path, archive: Archive, folder: Path) -> None:
     """Writes plain files alone, never links, so nothing can land outside `folder`."""
-    audio_files = 0
+    audio_files, left = 0, max(MIN_UNPACKED_LIMIT, MAX_EXPANSION * path.stat().st_size)
     try:
         with (
             path.open("rb") as raw,
@@ -104,6 +105,8 @@ def _unpack(path: Path, archive: Archive, folder: Path) -> None:
                 name = PurePosixPath(member.name)
                 if name.is_absolute() or ".." in name.parts or set("\\:") & set(member.name):
                     raise DataError(f"'{member.name}' points outside the archive.")
+                if (left := left - member.size - tarfile.BLOCKSIZE) < 0:
+                    raise DataError(f"it unpacks to over {MAX_EXPANSION} times its size, which no corpus does.")
                 content = tar.extractfile(member) if member.isfile() else None
                 if content and name.parent.is_relative_to(archive.inner):
                     target = folder / name.relative_to(archive.inner)

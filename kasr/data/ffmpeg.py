@@ -29,7 +29,9 @@ def opened(source: Any, what: str, formats: str, name: str = "") -> Iterator[Any
     try:
         # A playlist posing as a recording must not make FFmpeg open anything but local files.
         options = {"protocol_whitelist": "file" if local else "none"}
-        with av.open(str(source.absolute()) if local else source, "r", options=options, metadata_errors="ignore") as file:
+        with av.open(
+            str(source.absolute()) if local else source, "r", options=options, metadata_errors="ignore"
+        ) as file:
             yield file
         raise_failure(source)
     except (av.FFmpegError, ValueError) as error:

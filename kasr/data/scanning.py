@@ -70,7 +70,9 @@ class _Memory:
         if not len(self._known):
             return [None] * len(keys)
         places = np.searchsorted(self._keys, np.array(keys, "S16")).clip(max=len(self._keys) - 1)
-        return [each[1:] if each[0] == key else None for each, key in zip(self._known[places].tolist(), keys, strict=True)]
+        return [
+            each[1:] if each[0] == key else None for each, key in zip(self._known[places].tolist(), keys, strict=True)
+        ]
 
     def add(self, entries: list[tuple[bytes, float, int]]) -> None:
         if entries:

@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -26,8 +27,13 @@ def subtitles(words: Sequence[Word], style: str, seconds: float | None = None) -
         if style == "vtt":
             blocks.append(f"{_time(start, '.')} --> {_time(end, '.')}\n{html.escape(text, quote=False)}\n")
         else:
-            blocks.append(f"{number}\n{_time(start, ',')} --> {_time(end, ',')}\n{text}\n")
+            blocks.append(f"{number}\n{_time(start, ',')} --> {_time(end, ',')}\n{_inert(text)}\n")
     return "\n".join(blocks)
+
+
+def _inert(text: str) -> str:
+    """SRT has no escapes, so an invisible word joiner breaks up what players would take for a tag or a time."""
+    return re.sub(r"<|\{|\\|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
 
 
 def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:

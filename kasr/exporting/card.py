@@ -23,7 +23,7 @@ def zip_beside(folder: Path) -> Path:
 
 def _plain(text: str) -> str:
     """Text that Markdown shows as it is, on one line."""
-    return re.sub(r"([\\`*_<>\[\]|])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_<>&\[\]|])", r"\\\1", " ".join(text.split()))
 
 
 def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:

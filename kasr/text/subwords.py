@@ -1,6 +1,7 @@
 """Subword tokenizers, learnt by SentencePiece."""
 
 import io
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -13,6 +14,8 @@ from kasr.errors import DataError, KasrError, UsageError
 from kasr.text.tokenizer import Tokenizer
 
 MODEL_FILE = "sentencepiece.model"
+#: More sentences than this, which is more than LibriSpeech has, cost gigabytes and hardly change the pieces.
+MAX_SENTENCES = 300_000
 
 
 class _Pieces(Tokenizer):
@@ -44,9 +47,12 @@ class _SentencePiece(Text):
 
         if not any(texts):
             raise DataError("Every training transcript is empty, so no subwords can be learnt.")
-        needed = len({" ", *"".join(texts)}) + 1
+        characters = {" "}.union(itertools.chain.from_iterable(texts))
+        needed = len(characters) + 1
         if self.size < needed:
             raise UsageError(f"text.size: the characters alone need {needed} tokens, found {self.size}.")
+        if len(texts) > MAX_SENTENCES:  # An even sample, and every character, so that any row can be spelled.
+            texts = [*texts[:: -(-len(texts) // MAX_SENTENCES)], *sorted(characters - {" "})]
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=(text for text in texts if text),

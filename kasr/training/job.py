@@ -9,10 +9,12 @@ import keras
 from kasr import callbacks as kasr_callbacks
 from kasr import console
 from kasr.bundle import Bundle
+from kasr.callbacks.upload import Upload
 from kasr.data.preparation import Prepared
 from kasr.errors import ExportError, Interrupted, some_of
 from kasr.recipe import Recipe
 from kasr.runs import TRANSLATIONS, Run, checkpoints, model_folder
+from kasr.staging import StagedRun
 from kasr.tasks import task_of
 from kasr.tasks.model_folder import load_model, new_model
 from kasr.training import devices
@@ -94,6 +96,8 @@ class Job:
             chosen.append(kasr_callbacks.EarlyStopping(**watching, **dict(options.early_stopping)))
         if self.recipe.export:
             chosen.append(kasr_callbacks.Export(folder, self.recipe.export))
+        if isinstance(self.run, StagedRun):
+            chosen.append(Upload(self.run))
         return chosen
 
     def fit(self, callbacks: Sequence[Any] = ()) -> Run:

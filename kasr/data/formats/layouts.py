@@ -87,7 +87,9 @@ def _below(folder: Location, names: Sequence[str], needs_text: bool) -> dict[str
             splits[top] = functools.partial(_joined, readers)
     if not splits:
         return _paired(folder, names, needs_text)
-    return splits | _paired(folder, [name for name in names if name.partition("/")[0] not in splits], needs_text, "other")
+    return splits | _paired(
+        folder, [name for name in names if name.partition("/")[0] not in splits], needs_text, "other"
+    )
 
 
 def _paired(folder: Location, names: Sequence[str], needs_text: bool, split: str = WHOLE) -> dict[str, Reader]:
