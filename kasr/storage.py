@@ -5,6 +5,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterator, Mapping
@@ -44,6 +45,10 @@ def encoding_of(data: bytes) -> str:
         return "utf-16"
     if len(data) >= 4 and (data[0] == 0) != (data[1] == 0):
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    if b"\0\0" not in (head := data[:4096]):  # In another script, only spaces and line ends have a zero byte.
+        for match in re.finditer(rb"\0[ \r\n]|[ \r\n]\0", head):
+            if not match.start() % 2:
+                return "utf-16-be" if match[0][0] == 0 else "utf-16-le"
     return "utf-8-sig"
 
 

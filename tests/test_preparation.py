@@ -58,8 +58,8 @@ def test_a_borderline_clip_that_is_sped_up_is_skipped_named_and_counted(tmp_path
 
 def test_check_gives_file_line_and_cause(tmp_path, manifest):
     add_row(manifest, "gone.wav", "ab")
-    add_row(manifest, "0.wav", "aсb")
-    add_row(manifest, "1.wav", "abc" * 30)
+    add_row(manifest, "stray.wav", "aсb", 9000)
+    add_row(manifest, "short.wav", "abc" * 30, 8000)
     write_recipe(tmp_path / "r.yaml", manifest, text={"alphabet": "abc"})
     problems = json.loads(cli("check", "r.yaml", "--json", status=1).stdout)["problems"]
     assert [(each["file"], each["line"]) for each in problems] == [(str(manifest), line) for line in (10, 11, 12)]

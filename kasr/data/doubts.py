@@ -65,7 +65,7 @@ class Sounds:
         found = (self._sounds[places] == sounds) & (sounds != 0)
         if records is self._records:
             found &= self._firsts[places] != np.arange(len(records))
-        for index in np.flatnonzero(found):
+        for index in np.flatnonzero(found).tolist():
             yield records[index], self._records[self._firsts[places[index]]]
 
 

@@ -50,7 +50,7 @@ def _opened(path: Location) -> Iterator[io.TextIOWrapper]:
             file.seek(0)
             source = gzip.GzipFile(fileobj=file, mode="rb")
         buffer = io.BufferedReader(_Raw(source, path, most), 1 << 16)
-        encoding = encoding_of(buffer.peek(4)[:4])
+        encoding = encoding_of(buffer.peek())
         # Bad bytes are let through, so that the line with the first of them can be named.
         yield io.TextIOWrapper(buffer, encoding, "surrogateescape" if "8" in encoding else "strict")
 

@@ -116,7 +116,7 @@ def _scanned(records: Sequence[Record], memory: _Memory, mapping: Callable) -> I
             yield record.problem(result)
             continue
         if key and not found:
-            entries.append((key, *result))
+            entries.append((key, result[0], result[1]))
         yield dataclasses.replace(record, seconds=result[0], sound=result[1])
     memory.add(entries)
 

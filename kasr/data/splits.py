@@ -100,6 +100,8 @@ def read_dev(data: Data) -> list[Dataset]:
 
 
 def _fields(record: Record) -> int:
+    if record.sound is not None and not (record.sound and record.text.strip()):
+        return 0  # Training skips it, and it would only count as errors in dev.
     return 0 if "source" in record.inputs else 2 * len(record.inputs) + len(record.targets)
 
 

@@ -39,7 +39,7 @@ class FsddStrings(Corpus):
         speakers: dict[str | None, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
         for record in Fsdd().read(folder, role_of(split)):
             digit = str(DIGITS.index(record.text))
-            speakers[record.speaker][digit].append(record.audio.path)
+            speakers[record.speaker][digit].append(Path(str(record.audio)))
             if belongs(digit, split):
                 yield record
         for speaker, takes in speakers.items():

@@ -105,7 +105,7 @@ class EmbeddingTask(SignTask):
         options: VideoFrames = recipe.features
 
         def decode(video: Audio) -> np.ndarray:
-            return read_video(video.path, options.resize, options.frame_rate)
+            return read_video(Path(str(video)), options.resize, options.frame_rate)
 
         settings = f"video {options.resize} {options.frame_rate}"
         frames = decode if recipe.data.cache == "none" else ClipCache(decode, settings, cache_folder(recipe.data))
