@@ -78,6 +78,10 @@ def load(model: PathLike, **decode: Any) -> Loaded:
     folder = model_folder(model)
     bundle = Bundle.read(folder)
     if bundle.export:
+        if any(folder.glob("*/saved_model.pb*")):
+            from kasr.tasks.saved_graphs import require_arithmetic
+
+            require_arithmetic(folder)
         return load_export(folder, bundle).with_decoding(**decode)
     from kasr.tasks.model_folder import load_model
 

@@ -40,13 +40,13 @@ class StagedRun(Run):
     @classmethod
     def open(cls, url: Url) -> Self:
         """The run at `url`, staged. It writes nothing to the store."""
-        run, found = cls(transfers.local_folder(url, "stage"), url), url.versions()
-        if cls.marker not in found and {*found} - {WRITER, transfers.RUN_RECIPE}:
-            raise UsageError(f"{url} holds files and is not a run. Give --out a new or empty folder.")
+        run = cls(transfers.local_folder(url, "stage"), url)
         with run._locked():
-            ledger = run._ledger()
-            ours = run.exists and (run._writer() == ledger.get("name") or found == ledger.get("downloaded"))
-            if not (ours and cls.marker in found):
+            found, ledger = url.versions(), run._ledger()
+            if cls.marker not in found and {*found} - {WRITER, transfers.RUN_RECIPE}:
+                raise UsageError(f"{url} holds files and is not a run. Give --out a new or empty folder.")
+            ours = found == ledger.get("downloaded") or (cls.marker in found and run._writer() == ledger.get("name"))
+            if not ours or (cls.marker in found and not run.exists):
                 run._replace_stage(found)
         return run
 
@@ -113,6 +113,7 @@ class StagedRun(Run):
                 )
             storage.write_text(snapshot.folder / WRITER, ledger["name"])
             transfers.put(snapshot.folder / WRITER, self.url / WRITER)
+        ledger["downloaded"] = None
         sent, versions = ledger["files"], snapshot.versions
         changed = [name for name, version in versions.items() if sent.get(name) != version or name not in found]
         # What others have put into the run, such as a later export, stays.
@@ -159,7 +160,7 @@ class StagedRun(Run):
         return self.folder.with_name(".ledger.json")
 
     def _ledger(self) -> dict[str, Any]:
-        """The stage's `name`, the store's objects when it was `downloaded`, and the `files` that the store has."""
+        """The stage's `name`, the objects that were `downloaded`, until it writes, and the `files` that the store has."""
         return storage.read_json(self._ledger_file) if self._ledger_file.exists() else {}
 
     @contextlib.contextmanager

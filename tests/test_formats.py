@@ -93,6 +93,9 @@ def test_an_opening_quote_in_common_voice_swallows_no_row():
     assert [each.text for each in whole("cv")] == [*texts[:3], 'A "b" c', texts[4]]
     assert [each.text for each in whole("cv", "test")] == [each.text for each in whole("cv:test")] == ["Other."]
     assert len(whole("cv", "")) == 6
+    save("sheet.tsv", ["path\tsentence\tage", 'a.mp3\t"one\ttwo"\t', 'b.mp3\t"one', 'two"\t'])
+    assert read_source("sheet.tsv", "train").records[0].text == "one\ttwo"
+    assert places("sheet.tsv") == [("sheet.tsv", 3)]
 
 
 @few

@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
 from support import FROZEN
 
 import kasr
@@ -75,6 +76,16 @@ def test_weights_come_from_their_own_file_alone():
     with h5py.File("w.h5", "w") as file:
         file["w"] = h5py.ExternalLink("private.h5", "w")
     assert storage.read_arrays(Path("w.h5")) == {}
+
+
+def test_a_saved_model_that_writes_a_file_is_refused():
+    module, inner = tf.Module(), tf.function(lambda: tf.io.write_file("written", "x"))
+    module.weight = tf.Variable(1.0)
+    module.run = tf.function(lambda x: tf.cond(x > 0, lambda: (inner(), x)[1], lambda: x), [tf.TensorSpec(())])
+    shutil.copytree(FROZEN / "format-1/conformer/export", "export")
+    tf.saved_model.save(module, "export/saved_model")
+    with pytest.raises(KasrError, match="this runs WriteFile"):
+        kasr.load("export")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The rows of JSON lines and of delimited text. A broken row never swallows the rows after it."""
 
+import contextlib
 import csv
 import functools
 import itertools
@@ -76,7 +77,7 @@ class Table:
         """Without `quoting`, every delimiter and line end counts, and only a wholly quoted field is unquoted."""
         _, delimiter, columns = header
         lines = itertools.dropwhile(lambda each: each[0] <= header.line, self.lines())
-        plain = ((number, [unquoted(cell) for cell in line.split(delimiter)]) for number, line in lines)
+        plain = ((number, _plain_cells(line, header)) for number, line in lines)
         for number, cells in _quoted_cells(lines, delimiter) if quoting else plain:
             if cells is None:
                 yield number, "the quotes do not match. Quote the whole field, and double each quote inside it."
@@ -143,6 +144,18 @@ def _json_row(line: str) -> Row | str:
 def _repeats(cells: list[str], columns: list[str]) -> bool:
     """Joined files repeat their header."""
     return len(cells) == len(columns) and all(key_of(cell) == name for cell, name in zip(cells, columns, strict=True))
+
+
+def _plain_cells(line: str, header: Header) -> list[str] | None:
+    """The count of fields shows where a spreadsheet quoted a delimiter. None where it quoted a line end."""
+    cells, expected = line.split(header.delimiter), len(header.columns)
+    if '"' not in line:
+        return cells
+    opened = [cell.startswith('"') and not _QUOTED.fullmatch(cell.strip()) for cell in cells]
+    if len(cells) > expected and any(opened):
+        with contextlib.suppress(csv.Error):
+            return next(csv.reader([line], delimiter=header.delimiter, strict=True))
+    return None if len(cells) < expected and opened[-1] else [unquoted(cell) for cell in cells]
 
 
 def _quoted_cells(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
