@@ -160,7 +160,7 @@ class StagedRun(Run):
         return self.folder.with_name(".ledger.json")
 
     def _ledger(self) -> dict[str, Any]:
-        """The stage's `name`, the objects that were `downloaded`, until it writes, and the `files` that the store has."""
+        """The stage's `name`; the objects that were `downloaded`, until it writes; the `files` that the store has."""
         return storage.read_json(self._ledger_file) if self._ledger_file.exists() else {}
 
     @contextlib.contextmanager

@@ -56,7 +56,9 @@ def test_tidigits_reads_shortened_sphere_to_the_bit(tmp_path):
     with pytest.raises(soundfile.LibsndfileError):
         soundfile.read(record.audio.path)
     np.testing.assert_array_equal(read_audio(record.audio, 20000) * 32768, pcm("9z3"))
-    report = json.loads(cli("check", "tidigits", "--json").stdout)  # the folder: each recording once, and no "oh"
+    # The folder: each recording once, and no "oh". The made-up recordings repeat, which is all that is wrong.
+    report = json.loads(cli("check", "tidigits", "--json", status=1).stdout)
+    assert all("is a duplicate" in each["message"] for each in report.pop("problems"))
     assert (report["utterances"], report["hours"] * 3600) == (72, pytest.approx(12 * 11 * 3 * SAMPLES / 20000))
 
 

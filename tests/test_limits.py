@@ -79,9 +79,11 @@ def test_weights_come_from_their_own_file_alone():
 
 
 def test_a_saved_model_that_writes_a_file_is_refused():
-    module, inner = tf.Module(), tf.function(lambda: tf.io.write_file("written", "x"))
+    module, inner = tf.Module(), tf.function(lambda x: (tf.io.write_file("written", "x"), x)[1], autograph=False)
     module.weight = tf.Variable(1.0)
-    module.run = tf.function(lambda x: tf.cond(x > 0, lambda: (inner(), x)[1], lambda: x), [tf.TensorSpec(())])
+    module.run = tf.function(
+        lambda x: tf.cond(x > 0, lambda: inner(x), lambda: x), [tf.TensorSpec(())], autograph=False
+    )
     shutil.copytree(FROZEN / "format-1/conformer/export", "export")
     tf.saved_model.save(module, "export/saved_model")
     with pytest.raises(KasrError, match="this runs WriteFile"):

@@ -5,6 +5,7 @@ import logging
 import shutil
 import sys
 import tarfile
+import types
 from pathlib import Path
 
 import keras
@@ -118,6 +119,14 @@ def test_a_segment_is_fetched_alone_and_a_broken_read_is_not_taken_for_the_end(s
     outage.append(True)
     with pytest.raises(StoreError, match="no route"):
         list(blocks)
+
+
+def test_training_waits_for_a_clip(tones, outage, monkeypatch, capsys):
+    outage.append(True)
+    monkeypatch.setattr("kasr.data.audio.time", types.SimpleNamespace(sleep=lambda seconds: outage.clear()))
+    found = read_audio(Audio(Url("s3://bucket/tones/0.wav")), 16000)
+    np.testing.assert_array_equal(found, soundfile.read(tones.with_name("0.wav"))[0])
+    assert capsys.readouterr().err.count("Trying again") == 1
 
 
 def test_a_missing_back_end_is_named(monkeypatch):

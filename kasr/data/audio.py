@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,19 +10,28 @@ import numpy as np
 import soundfile
 import soxr
 
+from kasr import console
 from kasr.data.containers import open_bytes, raise_failure, shortfall, states_length
 from kasr.data.ffmpeg import ffmpeg_blocks
 from kasr.data.records import Audio
-from kasr.errors import DataError, UsageError
+from kasr.errors import DataError, StoreError, UsageError
 
 UNKNOWN_LENGTH = 2**62  # libsndfile's frame count for a stream that does not state one is above this.
 SEGMENT_SLACK_SECONDS = 0.05  # Manifests round their durations.
 SHORTFALL_SECONDS = 0.15  # An MP3 may hold a frame or two less than it states.
+OUTAGE_WAITS = (5, 25, 30, *[60] * 9)  # ten minutes
 _FFMPEG_BLOCK_SECONDS = 5.0
 _EMPTY = "{}: the file holds no samples. Replace or remove it."
 
 
 def read_audio(audio: Audio, rate: int) -> np.ndarray:
+    """It waits for a store that fails, since hours of training or scoring may hang on this one clip."""
+    for seconds in OUTAGE_WAITS:
+        try:
+            return convert(*decode(audio), rate)
+        except StoreError as error:
+            console.warn(f"{error} Trying again in {seconds} s.")
+            time.sleep(seconds)
     return convert(*decode(audio), rate)
 
 

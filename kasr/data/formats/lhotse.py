@@ -44,7 +44,7 @@ def _cuts(table: Table) -> Iterator[Record | Problem]:
             raise ValueError(f"this {kind} has no recording of its own. Write its audio out with CutSet.save_audios.")
         if not (supervisions := _objects(cut, _SUPERVISIONS)):
             raise ValueError("the cut has no supervision, and so no transcript. Add one, or remove the cut.")
-        start = seconds_in(cut.get("start"), "start") or 0.0
+        start = _time(cut, "start")
         for supervision in supervisions:
             try:
                 yield _record(supervision, cut["recording"], start, base, file, line)
@@ -79,8 +79,8 @@ def _record(supervision: Row, recording: Row, cut_start: float, base: Base, file
     for transform in _objects(recording, "transforms"):
         if (kind := transform.get("name")) != "Resample":  # Others would change the times or the sound.
             raise ValueError(f"the recording has the transform {kind}. Use the plain one, and `augment` in a recipe.")
-    start = round(cut_start + (seconds_in(supervision.get("start"), "start", -cut_start) or 0.0), 9)
-    duration = seconds_in(supervision.get("duration"), "duration")
+    start = round(cut_start + _time(supervision, "start", -cut_start), 9)
+    duration: float | None = _time(supervision, "duration")
     if not start and duration == seconds_in(recording.get("duration"), "duration"):
         duration = None
     name, channel = _source(recording, supervision.get("channel", "0"))
@@ -102,6 +102,12 @@ def _source(recording: Row, wanted: Any) -> tuple[str, int | None]:
             raise ValueError(f"the recording's source is of the type {kind}. Give a file, or an s3:// or gs:// URL.")
         return name, None if all(each in wanted for each in channels) else channels.index(wanted[0])
     raise ValueError(f"the recording has no source for channel {', '.join(map(str, wanted))}. Correct the channel.")
+
+
+def _time(row: Row, key: str, lowest: float = 0) -> float:
+    if (seconds := seconds_in(row.get(key), key, lowest)) is None:
+        raise ValueError(f"{row.get('id')} has no {key}. Fill it in, in seconds.")
+    return seconds
 
 
 def _objects(row: Row, key: str) -> list[Row]:
