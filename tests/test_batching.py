@@ -3,9 +3,10 @@ import os
 import numpy as np
 import pytest
 import soundfile
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same_weights, fit
+from support import assert_same_weights, cli, fit
 
 from kasr.data import Audio
 from kasr.data.audio import read_audio
@@ -31,6 +32,20 @@ def test_an_epoch_has_each_clip_once_within_the_padded_budget(seconds, budget, o
     )
     if order != "shuffled":
         assert longest == sorted(longest, reverse=order == "longest_first")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_long_clip_pads_no_short_ones_and_comes_first(seed):
+    first, *rest = BatchPlan([1.0] * 200 + [150.0], Train(batch_seconds=20, seed=seed)).epoch(0)
+    assert (first.tolist(), [len(batch) for batch in rest]) == ([200], [20] * 10)
+
+
+def test_running_out_of_memory_gives_advice_and_fails(recipe, monkeypatch):
+    def exhausted(*arguments):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+
+    monkeypatch.setattr("kasr.training.model.StepGraph.run", exhausted)
+    assert "Out of memory. Lower train.batch_seconds" in cli("train", recipe, status=1).stderr
 
 
 def test_a_fixed_size_keeps_the_last_few():

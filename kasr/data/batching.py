@@ -10,6 +10,7 @@ from kasr.data.records import Record
 from kasr.recipe import Recipe, Train
 
 BUCKET_SPREAD = 1.15  # Clips that differ by more than this share a batch only when a bucket would run short.
+OUTLIER = 10  # times the median length
 
 
 class BatchPlan:
@@ -27,6 +28,8 @@ class BatchPlan:
             self._buckets = _buckets(by_length, lengths[by_length], budget)
         self.batches_per_epoch = sum(-(-len(members) // size) for members, size in self._buckets)
         self.steps_per_epoch = -(-self.batches_per_epoch // options.accumulate)
+        outlier = len(lengths) and lengths.max() > OUTLIER * np.median(lengths)
+        self._outlier = by_length[0] if outlier else None
         self._latest: dict[int, list[np.ndarray]] = {}
 
     def epoch(self, epoch: int) -> list[np.ndarray]:
@@ -49,7 +52,10 @@ class BatchPlan:
         for members, size in self._buckets:
             batches += np.split(rng.permutation(members) if shuffled else members, range(size, len(members), size))
         if shuffled:
-            return [batches[index] for index in rng.permutation(len(batches))]
+            batches = [batches[index] for index in rng.permutation(len(batches))]
+            if not epoch and self._outlier is not None:  # If it is too much for the memory, the first step shows it.
+                batches.sort(key=lambda batch: self._outlier not in batch)
+            return batches
         return batches[::-1] if order == "shortest_first" else batches
 
 
