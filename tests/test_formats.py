@@ -185,6 +185,7 @@ def test_webdataset(texts, form, suffix, as_json, prefix):
         pack(f"shard-{i:02}.tar", members | {f"{prefix}{i}.{suffix}": Path(f"clip.{suffix}").read_bytes()})
     records = whole(f"shard-{{00..{len(texts) - 1:02}}}.tar")
     assert [each.text for each in records] == texts
+    assert records[0].problem("bad").message == f"{prefix.removeprefix('./')}0.{suffix}: bad"
     for record, clip in zip(records, clips, strict=True):
         np.testing.assert_array_equal(read_audio(record.audio, RATE), clip[:, 0])
 

@@ -100,3 +100,10 @@ def test_bytes_spell_any_text_with_coquis_ids(text):
     tokenizer, text = options.fit([]), normalize(text, options.normalize)
     assert tokenizer.encode(text) == [byte - 1 for byte in text.encode()]
     assert (tokenizer.decode(tokenizer.encode(text)), tokenizer.blank_id) == (text, 255)
+
+
+def test_subwords_learnt_from_a_sample_still_spell_every_row(monkeypatch):
+    monkeypatch.setattr("kasr.text.subwords.MAX_SENTENCES", 10)
+    texts = ["one two", "a rare ж", *["two three"] * 98]
+    tokenizer = choose("tokenizers", {"name": "bpe", "size": 30}, "text").fit(texts)
+    assert [tokenizer.decode(tokenizer.encode(text)) for text in texts] == texts

@@ -117,6 +117,8 @@ class Record:
         return self.targets["text"]
 
     def problem(self, message: str) -> Problem:
+        if "audio" in self.inputs and self.audio.member and self.id not in message:
+            message = f"{self.audio.member.name}: {message}"  # A tar has no lines to go by.
         return Problem(self.file, self.line, message)
 
 
