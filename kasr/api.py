@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kasr import console
+from kasr import cluster, console
 from kasr.errors import KasrError, UsageError
 from kasr.remote import Url, is_url, locate
 
@@ -34,12 +34,18 @@ def train(
 ) -> Run:
     """Trains into `out` (by default `runs/<recipe name>`), or resumes what is there, then scores `data.test`."""
     options, run = _open(recipe, overrides, out)
+    place = cluster.current()
+    if not place.is_chief:  # It follows the chief, and needs the run only for the tokens that it began with.
+        earlier = None if restart else run
+        options = run.continued(options, reset_learning_rate) if earlier and run.exists else options
+        return _job(options, _prepare(options, earlier), run).fit()
+    run.require_idle()
     if restart:
         data = _prepare(options, None)  # A mistake in the data should not cost the old run its name.
         run.move_aside()
         return _job(run.continued(options), data, run).fit()
     options = run.continued(options, reset_learning_rate)
-    if run.is_finished_for(options):
+    if place.size == 1 and run.is_finished_for(options):  # Other workers would wait to be told.
         return run
     return _job(options, _prepare(options, run), run, reset_learning_rate).fit()
 
@@ -186,11 +192,11 @@ def _open(recipe: PathLike, overrides: Mapping[str, Any] | None, out: PathLike |
 
 def _prepare(recipe: Recipe, earlier: Run | None) -> Any:
     """The checked data. A resumed run keeps the tokens that it began with."""
-    from kasr.runs import checkpoints
+    from kasr.integrity import newest_whole
     from kasr.tasks import task_of
 
-    saved = checkpoints(earlier.folder) if earlier else []
-    data = task_of(recipe.model.task).prepare(recipe, recipe.text.load(saved[-1]) if saved else None)
+    saved = newest_whole(earlier.folder) if earlier else None
+    data = task_of(recipe.model.task).prepare(recipe, recipe.text.load(saved) if saved else None)
     data.require_trainable(recipe.data)
     return data
 

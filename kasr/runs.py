@@ -1,7 +1,10 @@
 """A run's folder: where its parts lie, and whether a recipe may continue it."""
 
+import contextlib
 import itertools
 import json
+import math
+import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -18,6 +21,7 @@ from kasr.remote import Url, locate
 
 RUNS = Path("runs")
 TRANSLATIONS = "translations"
+LOCK = ".lock"
 
 R = TypeVar("R", bound=Options)
 
@@ -90,6 +94,34 @@ class BaseRun(ABC, Generic[R]):
             return True
         return False
 
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Refuses if another process is training here. The system ends the lock with its process, however it dies."""
+        import filelock
+
+        lock = filelock.FileLock(self.folder / LOCK, blocking=False)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise KasrError(
+                f"{self.folder} is being trained by another process. Wait for it or stop it, or choose another --out."
+            ) from error
+        except NotImplementedError:
+            console.warn(f"{self.folder}: its file system has no locks, so a second process would not be refused.")
+        except OSError as error:
+            raise KasrError(f"{self.folder}: cannot be written: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def require_idle(self) -> None:
+        """The same refusal, before anything slow or lasting."""
+        if os.access(self.folder / LOCK, os.W_OK):
+            with self.locked():
+                pass
+
     def update(self, **changes: Any) -> None:
         bundle.write_versioned(self.folder / self.marker, self.state | changes)
 
@@ -100,6 +132,7 @@ class BaseRun(ABC, Generic[R]):
         self.update(given_keys=given, finished=False, scores=None, **state)
 
     def move_aside(self) -> None:
+        self.require_idle()
         if self.exists:
             folder = self.folder.resolve()
             names = (folder.with_name(f"{folder.name}.old-{number}") for number in itertools.count(1))
@@ -197,9 +230,32 @@ def checkpoints(folder: Path, kind: str = "step") -> list[Path]:
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """The lines of `metrics.jsonl`, without a last one that a kill cut short."""
-    lines = storage.read_text(path).split("\n")[:-1] if path.is_file() else []
-    return [json.loads(line) for line in lines if line]
+    """The lines of `metrics.jsonl`, without any that a crash cut short."""
+    lines = storage.read_bytes(path).split(b"\n")[:-1] if path.is_file() else []
+    return [values for line in lines if (values := _metrics_line(line))]
+
+
+def forget_metrics(path: Path, after: int) -> None:
+    """Cuts off the lines past that step. It reads from the end, so a long run resumes as quickly as a short one."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with path.open("r+b") as file:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            end = text.rfind(b"\n") + 1
+            while end:
+                start = text.rfind(b"\n", 0, end - 1) + 1
+                if _metrics_line(text[start:end]).get("step", math.inf) <= after:
+                    break
+                end = start
+        file.truncate(end)
+
+
+def _metrics_line(line: bytes) -> dict[str, Any]:
+    try:
+        values = json.loads(line)
+    except ValueError:
+        return {}
+    return values if isinstance(values, dict) else {}
 
 
 def newest_run() -> Run:

@@ -61,6 +61,7 @@ class StagedRun(Run):
         return super().is_finished_for(recipe)
 
     def move_aside(self) -> None:
+        self.require_idle()
         if names := self.url.versions():
             places = (Url(f"{self.url}.old-{number}") for number in itertools.count(1))
             aside = next(place for place in places if not place.versions())

@@ -161,9 +161,12 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
 
 
 def append_line(path: Path, line: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8") as file:
-        file.write(line + "\n")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+    except OSError as error:
+        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
 
 
 def remove_folder(folder: Path) -> None:

@@ -55,6 +55,8 @@ class Callback(keras.callbacks.Callback):
 
     order: ClassVar[Order] = Order.DECIDE
     needs_evaluation: ClassVar[bool] = False
+    #: Among several workers, whether the chief alone runs it. The others follow what it does to the model.
+    chief_only: ClassVar[bool] = True
     #: The metric that it acts on, if any. `auto` becomes the task's own when `fit` begins.
     monitor: str = ""
     #: All of kasr's callbacks in the current `fit`, in order.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kasr import console, storage
+from kasr import console, integrity, storage
 from kasr.bundle import WEIGHTS, Bundle
 from kasr.callbacks.base import Callback, Evaluation, Order, checked_metric, cost, section
 from kasr.callbacks.evaluate import Evaluate
@@ -69,12 +70,17 @@ class Checkpoint(Callback):
         self._every_steps, self._every_epochs, self._every_minutes = every_steps, every_epochs, every_minutes
         self._reset_learning_rate = reset_learning_rate
         self._saved_step: int | None = None
+        self._resumed_step: int | None = None
 
     def before_fit(self) -> None:
         self._saved_at = time.monotonic()
-        if saved := checkpoints(self.folder):
-            if Bundle.read(saved[-1]).training["step"] >= self.model.step:
-                self._restore(saved[-1])
+        newest = integrity.newest_whole(self.folder)
+        integrity.set_aside_damaged(self.folder, "step")
+        for draft in (*self.folder.glob("checkpoints/.*.partial"), *self.folder.glob("checkpoints/.*.removed")):
+            shutil.rmtree(draft, ignore_errors=True)  # what a kill left behind
+        if newest:
+            if Bundle.read(newest).training["step"] >= self.model.step:
+                self._restore(newest)
             if self._reset_learning_rate:
                 self._save()
                 console.say("The learning rate is back on its schedule.")
@@ -106,10 +112,18 @@ class Checkpoint(Callback):
         state = {f"updater/{name}": array for name, array in model.updater.get_state().items()}
         for owner, peer in self._named_peers().items():
             state |= {f"{owner}/{name}": array for name, array in peer.get_state().items()}
-        with storage.replacing_folder(_place(self.folder, "step", model.step)) as draft:
-            storage.write_arrays(draft / STATE, state)
-            write_model(draft, model.recognizer.greedy(), weights, step=model.step)
-        save_model(self.folder / "last", model.recognizer, weights, step=model.step)
+        try:
+            # Replacing the very checkpoint that was resumed from would leave a moment without it.
+            if model.step != self._resumed_step or self._reset_learning_rate:
+                with storage.replacing_folder(_place(self.folder, "step", model.step)) as draft:
+                    storage.write_arrays(draft / STATE, state)
+                    write_model(draft, model.recognizer.greedy(), weights, step=model.step)
+                    integrity.seal(draft)
+            save_model(self.folder / "last", model.recognizer, weights, step=model.step)
+        except KasrError as error:
+            if not checkpoints(self.folder):
+                raise
+            raise KasrError(f"{error} The earlier checkpoints are whole, and the same command resumes.") from error
         for old in checkpoints(self.folder)[: -self._keep]:
             storage.remove_folder(old)
         self._saved_step, self._saved_at = model.step, time.monotonic()
@@ -124,7 +138,7 @@ class Checkpoint(Callback):
         if updater.keys() != fresh.keys():
             raise KasrError(f"{folder} was trained with another optimiser. Use a new folder.")
         model.updater.set_state(updater | {name: fresh[name] for name in _RATES if self._reset_learning_rate})
-        model.step = int(updater["step"])
+        model.step = self._resumed_step = int(updater["step"])
         for owner, peer in self._named_peers().items():
             if own := section(state, owner):
                 peer.set_state(own)
@@ -155,6 +169,7 @@ class KeepBest(Callback):
         self.monitor, self._prefer_average = checked_metric(monitor), prefer_average
 
     def on_train_begin(self, logs: Any = None) -> None:
+        integrity.set_aside_damaged(self.folder, "best")
         self._publish()
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
@@ -163,7 +178,9 @@ class KeepBest(Callback):
         # After a resume a step can come round twice; it then has to beat its own earlier self.
         rivals = [place] if place in ranked else ranked[self._keep - 1 :]
         if not rivals or self._rank(training) < self._rank(Bundle.read(rivals[0]).training):
-            save_model(place, self.model.recognizer.greedy(), get_weights(self.model.network), **training)
+            with storage.replacing_folder(place) as draft:
+                write_model(draft, self.model.recognizer.greedy(), get_weights(self.model.network), **training)
+                integrity.seal(draft)
             if self._ranked()[0] == place:
                 self._publish()
             for folder in self._ranked()[self._keep :]:

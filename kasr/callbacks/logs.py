@@ -10,7 +10,7 @@ from typing import Any
 
 from kasr import console, storage
 from kasr.callbacks.base import Callback, Evaluation, Order
-from kasr.runs import TRANSLATIONS, read_metrics
+from kasr.runs import TRANSLATIONS, forget_metrics
 from kasr.scoring import Scores
 from kasr.scoring.scores import show
 from kasr.scoring.summary import show_pair
@@ -78,8 +78,7 @@ class MetricsLog(StepLogger):
 
     def on_train_begin(self, logs: Any = None) -> None:
         # Steps past the checkpoint that a run resumes from are about to be taken again.
-        kept = [line for line in read_metrics(self.path) if self.model.step and line["step"] <= self.model.step]
-        storage.write_text(self.path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in kept))
+        forget_metrics(self.path, self.model.step or -1)
 
     def log(self, line: dict[str, Any]) -> None:
         storage.append_line(self.path, json.dumps(line, ensure_ascii=False))

@@ -7,7 +7,7 @@ import numpy as np
 from kasr import console
 from kasr.callbacks.base import Callback, Evaluation, checked_metric, section
 from kasr.errors import UsageError
-from kasr.nn.weights import get_weights, set_weights
+from kasr.nn.weights import get_weights
 from kasr.storage import Arrays
 
 
@@ -78,7 +78,7 @@ class ReduceLROnPlateau(_Patience):
         if lowered < float(variable):
             variable.assign(lowered)
             if self._weights:
-                set_weights(self.model.network, self._weights)
+                self.model.replace_weights(self._weights)
             reloaded = "reloaded the best weights and " * bool(self._weights)
             console.say(f"No gain in dev {self.monitor}: {reloaded}cut the rate to {lowered:.3g} of the schedule's.")
 

@@ -11,6 +11,8 @@ from kasr.callbacks.base import Callback
 class StopOnSignal(Callback):
     """Stops `fit` after the current step and sets `model.interrupted`. A second signal acts as usual."""
 
+    chief_only = False
+
     def __init__(self) -> None:
         super().__init__()
         self._previous: dict[int, Any] = {}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kasr import api
+from kasr import api, cluster
 from kasr.errors import KasrError
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
 
     changes = parse_overrides(overrides)
     run = api.train(recipe, changes, out=out, restart=restart, reset_learning_rate=reset_learning_rate)
+    if not cluster.current().is_chief:
+        return
     options = run.recipe
     home = getattr(run, "url", run.folder)
     click.echo(f"Model: {home / 'best'}\nReport: {home / 'report.html'}")

@@ -93,5 +93,7 @@ def _kept(graph: Any, inputs: list[Tensor], upstream: list[Tensor], gradients: l
 def _opaque(whole: Any, feeds: list[Tensor], fetches: list[Tensor]) -> Any:
     """That part of the graph, as a function that TensorFlow optimises once instead of copying it to each call."""
     part = whole.prune(feeds, fetches)
-    function = tf.function(lambda *tensors: part(*tensors), autograph=False, experimental_attributes={"_noinline": True})
+    function = tf.function(
+        lambda *tensors: part(*tensors), autograph=False, experimental_attributes={"_noinline": True}
+    )
     return function.get_concrete_function(*(tf.TensorSpec(each.shape, each.dtype) for each in feeds))

@@ -9,17 +9,23 @@ from typing import Any
 import tensorflow as tf
 
 from kasr import console
+from kasr.cluster import Cluster
 from kasr.errors import UsageError
+from kasr.training.joining import join
 
 
-def make_strategy(devices: int | str) -> Any:
+def make_strategy(devices: int | str, cluster: Cluster) -> Any:
     """All GPUs, or the first `devices`. Without one, the CPU, split into that many logical devices."""
     count = None if devices == "auto" else int(devices)
     if gpus := tf.config.list_physical_devices("GPU"):
         if count and count > len(gpus):
             raise UsageError(f"train.devices: {count} were asked for, and there are {len(gpus)} GPUs.")
         names = [f"GPU:{index}" for index in range(count or len(gpus))]
-    else:
+    if cluster.size > 1:
+        if not gpus and count not in (None, 1):
+            raise UsageError("train.devices: a worker without a GPU has one device. Start more workers instead.")
+        return join(cluster, gpus[:count])
+    if not gpus:
         _split_cpu(count or 1)
         names = [f"CPU:{index}" for index in range(count or 1)]
     with console.silenced():
@@ -34,7 +40,11 @@ def limit_op_threads(count: int | None) -> None:
 
 
 def describe_devices(strategy: Any) -> str:
-    return ", ".join(device.rpartition("device:")[2] for device in strategy.extended.worker_devices)
+    own = strategy.extended.worker_devices
+    workers = strategy.num_replicas_in_sync // len(own)
+    return ", ".join(device.rpartition("device:")[2] for device in own) + f" of each of {workers} workers" * (
+        workers > 1
+    )
 
 
 def unused_gpu_warning() -> str | None:

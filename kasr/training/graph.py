@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from kasr import console
 from kasr.contracts import Tensor
 from kasr.data.batching import Batches
 from kasr.inference import Loaded
@@ -23,6 +24,7 @@ class StepGraph:
         self._strategy, self._recognizer, self._loader, self._updater = strategy, recognizer, loader, updater
         self._options = loader.recipe.train
         self._moving: list[Any] = []
+        self._scalars: list[str] = []
         self._traces: dict[Any, Any] = {}
 
     def run(self, iterator: Any, count: Tensor | None) -> Tensors:
@@ -51,17 +53,19 @@ class StepGraph:
         """Sums over the replicas for one batch. Weighted by its count, so batches add up like one big one."""
         place = self._updater.step * self._options.accumulate + tf.cast(part, tf.int64)
         scale = tf.identity(self._updater.loss_scale)
-        batches = [next(iterator) for _ in range(self._strategy.num_replicas_in_sync)]
+        batches = [next(iterator) for _ in self._strategy.extended.worker_devices]
         batch = self._strategy.experimental_distribute_values_from_function(
-            lambda context: batches[context.replica_id_in_sync_group]
+            lambda context: batches[context.replica_id_in_sync_group % len(batches)]
         )
-        shares = self._strategy.run(self._replica, (batch, place, scale))
+        gradient, rest = self._strategy.run(self._replica, (batch, place, scale))
         with tf.device(self._strategy.extended.worker_devices[0]):  # or the sums would travel to the host
-            totals = {name: self._strategy.reduce("SUM", share, axis=None) for name, share in shares.items()}
-        weight = totals["weight"]
-        return totals | {"gradient": totals["gradient"] * weight}
+            gradient, rest = (self._strategy.reduce("SUM", share, axis=None) for share in (gradient, rest))
+        count = len(self._scalars)
+        totals = dict(zip(self._scalars, tf.unstack(rest[:count]), strict=True))
+        return totals | {"moved": rest[count:], "gradient": gradient * totals["weight"]}
 
-    def _replica(self, batch: Tensors, place: Tensor, scale: Tensor) -> Tensors:
+    def _replica(self, batch: Tensors, place: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        """The flat gradient, and all else that is summed as a second vector, since each sum is a round of messages."""
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         seed = tf.stack([self._options.seed, place * self._strategy.num_replicas_in_sync + replica])
         task, network = task_of(self._recognizer.bundle.task), self._recognizer.network
@@ -70,20 +74,24 @@ class StepGraph:
             # Dividing by the count over all replicas makes their gradients add up to the batch's mean.
             means = [total / tf.maximum(sum_over_replicas(count), 1.0) for total, count in losses.values()]
             objective = tf.add_n(means) * scale
+        if self._options.recompute and not self._traces:
+            console.warn("train.recompute changes nothing for this model.")
         variables = [variable.value for variable in self._updater.variables]
         gradients = tape.gradient(objective, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
 
         self._moving = [variable for variable, _ in scope.updates]
         weight = task.weight(batch, losses)
-        return {
+        moved = flatten([tf.ensure_shape(value, each.shape) for each, value in scope.updates]) * weight
+        scalars = {
             "weight": weight,
-            "gradient": tf.ensure_shape(flatten(gradients), [sum(sizes(variables))]),
-            "moved": flatten([tf.ensure_shape(value, each.shape) for each, value in scope.updates]) * weight,
             "audio_seconds": tf.reduce_sum(batch["seconds"]),
             "utterances": tf.reduce_sum(tf.cast(batch["lengths"] > 0, tf.float32)),
             **{f"sum/{name}": total for name, (total, _) in losses.items()},
             **{f"count/{name}": count for name, (_, count) in losses.items()},
         }
+        self._scalars = list(scalars)
+        rest = tf.concat([tf.stack([tf.ensure_shape(each, ()) for each in scalars.values()]), moved], 0)
+        return tf.ensure_shape(flatten(gradients), [sum(sizes(variables))]), rest
 
 
 def _add(past: Tensors, new: Tensors) -> Tensors:

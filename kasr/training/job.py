@@ -1,13 +1,13 @@
 """A recipe, built: the model, its data and the callbacks that `kasr train` uses."""
 
-import hashlib
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 from kasr import callbacks as kasr_callbacks
-from kasr import console
+from kasr import cluster, console
 from kasr.bundle import Bundle
 from kasr.callbacks.upload import Upload
 from kasr.data.preparation import Prepared
@@ -21,6 +21,7 @@ from kasr.training import devices
 from kasr.training.model import TrainingModel
 from kasr.training.optimizers import make_optimizer
 from kasr.training.transfer import start_from
+from kasr.training.workers import Workers
 
 PROBLEMS_SHOWN = 10
 
@@ -32,21 +33,26 @@ class Job:
         self.recipe, self.run = recipe, run
         self._data, self._reset_learning_rate = data, reset_learning_rate
         devices.limit_op_threads(recipe.train.op_threads)
-        self.strategy = devices.make_strategy(recipe.train.devices)
+        place = cluster.current()
+        self.strategy = devices.make_strategy(recipe.train.devices, place)
+        self._workers = workers = Workers(self.strategy, place)
+        if workers.many:
+            settings = recipe.model_dump_json(include={"model", "train"})
+            workers.require_same(recipe=settings, data=data.fingerprint())
         keras.utils.set_random_seed(recipe.train.seed)
         task, resolved = task_of(recipe.model.task), recipe.model_copy(update=data.derived)
-        with self.strategy.scope():
+        with workers.watching(), self.strategy.scope():
             bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
             recognizer = new_model(bundle, data.tokenizer, precision=recipe.train.precision)
         recognizer.check()
         self._introduce(recognizer.network.parameters)
-        resuming = bool(checkpoints(run.folder))
+        resuming = bool(workers.gather(bool(checkpoints(run.folder)))[0, 0])
         if not resuming:
             task.initialize(recognizer.network)
         loaded = start_from(recipe.init, recognizer, resuming) if recipe.init else []
 
         loader = task.batches(resolved, data.examples, recognizer, loaded)
-        self.model = TrainingModel(self.strategy, recognizer, loader, data.dev)
+        self.model = TrainingModel(workers, recognizer, loader, data.dev)
         self.model.compile(make_optimizer(recipe.train))
 
     @property
@@ -102,26 +108,34 @@ class Job:
 
     def fit(self, callbacks: Sequence[Any] = ()) -> Run:
         """Trains or resumes, exports, and scores `data.test`. A callback that stops it leaves it unfinished."""
-        run, model = self.run, self.model
-        run.continued(self.recipe, self._reset_learning_rate)
-        if run.is_finished_for(self.recipe):
-            return run
-        self._record_start()
+        run, chief = self.run, self._workers.is_chief
+        with contextlib.ExitStack() as stack:
+            if chief:
+                run.continued(self.recipe, self._reset_learning_rate)
+                stack.enter_context(run.locked())
+            if not self._workers.gather(chief and run.is_finished_for(self.recipe))[0, 0]:
+                self._train(callbacks)
+        self._workers.gather(True)  # The others wait for the chief, and so fail if it does.
+        if self.model.interrupted:
+            raise Interrupted(f"Stopped and saved at step {self.model.step}. Run the same command to resume.")
+        return run
+
+    def _train(self, callbacks: Sequence[Any]) -> None:
+        run, model, chief = self.run, self.model, self._workers.is_chief
+        if chief:
+            self._record_start()
         failure = None
         try:
             model.fit(**self.fit_args, callbacks=[*self.callbacks(), *callbacks], verbose=0)
         except ExportError as error:
             failure = error  # The test score is still worth having.
-        if model.interrupted:
-            raise Interrupted(f"Stopped and saved at step {model.step}. Run the same command to resume.")
-        if model.stopped_early or model.step >= model.last_step:
+        if chief and not model.interrupted and (model.stopped_early or model.step >= model.last_step):
             scores = load_model(model_folder(run)).evaluate(self._data.test) if self._data.test else None
             if scores:
                 scores.save_texts(run.folder / TRANSLATIONS, "best")
             run.update(finished=not failure, step=model.step, scores=scores and scores.to_json())
         if failure:
             raise ExportError(f"{failure} The trained model is whole, in {run.folder}.") from failure
-        return run
 
     def _introduce(self, parameters: int) -> None:
         data = self._data
@@ -130,6 +144,8 @@ class Job:
             f"Training {self.recipe.model.name} on {devices.describe_devices(self.strategy)}: {parameters:,} "
             f"parameters, {hours}{len(data.examples):,} utterances."
         )
+        if not self._workers.is_chief:
+            console.say(f"The chief, at {self._workers.cluster.addresses[0]}, shows the progress and keeps the run.")
         if warning := devices.unused_gpu_warning():
             console.warn(warning)
         for note in data.notes:
@@ -145,8 +161,7 @@ class Job:
 
     def _record_start(self) -> None:
         loader, before = self.model.loader, self.run.state
-        rows = "".join(f"{each.record.id} {each.record.seconds:.3f} {each.labels}\n" for each in loader.examples)
-        fingerprint = hashlib.sha256(rows.encode()).hexdigest()
+        fingerprint = self._data.fingerprint()
         if checkpoints(self.run.folder):
             if before["data_fingerprint"] != fingerprint:
                 console.warn("The training data has changed since this run began. It goes on with the new data.")

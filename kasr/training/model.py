@@ -18,12 +18,14 @@ from kasr.data.records import Dataset
 from kasr.errors import KasrError, UsageError, some_of
 from kasr.inference import Loaded
 from kasr.nn import collector
-from kasr.nn.weights import named_weights
+from kasr.nn.weights import get_weights, named_weights, set_weights
+from kasr.storage import Arrays
 from kasr.tasks import task_of
 from kasr.training.graph import StepGraph
 from kasr.training.optimizers import Schedule, make_schedule
 from kasr.training.pipeline import Pipeline
 from kasr.training.updater import Updater, sizes
+from kasr.training.workers import Workers
 
 MAX_REJECTED_IN_A_ROW = 20
 
@@ -31,12 +33,12 @@ MAX_REJECTED_IN_A_ROW = 20
 class TrainingModel(keras.Model):
     """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` goes on from it."""
 
-    def __init__(self, strategy: Any, recognizer: Loaded, loader: Batches, dev_sets: Sequence[Dataset]) -> None:
+    def __init__(self, workers: Workers, recognizer: Loaded, loader: Batches, dev_sets: Sequence[Dataset]) -> None:
         super().__init__(name="training", autocast=False)
-        self._strategy, self._opening_data = strategy, False
+        self.workers, self._opening_data, self._weights_replaced = workers, False, False
         self.recognizer, self.network, self.loader = recognizer, recognizer.network, loader
         self.dev_sets = lambda: dev_sets  # Keras would wrap and walk a list that it is given.
-        self.pipeline = Pipeline(loader, strategy.num_replicas_in_sync, lambda: self.step)
+        self.pipeline = Pipeline(loader, workers.strategy.num_replicas_in_sync, workers.replicas, lambda: self.step)
         self.step = self.previous_step = 0
         self.steps_per_epoch, self.last_step = loader.plan.steps_per_epoch, loader.total_steps
         self.stopped_early = self.interrupted = False
@@ -47,7 +49,7 @@ class TrainingModel(keras.Model):
     @property
     def distribute_strategy(self) -> Any:
         # The pipeline has split its batches among the replicas already; Keras must not split them again.
-        return tf.distribute.get_strategy() if self._opening_data else self._strategy
+        return tf.distribute.get_strategy() if self._opening_data else self.workers.strategy
 
     def call(self, batch: dict[str, Tensor], training: bool = False) -> Any:
         """The task's named (sum, count) losses."""
@@ -72,7 +74,7 @@ class TrainingModel(keras.Model):
         """Trains until `epochs` epochs of the run are done. kasr's callbacks run first, in a fixed order."""
         if kwargs.get("validation_data") is not None:
             raise UsageError("Use the callback kasr.callbacks.Evaluate in place of validation_data.")
-        given = list(callbacks or ())
+        given = [each for each in callbacks or () if self.workers.is_chief or not getattr(each, "chief_only", False)]
         ours = sorted((each for each in given if isinstance(each, Callback)), key=lambda each: each.order)
         self.steps_per_epoch = steps_per_epoch
         self.last_step = min(epochs * steps_per_epoch, self.loader.recipe.train.max_steps or sys.maxsize)
@@ -82,10 +84,16 @@ class TrainingModel(keras.Model):
             callback.peers = ours
         for callback in ours:
             callback.before_fit()
+        if self.workers.many:
+            self.updater.set_state(self.workers.from_chief(self.updater.get_state()))
+            self.step, self._weights_replaced = int(self.updater.step), True
+            self._follow_chief()
         self.previous_step = self.step
 
         done = self.stopped_early or self.step >= self.last_step
         first, last = _boundary_callbacks(self)
+        follow = keras.callbacks.LambdaCallback(on_train_batch_end=self._follow_chief, on_epoch_end=self._follow_chief)
+        others = [each for each in given if each not in ours] + [follow] * self.workers.many
         self._opening_data = True  # until `make_train_function`, which Keras calls next
         try:
             if not done:
@@ -94,13 +102,18 @@ class TrainingModel(keras.Model):
                 x,
                 epochs=epochs,
                 steps_per_epoch=steps_per_epoch,
-                callbacks=[first, *ours, *(each for each in given if each not in ours), last],
+                callbacks=[first, *ours, *others, last],
                 **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch} | kwargs,
             )
         finally:
             self._opening_data = False
             for callback in ours:
                 callback.after_fit()
+
+    def replace_weights(self, arrays: Arrays) -> None:
+        """Sets the network's weights by name. From the chief's callbacks, it reaches every worker."""
+        set_weights(self.network, arrays)
+        self._weights_replaced = True
 
     def passed(self, interval: int | None) -> bool:
         """Whether the latest execution reached a multiple of `interval` steps."""
@@ -120,19 +133,31 @@ class TrainingModel(keras.Model):
             run = tf.function(graph.run, autograph=False)
             self.train_function: Any = lambda iterator: self._execute(run, iterator)
 
+    def _follow_chief(self, *_: Any, **__: Any) -> None:
+        """Stops if any worker does, and takes over what the chief's callbacks have changed."""
+        flags, rates = ("stop_training", "interrupted", "stopped_early", "_weights_replaced"), self.updater.rates
+        rows = self.workers.gather(*(getattr(self, name, False) for name in flags), *map(float, rates))
+        for name, column in zip(flags, rows.T, strict=False):
+            setattr(self, name, bool(column.any()))
+        for variable, value in zip(rates, rows[0, len(flags) :], strict=True):
+            variable.assign(np.float32(value))
+        if self._weights_replaced:
+            set_weights(self.network, self.workers.from_chief(get_weights(self.network)))
+            self._weights_replaced = False
+
     def _execute(self, run: Callable[..., dict[str, Tensor]], iterator: Any) -> dict[str, float]:
         place, most = self.step % self.steps_per_epoch, self.steps_per_execution
         count = min(most - place % most, self.steps_per_epoch - place, self.last_step - self.step)
         began = time.perf_counter()
         try:
-            with collector.paused():
+            with collector.paused(), self.workers.watching():
                 outputs = run(iterator, tf.constant(count) if most > 1 else None)
         except tf.errors.ResourceExhaustedError as error:
             raise KasrError(
                 "Out of memory. Lower train.batch_seconds, batch_size or batch_tokens (train.accumulate makes up for "
                 "it), or data.max_seconds."
             ) from error
-        except tf.errors.OpError:
+        except (tf.errors.OpError, KasrError):
             if self.pipeline.error:
                 raise self.pipeline.error from None
             raise

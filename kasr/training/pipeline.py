@@ -16,8 +16,9 @@ PARALLEL_LOADS = 8
 class Pipeline:
     """`dataset` is endless. Each new iterator starts at the step that `position` gives at that moment."""
 
-    def __init__(self, loader: Batches, replicas: int, position: Callable[[], int]) -> None:
-        self._loader, self._position = loader, position
+    def __init__(self, loader: Batches, replicas: int, own: range, position: Callable[[], int]) -> None:
+        """Of all the `replicas`, this machine loads the data of its `own`."""
+        self._loader, self._own, self._position = loader, own, position
         self._replicas, self._parts = replicas, loader.recipe.train.accumulate
         self._specs = {name: tf.TensorSpec(*spec) for name, spec in loader.specs.items()}
         #: TensorFlow turns an exception in the loader into a traceback in text, so the real one is kept here.
@@ -25,10 +26,10 @@ class Pipeline:
         self.dataset = self._shares()
 
     def _shares(self) -> Any:
-        """One element for each replica of each batch, in turn."""
+        """One element for each of this machine's replicas, of each batch in turn."""
 
         def first() -> np.int64:
-            return np.int64(self._position() * self._parts * self._replicas)
+            return np.int64(self._position() * self._parts * len(self._own))
 
         def indices(_: Tensor) -> Any:
             return tf.data.Dataset.range(tf.reshape(tf.numpy_function(first, [], tf.int64), ()), 2**62)
@@ -45,13 +46,13 @@ class Pipeline:
         # has one, which is why this is a plain dataset, and the step deals its elements out itself.
         options = tf.data.Options()
         options.autotune.enabled = False
-        return shares.prefetch(self._parts * self._replicas).with_options(options)
+        return shares.prefetch(self._parts * len(self._own)).with_options(options)
 
     def _load(self, index: np.int64) -> list[np.ndarray]:
-        batch, replica = divmod(int(index), self._replicas)
+        batch, place = divmod(int(index), len(self._own))
         step, part = divmod(batch, self._parts)
         try:
-            arrays = self._loader.load(step, part, replica, self._replicas)
+            arrays = self._loader.load(step, part, self._own[place], self._replicas)
         except KasrError as error:
             self.error = error
             raise

@@ -110,6 +110,11 @@ class Updater:
             "rejected": 1.0 - tf.cast(accepted, tf.float32),
         }
 
+    @property
+    def rates(self) -> tuple[Any, Any]:
+        """The variables through which callbacks change the learning rate."""
+        return self.rate_factor, self._optimizer.learning_rate
+
     def get_state(self) -> dict[str, np.ndarray]:
         return {name: np.array(variable.numpy()) for name, variable in self._state().items()}
 

@@ -142,7 +142,7 @@ class Block(Module):
             early, late = [*early, convolution.norm, convolution.up, convolution.depthwise], [*late, convolution.down]
         x, *convolved = shared((self.options, "before"), before, early, x, frames.valid, frames.bias, frames.positions)
         if convolution is not None:
-            convolved = [convolution.normalize(*convolved, frames.valid, training)]
+            convolved = [convolution.normalize(convolved[0], frames.valid, training)]
         return expose(self.name, shared((self.options, "after"), after, late, x, frames.valid, *convolved)[0])
 
 

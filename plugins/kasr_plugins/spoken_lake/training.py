@@ -31,6 +31,7 @@ def train(
     options, path = load_agent_recipe(recipe, overrides), find_recipe(recipe)
     own = AgentRun(path.parent)
     run = AgentRun(Path(out)) if out else own if own.exists and path == own.recipe_file else AgentRun(RUNS / path.stem)
+    run.require_idle()
     if not (restart and run.exists):
         options = run.continued(options)
         if run.is_finished_for(options):
@@ -45,6 +46,12 @@ def train(
     # Only now is anything written, so a mistake in the recipe or the data costs an old run nothing.
     if restart:
         run.move_aside()
+    with run.locked():
+        _run(run, options, agent, envs, saved)
+    return run
+
+
+def _run(run: AgentRun, options: AgentRecipe, agent: Agent, envs: Mapping[str, Any], saved: list[Path]) -> None:
     run.start(options, total_steps=options.train.length)
     if saved:
         load_weights(agent, saved[-1])
@@ -63,7 +70,6 @@ def train(
         counts = confusion(agent.recognizer, final, seed)
         plots.draw_confusion(counts, final.unwrapped.recordings.name, run.folder / plots.CONFUSION)
     run.update(finished=True, step=step, scores=scores)
-    return run
 
 
 def _learn(run: AgentRun, recipe: AgentRecipe, agent: Agent, envs: Mapping[str, Any]) -> None:
