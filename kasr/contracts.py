@@ -246,6 +246,10 @@ class WaveformAugmentation(Augmentation):
     def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
         """The changed samples. `progress` goes from 0 to 1 over the run."""
 
+    def stretch(self, rng: np.random.Generator) -> float:
+        """How many times as long `apply` would make a clip with this generator. It only saves padding."""
+        return 1.0
+
 
 @dataclass(frozen=True)
 class Timeline:

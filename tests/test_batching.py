@@ -12,9 +12,10 @@ from kasr.data import Audio
 from kasr.data.audio import read_audio
 from kasr.data.batching import BatchPlan
 from kasr.data.cache import ClipCache
-from kasr.data.loader import padded_length
+from kasr.data.loader import Loader, first_stretch, padded_length
+from kasr.data.preparation import prepare
 from kasr.nn.weights import get_weights
-from kasr.recipe import Train
+from kasr.recipe import Train, load_recipe
 
 SECONDS = st.lists(st.floats(0.1, 40), min_size=1, max_size=80)
 ORDERS = st.sampled_from(["shuffled", "shortest_first", "longest_first"])
@@ -101,3 +102,18 @@ def test_a_cache_changes_no_result_even_after_other_settings_filled_it(recipe, t
 def test_the_first_epochs_can_run_shortest_first():
     plan = BatchPlan(np.arange(1.0, 21), Train(batch_size=1, sorted_epochs=2))
     assert [np.concatenate(plan.epoch(epoch)).tolist() == list(range(20)) for epoch in range(3)] == [True, True, False]
+
+
+def test_a_large_corpus_is_batched_by_its_lengths_after_the_speed_change(recipe, tones):
+    options = load_recipe(recipe, {"augment": [{"name": "speed", "p": 0.9}], "train.batch_seconds": 100})
+    seconds, stretch = np.random.default_rng(0).uniform(10, 11, 3000), first_stretch(options)
+    heard = seconds * [stretch(1, index) for index in range(len(seconds))]
+    waste = []
+    for plan in (BatchPlan(seconds, options.train), BatchPlan(seconds, options.train, stretch)):
+        assert sorted(np.concatenate(plan.epoch(1))) == list(range(len(seconds)))
+        waste.append(1 - heard.sum() / sum(len(batch) * heard[batch].max() for batch in plan.epoch(1)))
+    assert waste[0] > 0.06 > 0.02 > waste[1]
+
+    loader = Loader(options, prepare(options).examples, lambda audio: np.zeros(16000, np.float32), "samples")
+    for index in range(8):
+        assert len(loader.augment(index, 1, 0.0).clip) / 16000 == pytest.approx(stretch(1, index), abs=0.01)

@@ -1,7 +1,8 @@
 """Which utterances make up each batch: a pure function of the seed and the epoch."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,20 @@ from kasr.data.records import Record
 from kasr.recipe import Recipe, Train
 
 BUCKET_SPREAD = 1.15  # Clips that differ by more than this share a batch only when a bucket would run short.
+BUCKET_BATCHES = 32  # Enough to shuffle among. A large corpus so gets narrow buckets, and little padding.
 OUTLIER = 10  # times the median length
+
+#: From an epoch and an example's index to how many times as long augmentation will make it.
+Stretch = Callable[[int, int], float]
 
 
 class BatchPlan:
     """Every epoch has each utterance once, and the same number of batches."""
 
-    def __init__(self, sizes: Sequence[float], options: Train) -> None:
+    def __init__(self, sizes: Sequence[float], options: Train, stretch: Stretch | None = None) -> None:
         """`sizes` are in the unit of the budget: seconds or tokens."""
-        self._options = options
-        lengths = np.asarray(sizes)
+        self._options, self._stretch, self._lock = options, stretch, threading.Lock()
+        self._lengths = lengths = np.asarray(sizes)
         by_length = np.argsort(-lengths, kind="stable")
         if options.batch_size:
             self._buckets = [(by_length, options.batch_size)]
@@ -33,10 +38,12 @@ class BatchPlan:
         self._latest: dict[int, list[np.ndarray]] = {}
 
     def epoch(self, epoch: int) -> list[np.ndarray]:
-        if (batches := self._latest.get(epoch)) is None:
-            batches = self._draw(epoch)
-            self._latest = {epoch: batches}
-        return batches
+        with self._lock:  # The loader's threads all reach a new epoch at once, and some are still in the old one.
+            if epoch not in self._latest:
+                self._latest = {each: self._latest[each] for each in list(self._latest)[-1:]} | {
+                    epoch: self._draw(epoch)
+                }
+            return self._latest[epoch]
 
     def step(self, step: int) -> list[np.ndarray]:
         """The batches of one update, counting from 0. An epoch's last update may have fewer than the rest."""
@@ -50,7 +57,12 @@ class BatchPlan:
         rng = np.random.default_rng([self._options.seed, epoch])
         batches = []
         for members, size in self._buckets:
-            batches += np.split(rng.permutation(members) if shuffled else members, range(size, len(members), size))
+            members = rng.permutation(members) if shuffled else members
+            # In a full bucket the lengths are so close that augmentation alone decides, and so shuffles, this order.
+            if shuffled and self._stretch and not self._options.batch_size and len(members) == size * BUCKET_BATCHES:
+                stretched = self._lengths[members] * [self._stretch(epoch, index) for index in members.tolist()]
+                members = members[np.argsort(stretched, kind="stable")]
+            batches += np.split(members, range(size, len(members), size))
         if shuffled:
             batches = [batches[index] for index in rng.permutation(len(batches))]
             if not epoch and self._outlier is not None:  # If it is too much for the memory, the first step shows it.
@@ -65,9 +77,11 @@ class Batches(ABC):
     #: The shape and type of each array that `load` gives. `lengths` and `seconds` have a value for each example.
     specs: dict[str, tuple[tuple[int | None, ...], str]]
 
-    def __init__(self, recipe: Recipe, examples: Sequence[Any], sizes: Sequence[float]) -> None:
+    def __init__(
+        self, recipe: Recipe, examples: Sequence[Any], sizes: Sequence[float], stretch: Stretch | None = None
+    ) -> None:
         self.recipe, self.examples = recipe, examples
-        self.plan = BatchPlan(sizes, recipe.train)
+        self.plan = BatchPlan(sizes, recipe.train, stretch)
         self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
 
     @abstractmethod
@@ -97,7 +111,9 @@ def _buckets(indices: np.ndarray, falling: np.ndarray, budget: float) -> list[tu
     buckets, start = [], 0
     while start < len(indices):
         size = max(1, int(budget / falling[start]))
-        similar = int(np.count_nonzero(falling[start:] * BUCKET_SPREAD >= falling[start]))
+        similar = int(
+            np.count_nonzero(falling[start : start + size * BUCKET_BATCHES] * BUCKET_SPREAD >= falling[start])
+        )
         count = max(size, similar // size * size)
         buckets.append((indices[start : start + count], size))
         start += count

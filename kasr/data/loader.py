@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kasr.contracts import Stage, TensorAugmentation, Timeline, WaveformAugmentation
-from kasr.data.batching import Batches
+from kasr.data.batching import Batches, Stretch
 from kasr.data.preparation import Example, output_frames
 from kasr.data.records import Audio, Record
 from kasr.recipe import Recipe
@@ -59,7 +59,7 @@ class Loader(Batches):
         self.read, self.stage, self._fill_cache = read, stage, fill_cache
         rate = recipe.features.sample_rate
         seconds = [padded_length(round(example.record.seconds * rate)) / rate for example in examples]
-        super().__init__(recipe, examples, seconds)
+        super().__init__(recipe, examples, seconds, first_stretch(recipe))
         self.frame_shape = read(examples[0].record.audio).shape[1:]
         self._timeline = functools.cache(functools.partial(timeline, recipe))
         rng = np.random.default_rng(0)
@@ -103,7 +103,7 @@ class Loader(Batches):
         """One example after its waveform augmentations, with the random numbers for the others."""
         example, recipe = self.examples[index], self.recipe
         clip, draws, chosen = self.read(example.record.audio), [np.zeros(0)], []
-        rng = np.random.default_rng([recipe.train.seed, epoch, index, 1])
+        rng = _generator(recipe, epoch, index)
         for place, augmentation in enumerate(recipe.augment):
             if rng.uniform() >= augmentation.p:
                 draws.append(np.zeros(self.draw_counts.get(place, 0)))
@@ -126,6 +126,23 @@ class Loader(Batches):
             return None
         example = self.examples[index]
         return augmented.clip, example.labels, augmented.draws, example.record.seconds
+
+
+def _generator(recipe: Recipe, epoch: int, index: int) -> np.random.Generator:
+    return np.random.default_rng([recipe.train.seed, epoch, index, 1])
+
+
+def first_stretch(recipe: Recipe) -> Stretch | None:
+    """What the first augmentation does to a clip's length. A later one's draws depend on running those before it."""
+    first = recipe.augment[0] if recipe.augment else None
+    if not isinstance(first, WaveformAugmentation) or type(first).stretch is WaveformAugmentation.stretch:
+        return None
+
+    def stretch(epoch: int, index: int) -> float:
+        rng = _generator(recipe, epoch, index)
+        return first.stretch(rng) if rng.uniform() < first.p else 1.0
+
+    return stretch
 
 
 def timeline(recipe: Recipe, stage: Stage, frames_needed: int) -> Timeline:

@@ -18,7 +18,8 @@ class LiteRtRunner(Runner):
             with console.silenced():
                 from ai_edge_litert.interpreter import Interpreter
 
-                threads = min(MAX_THREADS, os.cpu_count() or 1)
+                cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+                threads = min(MAX_THREADS, cores or 1)
                 self._interpreter = Interpreter(model_content=storage.read_bytes(path), num_threads=threads)
                 names = self._interpreter.get_signature_list()
                 self._signatures = {name: self._interpreter.get_signature_runner(name) for name in names}

@@ -16,3 +16,6 @@ class Speed(WaveformAugmentation):
         # Whole percents make simple ratios, whose filters soxr designs much faster.
         percent = round(100 * self.factor.draw(rng, progress))
         return samples if percent == 100 else soxr.resample(samples, percent, 100, quality="MQ")
+
+    def stretch(self, rng: np.random.Generator) -> float:
+        return 1 / self.factor.draw(rng, 0.0)
