@@ -1,13 +1,11 @@
 """Prints the decoding figures of docs/results.md.
 
-    python benchmarks/decoding.py lm|joined|memory|align|speed...
+    python benchmarks/decoding.py lm|joined|memory|align...
 
 KASR_DATA must hold LibriSpeech (dev-clean, test-clean and test-other), `librispeech-text/train-clean-100.txt`,
-`common-voice/en` and FSDD. `memory` needs `kasr train demo` first; `speed` also times pyctcdecode if it is
-installed. Files go to runs/benchmark-decoding.
+`common-voice/en` and FSDD. `memory` needs `kasr train demo` first. Files go to runs/benchmark-decoding.
 """
 
-import contextlib
 import csv
 import functools
 import itertools
@@ -22,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from kasr import build_lm, load
+from kasr import build_lm
 from kasr.data.audio import read_audio
 from kasr.data.records import Record
 from kasr.data.splits import read_sets
@@ -118,27 +116,8 @@ def align() -> None:
     print(f"{inside} of {len(spans)} words in {spans[-1][1]:.0f} s have their midpoint inside the true span")
 
 
-def speed() -> None:
-    """Of the search alone, at width 100, on its first pass over the frames."""
-    model = load(WAV2VEC2)
-    frames = [model.runner.log_probs([model.samples(record.audio)])[0] for record in records(TEST)]
-    searches = {
-        name: functools.partial(model.with_decoding(beam=100, lm=path).decode, samples=10**9)
-        for name, path in {"kasr": None, "kasr with the trigram": build_lm(TEXT, LM)}.items()
-    }
-    with contextlib.suppress(ImportError):
-        from pyctcdecode import build_ctcdecoder
-
-        theirs = build_ctcdecoder([piece.decode() for piece in model.decoder.pieces] + [""])
-        searches["pyctcdecode"] = functools.partial(theirs.decode, beam_width=100)
-    for name, search in searches.items():
-        began = time.perf_counter()
-        seconds = sum(len(each) for each in frames if search(each) is not None) * model.bundle.frame_seconds
-        print(f"{name}: {seconds / (time.perf_counter() - began):.0f} x real time")
-
-
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (lm, joined, memory, align, speed)}
+    benchmarks = {each.__name__: each for each in (lm, joined, memory, align)}
     if not sys.argv[1:] or not set(sys.argv[1:]) <= set(benchmarks):
         sys.exit(__doc__)
     OUT.mkdir(parents=True, exist_ok=True)

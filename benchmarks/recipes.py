@@ -1,6 +1,6 @@
 """Trains a packaged recipe from the command line, and prints the figures of docs/results.md.
 
-    python benchmarks/recipes.py demo|an4|an4_streaming|fsdd|librispeech|full_size [KEY=VALUE...]
+    python benchmarks/recipes.py demo|an4|an4_best|an4_streaming|fsdd|librispeech|full_size [KEY=VALUE...]
 
 Run it with nothing else busy. It writes to runs/benchmark-*, moving earlier runs there aside.
 """
@@ -45,6 +45,11 @@ def an4() -> None:
         print(f"{name}: test WER {wer:.2%}; {same} of {len(expected)} transcripts equal Keras's", flush=True)
 
 
+def an4_best() -> None:
+    for seed in (0, 1):
+        train("an4_conformer_best", f"an4-best-{seed}", f"train.seed={seed}")
+
+
 def an4_streaming() -> None:
     print(kasr("export", train("an4_conformer_streaming", "an4-streaming").folder, "--tflite"), end="")
 
@@ -71,5 +76,5 @@ def librispeech() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (demo, an4, an4_streaming, fsdd, librispeech, full_size)}
+    benchmarks = {each.__name__: each for each in (demo, an4, an4_best, an4_streaming, fsdd, librispeech, full_size)}
     benchmarks.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()

@@ -1,0 +1,119 @@
+"""Where training's time and memory go. Run it with nothing else busy, on Linux.
+
+    python benchmarks/efficiency.py step|waiting|padding|epochs...
+
+step:    the Conformer-S step of `run`: its share of the CPU's matrix rate, its options, and ten times the length.
+waiting: the share of the steps' time spent waiting for augmented data. Needs AN4 and LibriSpeech.
+padding: the share of LibriSpeech's batches that is padding.
+epochs:  resident memory after each epoch of AN4.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sides import work
+
+import kasr
+from kasr.data.batching import BatchPlan
+from kasr.data.loader import first_stretch, padded_length
+from kasr.data.splits import read_sets
+from kasr.recipe import load_recipe
+
+TRAIN_CLEAN_100 = 28_539
+
+
+def step_operations() -> float:
+    """Multiplications and additions in the step's matrix products and convolutions, on the clips without padding."""
+    frames, width, bands = 25 * work.SECONDS, work.WIDTH, work.BANDS
+    subsampling = 9 * width * bands + 9 * width**2 * bands // 4 + width**2 * bands // 4
+    block = 23 * width**2 + work.KERNEL * width + 3 * frames * width
+    forward = 2 * work.CLIPS * frames * (subsampling + work.BLOCKS * block + width * work.CLASSES)
+    return 3 * forward  # The backward pass makes two products for each.
+
+
+def step() -> None:
+    matrix = np.ones((2048, 2048), np.float32)
+    rate = 2 * len(matrix) ** 3 / min(work.median_seconds(lambda: matrix @ matrix, 3) for _ in range(5))
+    print(f"NumPy multiplies matrices at {rate / 1e9:.0f} GFLOPS; the step has {step_operations() / 1e9:.0f} GFLOP")
+    for arguments in ("10", "10 train.devices=2 train.op_threads=1", "10 train.recompute=true", "2", "20"):
+        began, command = time.time(), [sys.executable, Path(__file__).with_name("sides") / "step_kasr.py"]
+        found = json.loads(subprocess.run([*command, *arguments.split()], check=True, capture_output=True).stdout)
+        share = f", {step_operations() / found['step'] / rate:.0%} of that rate" * arguments.startswith("10")
+        first, megabytes = found["first_step_at"] - began, found["megabytes"]
+        print(f"{arguments}: {found['step']:.2f} s{share}, {megabytes:.0f} MB, first step at {first:.0f} s", flush=True)
+
+
+def fit(job: Any, **hooks: Callable[..., object]) -> None:
+    import keras
+
+    job.model.fit(**job.fit_args, callbacks=[keras.callbacks.LambdaCallback(**hooks)], verbose=0)
+
+
+def waiting_share(recipe: str, overrides: dict[str, Any]) -> float:
+    """A step waits from its beginning until its batch has been loaded. The first, which traces, is left out."""
+    job, begun, ended, loaded = kasr.build(recipe, overrides), [], [], {}
+    load = job.model.loader.load
+
+    def timed(step: int, *rest: int) -> Any:
+        batch = load(step, *rest)
+        loaded[step] = time.perf_counter()
+        return batch
+
+    job.model.loader.load = timed
+    fit(
+        job,
+        on_train_batch_begin=lambda batch, logs: begun.append(time.perf_counter()),
+        on_train_batch_end=lambda batch, logs: ended.append(time.perf_counter()),
+    )
+    steps = range(1, len(ended))
+    return sum(max(0, loaded[step] - begun[step]) for step in steps) / sum(ended[step] - begun[step] for step in steps)
+
+
+def waiting() -> None:
+    runs = {
+        "an4_conformer": {"train.max_steps": 200, "data.cache": "none"},
+        "librispeech_conformer": {"train.max_steps": 24, "train.batch_seconds": 35, "train.accumulate": 1},
+    }
+    for recipe, overrides in runs.items():
+        print(f"{recipe}: {waiting_share(recipe, overrides):.2%} of the time waiting for data", flush=True)
+
+
+def padding() -> None:
+    """Where only a part of train-clean-100 is present, a corpus of its size is drawn from that part's lengths."""
+    rng, recipe = np.random.default_rng(0), load_recipe("librispeech_conformer")
+    lengths = np.array([record.seconds for record in read_sets(["librispeech:train-clean-100"], "train")[0].records])
+    corpora = {f"{len(lengths):,} real clips": lengths}
+    if len(lengths) < TRAIN_CLEAN_100:
+        drawn = rng.choice(lengths, TRAIN_CLEAN_100) * rng.uniform(0.97, 1.03, TRAIN_CLEAN_100)
+        corpora[f"{TRAIN_CLEAN_100:,} drawn from them"] = drawn
+    for name, seconds in corpora.items():
+        samples = np.round(seconds * work.RATE).astype(int)
+        sizes = [padded_length(int(each)) / work.RATE for each in samples]
+        for what, stretch in {"as recorded": None, "with the recipe's speeds": first_stretch(recipe)}.items():
+            heard = samples * [stretch(0, index) if stretch else 1 for index in range(len(samples))]
+            batches = BatchPlan(sizes, recipe.train, stretch).epoch(0)
+            padded = sum(len(batch) * padded_length(int(heard[batch].max())) for batch in batches)
+            print(f"{name}, {what}: {1 - heard.sum() / padded:.1%} padding")
+
+
+def epochs() -> None:
+    def show(epoch: int, logs: Any) -> None:
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        print(f"Epoch {epoch + 1}: {pages * resource.getpagesize() / 1e6:.0f} MB", flush=True)
+
+    fit(kasr.build("an4_conformer", {"train.epochs": 8}), on_epoch_end=show)
+
+
+if __name__ == "__main__":
+    benchmarks = {each.__name__: each for each in (step, waiting, padding, epochs)}
+    if not sys.argv[1:] or not set(sys.argv[1:]) <= set(benchmarks):
+        sys.exit(__doc__)
+    for name in sys.argv[1:]:
+        benchmarks[name]()

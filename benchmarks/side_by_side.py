@@ -1,0 +1,161 @@
+"""The benchmarks of `run`: their sides, when a comparison counts, and the turns that the sides take."""
+
+import argparse
+import contextlib
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from environments import python_of
+
+SCRIPTS = Path(__file__).resolve().parent / "sides"
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Side:
+    """`arguments` go to the environment's Python, in the folder where `prepare.py` has made `needs`."""
+
+    environment: str
+    arguments: tuple[object, ...]
+    needs: tuple[str, ...] = ()
+
+
+def script(environment: str, name: str, *arguments: str, needs: tuple[str, ...] = ()) -> Side:
+    return Side(environment, (SCRIPTS / f"{name}_{environment}.py", *arguments), needs)
+
+
+HEARD = ("clips.npz", "wav2vec2", "frames.npz")
+SIDES = {
+    "kasr step": script("kasr", "step"),
+    "TensorFlowASR": script("tensorflowasr", "step"),
+    "PyTorch step": script("torch", "step"),
+    "kasr CTC": script("kasr", "ctc"),
+    "PyTorch CTC": script("torch", "ctc"),
+    "kasr int8": script("kasr", "wav2vec2", "wav2vec2", "clips.npz", needs=HEARD[:2]),
+    "transformers": script("transformers", "wav2vec2", "facebook/wav2vec2-base-960h", "clips.npz"),
+    "kasr beam": script("kasr", "beam", "wav2vec2", "frames.npz", needs=HEARD),
+    "pyctcdecode": script("pyctcdecode", "beam", "labels.json", "frames.npz"),
+    "kasr beam, trigram": script("kasr", "beam", "wav2vec2", "frames.npz", "lm.arpa", needs=("lm.arpa",)),
+    "pyctcdecode, trigram": script("pyctcdecode", "beam", "labels.json", "frames.npz", "lm.arpa"),
+    "kasr transcribe": Side("kasr", ("-m", "kasr", "transcribe", "demo/exports/tflite", "demo.wav"), ("demo.wav",)),
+    "import tensorflow": Side("tensorflow", ("-c", "import tensorflow")),
+}
+
+
+def same_size(ours: Figures, theirs: Figures) -> str | None:
+    if abs(ours["parameters"] / theirs["parameters"] - 1) > 0.02:
+        return "the models' sizes differ by over 2%"
+    return None if math.isfinite(ours["loss"] + theirs["loss"]) else "a loss is not finite"
+
+
+def same_values(ours: Figures, theirs: Figures) -> str | None:
+    keys = (key for key in ours if key.startswith(("loss", "norm")))
+    return next((f"{key} differs" for key in keys if not math.isclose(ours[key], theirs[key], rel_tol=2e-3)), None)
+
+
+def wer_within(points: float) -> Callable[[Figures, Figures], str | None]:
+    return lambda ours, theirs: "kasr's WER is too high" if ours["wer"] > theirs["wer"] + points / 100 else None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Its ratio is the worst over its (kasr, peer) `pairs` and `costs`. It has none if there is an `objection`."""
+
+    pairs: list[tuple[str, str]]
+    costs: list[str]
+    objection: Callable[[Figures, Figures], str | None] = lambda ours, theirs: None
+
+
+BENCHMARKS = {
+    "step": Benchmark([("kasr step", "TensorFlowASR")], ["step"], same_size),
+    "step_memory": Benchmark([("kasr step", "TensorFlowASR")], ["megabytes"], same_size),
+    "step_torch": Benchmark([("kasr step", "PyTorch step")], ["step"], same_size),
+    "first_step": Benchmark([("kasr step", "TensorFlowASR")], ["first_step"], same_size),
+    "ctc": Benchmark([("kasr CTC", "PyTorch CTC")], ["seconds_29", "seconds_1024"], same_values),
+    "wav2vec2": Benchmark([("kasr int8", "transformers")], ["seconds"], wer_within(0.5)),
+    "beam": Benchmark(
+        [("kasr beam", "pyctcdecode"), ("kasr beam, trigram", "pyctcdecode, trigram")], ["seconds"], wer_within(0)
+    ),
+    "cold_start": Benchmark([("kasr transcribe", "import tensorflow")], ["process"]),
+}
+WER = "import jiwer, json, sys; print(jiwer.wer(json.load(open('references.json')), json.load(sys.stdin)))"
+
+
+def execute(command: list[Any], folder: Path, text: str = "") -> str:
+    done = subprocess.run(command, cwd=folder, input=text, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
+    return done.stdout
+
+
+def measure(side: Side, pythons: dict[str, str], folder: Path) -> Figures:
+    began = time.time()
+    output = execute([pythons[side.environment], *side.arguments], folder)
+    figures = {"process": time.time() - began}
+    if isinstance(side.arguments[0], Path):
+        figures |= json.loads(output.splitlines()[-1])
+    if "first_step_at" in figures:
+        figures["first_step"] = figures.pop("first_step_at") - began
+    if "texts" in figures:
+        figures["wer"] = float(execute([pythons["kasr"], "-c", WER], folder, json.dumps(figures.pop("texts"))))
+    return figures
+
+
+def take_turns(names: list[str], runs: int, folder: Path) -> dict[str, Figures]:
+    """The median of each figure of each side."""
+    sides = {name: SIDES[name] for name in names}
+    pythons = {name: python_of(name, folder / "environments") for name in {each.environment for each in sides.values()}}
+    needs = dict.fromkeys(need for side in sides.values() for need in side.needs)
+    execute([pythons["kasr"], SCRIPTS / "prepare.py", folder, *needs], folder)
+    rows: dict[str, list[Figures]] = {name: [] for name in sides}
+    for turn in range(runs):
+        for name, side in sides.items():
+            rows[name].append(figures := measure(side, pythons, folder))
+            shown = ", ".join(f"{key} {value:.4g}" for key, value in figures.items())
+            print(f"Run {turn + 1} of {runs}, {name}: {shown}", file=sys.stderr, flush=True)
+    return {name: {key: statistics.median(row[key] for row in own) for key in own[0]} for name, own in rows.items()}
+
+
+def judge(benchmark: Benchmark, medians: dict[str, Figures]) -> tuple[float | None, str]:
+    """The ratio, and what it comes from."""
+    pairs = [(medians[ours], medians[theirs], theirs) for ours, theirs in benchmark.pairs]
+    for ours, theirs, _ in pairs:
+        if cause := benchmark.objection(ours, theirs):
+            return None, f"no fair comparison: {cause}"
+    costs = [(theirs[cost], ours[cost], cost, peer) for ours, theirs, peer in pairs for cost in benchmark.costs]
+    worst = min(costs, key=lambda each: each[0] / each[1])
+    return worst[0] / worst[1], f"{worst[2]}: kasr {worst[1]:.4g}, {worst[3]} {worst[0]:.4g}"
+
+
+def main(description: str | None) -> None:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--json", action="store_true", help='print {"ratios": {NAME: ...}, "medians": ...}')
+    parser.add_argument("--runs", type=int, default=5, help="of each side (default: 5)")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the environments and models there, for reuse")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    chosen = {name: BENCHMARKS[name] for name in options.names or BENCHMARKS}
+    names = list(dict.fromkeys(side for each in chosen.values() for pair in each.pairs for side in pair))
+    with contextlib.nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as place:
+        Path(place).mkdir(parents=True, exist_ok=True)
+        medians = take_turns(names, options.runs, Path(place).resolve())
+    results = {name: judge(benchmark, medians) for name, benchmark in chosen.items()}
+    for name, (ratio, detail) in results.items():
+        shown = "none" if ratio is None else f"{ratio:.2f}"
+        print(f"{name:12} {shown:>6}  {detail}", file=sys.stderr if options.json else sys.stdout)
+    if options.json:
+        print(json.dumps({"ratios": {name: ratio for name, (ratio, _) in results.items()}, "medians": medians}))
+    sys.exit(any(ratio is None for ratio, _ in results.values()))

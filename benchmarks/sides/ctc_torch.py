@@ -1,0 +1,22 @@
+"""PyTorch's CTC loss and its gradient, from logits."""
+
+import torch
+import work
+
+
+def measure(classes: int) -> dict[str, float]:
+    logits, labels = map(torch.from_numpy, work.ctc_batch(classes))
+    lengths, counts = (torch.full((len(each),), each.shape[1]) for each in (logits, labels))
+    logits = logits.transpose(0, 1).contiguous().requires_grad_()  # time first, as it likes them
+
+    def run() -> tuple[torch.Tensor, torch.Tensor]:
+        loss = torch.nn.functional.ctc_loss(logits.log_softmax(-1), labels, lengths, counts, classes - 1, "sum")
+        return loss, torch.autograd.grad(loss, logits)[0]
+
+    loss, gradient = run()
+    seconds = work.median_seconds(run, work.CTC_REPEATS)
+    return {f"seconds_{classes}": seconds, f"loss_{classes}": loss.item(), f"norm_{classes}": gradient.norm().item()}
+
+
+if __name__ == "__main__":
+    work.report(**{key: value for classes in work.CTC_CLASSES for key, value in measure(classes).items()})

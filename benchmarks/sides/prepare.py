@@ -1,0 +1,54 @@
+"""Makes, with kasr, what a benchmark needs and a folder lacks. Arguments: the folder, then names of `MAKERS`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import work
+
+import kasr
+from kasr.data.audio import read_audio
+from kasr.data.splits import read_sets
+
+WAV2VEC2, CLIPS = "facebook/wav2vec2-base-960h", 50
+
+
+def clips(path: Path) -> None:
+    records = read_sets(["librispeech:test-other"], "test")[0].records[:CLIPS]
+    path.with_name("references.json").write_text(json.dumps([record.text.lower() for record in records]))
+    np.savez(path, *(read_audio(record.audio, work.RATE) for record in records))
+
+
+def export(path: Path) -> None:
+    kasr.export(f"hf:{WAV2VEC2}", "tflite", int8=True, data="librispeech:dev-clean", out=path)
+
+
+def frames(path: Path) -> None:
+    model = kasr.load(path.with_name("wav2vec2"))
+    path.with_name("labels.json").write_text(json.dumps([piece.decode() for piece in model.decoder.pieces] + [""]))
+    with np.load(path.with_name("clips.npz")) as file:
+        np.savez(path, *model.runner.log_probs([file[name] for name in file.files]))
+
+
+def trigram(path: Path) -> None:
+    """Of the transcripts of train-clean-100, from a file of them if there is one."""
+    text = Path(os.environ.get("KASR_DATA", "."), "librispeech-text", "train-clean-100.txt")
+    kasr.build_lm(text if text.exists() else "librispeech:train-clean-100", path)
+
+
+def demo_clip(path: Path) -> None:
+    kasr.train("demo", out=path.with_name("demo"))
+    records = read_sets(["demo:test"], "test")[0].records[:5]
+    samples = np.concatenate([read_audio(record.audio, work.RATE) for record in records])
+    soundfile.write(path, samples[: 3 * work.RATE], work.RATE)
+
+
+MAKERS = {"clips.npz": clips, "wav2vec2": export, "frames.npz": frames, "lm.arpa": trigram, "demo.wav": demo_clip}
+
+if __name__ == "__main__":
+    for name in sys.argv[2:]:
+        if not (path := Path(sys.argv[1], name)).exists():
+            MAKERS[name](path)

@@ -1,0 +1,71 @@
+"""The work that both sides of a benchmark do, and how a side reports. It needs only NumPy."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+RATE = 16_000
+CLIPS, SECONDS, LABELS_A_SECOND = 8, 10, 12
+SYMBOLS = "abcdefghijklmnopqrstuvwxyz' "
+CLASSES = len(SYMBOLS) + 1
+WIDTH, HEADS, BLOCKS, KERNEL, BANDS, DROPOUT = 144, 4, 16, 32, 80, 0.1
+#: The first step builds the graph and the second grows the allocator's pool, so neither is timed.
+WARM_STEPS, TIMED_STEPS = 2, 3
+
+CTC_ROWS, CTC_FRAMES, CTC_LABELS, CTC_CLASSES = 16, 300, 150, (29, 1024)
+CTC_REPEATS = 15
+BEAM = 100
+
+
+def batch(seconds: int = SECONDS) -> tuple[np.ndarray, np.ndarray]:
+    """Synthetic clips [CLIPS, N], and labels from 0 that use every symbol and have single inner spaces."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, len(SYMBOLS) - 1, (CLIPS, seconds * LABELS_A_SECOND), np.int32)
+    labels[:, 5:-1:6] = len(SYMBOLS) - 1
+    return rng.normal(0, 0.1, (CLIPS, seconds * RATE)).astype(np.float32), labels
+
+
+def ctc_batch(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Logits [B, T, V], whose last class is the blank, and labels."""
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(CTC_ROWS, CTC_FRAMES, classes)).astype(np.float32)
+    return logits, rng.integers(0, classes - 1, (CTC_ROWS, CTC_LABELS), np.int32)
+
+
+def median_seconds(function: Callable[[], object], repeats: int) -> float:
+    function()
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def report(**figures: object) -> None:
+    print(json.dumps(figures), flush=True)
+
+
+def report_steps(ends: list[float], parameters: int, loss: float, **more: object) -> None:
+    """`ends` holds `time.time()` after each step."""
+    step = float(np.median(np.diff(ends[WARM_STEPS - 1 :])))
+    report(step=step, first_step_at=ends[0], megabytes=peak_megabytes(), parameters=parameters, loss=loss, **more)
+
+
+def timed_transcripts(transcribe: Callable[[np.ndarray], str], inputs: str) -> dict[str, object]:
+    """The seconds for one pass over the arrays of an .npz file, after a warm-up on part of the first; and the texts."""
+    with np.load(inputs) as file:
+        arrays = [file[name] for name in file.files]
+    transcribe(arrays[0][: len(arrays[0]) // 4])
+    began = time.perf_counter()
+    texts = [transcribe(array) for array in arrays]
+    return {"seconds": time.perf_counter() - began, "texts": texts}
