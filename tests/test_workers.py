@@ -116,6 +116,13 @@ def test_workers_with_different_data_are_refused(start, recipe):
     assert not Path("runs").exists()
 
 
+def test_a_port_in_use_is_named(monkeypatch, recipe):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        jobs = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (one, other)]}
+        monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": jobs, "task": {"type": "worker", "index": 0}}))
+        assert f"{jobs['worker'][0]} is in use" in cli("train", recipe, status=1).stderr
+
+
 def test_the_chief_comes_first(monkeypatch):
     assert cluster.current().size == 1
     jobs = {"worker": ["127.0.0.1:2", "127.0.0.1:3"], "chief": ["127.0.0.1:1"]}

@@ -15,7 +15,10 @@ from kasr.training.joining import join
 
 
 def make_strategy(devices: int | str, cluster: Cluster) -> Any:
-    """All GPUs, or the first `devices`. Without one, the CPU, split into that many logical devices."""
+    """All GPUs, or the first `devices`. Without one, the CPU, split into that many logical devices.
+
+    In a cluster, they are this worker's part of it.
+    """
     count = None if devices == "auto" else int(devices)
     if gpus := tf.config.list_physical_devices("GPU"):
         if count and count > len(gpus):
@@ -24,7 +27,7 @@ def make_strategy(devices: int | str, cluster: Cluster) -> Any:
     if cluster.size > 1:
         if not gpus and count not in (None, 1):
             raise UsageError("train.devices: a worker without a GPU has one device. Start more workers instead.")
-        return join(cluster, gpus[:count])
+        return join(cluster, tuple(gpus[:count]))
     if not gpus:
         _split_cpu(count or 1)
         names = [f"CPU:{index}" for index in range(count or 1)]
