@@ -2,15 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
-import scipy.special
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import fit
 
 from kasr.decoding.ctc import greedy, negative_log_likelihood
 from kasr.decoding.words import Word
-from kasr.nn.ctc import ctc_loss, disagreement
+from kasr.nn.ctc import ctc_loss
 
 
 def log_softmax(logits):
@@ -100,25 +98,3 @@ def test_greedy_keeps_a_double_letter_and_the_last_symbol_with_their_times():
     probabilities[1] = [0.2, 0.4, 0.2, 0.2]
     result = greedy(np.log(probabilities), ["▁", "l", "o", "<blank>"], 3, 0.1, 0.65)
     assert result.words == (Word("ll", 0.1, 0.5, 0.4), Word("o", 0.6, 0.65, 0.7))
-
-
-def test_disagreement_is_each_view_s_divergence_from_the_other():
-    logits, lengths = np.random.default_rng(0).normal(size=(4, 6, 5)), [6, 3, 6, 3]
-    logits[[1, 3], 3:] = np.nan
-    x = tf.constant(logits, tf.float32)
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        found = disagreement(x, tf.constant(lengths))
-    own = np.exp(log_softmax(np.nan_to_num(logits)))
-    other = own[[2, 3, 0, 1]]
-    assert float(found) == pytest.approx(scipy.special.rel_entr(other, own).sum(), rel=1e-5)
-    np.testing.assert_allclose(tape.gradient(found, x), own - other, atol=1e-5)
-
-
-def test_two_views_disagree_only_through_their_own_masks(recipe):
-    steps = {"train.max_steps": 2, "augment": ["speed", "tempo"]}
-    plain, alike = (fit(recipe, steps | {"train.consistency": weight})[1] for weight in (0, 0.2))
-    assert [logs["loss_ctc"] for logs in alike] == pytest.approx([logs["loss"] for logs in plain], rel=1e-3)
-    assert [logs["loss_consistency"] for logs in alike] == pytest.approx([0, 0], abs=1e-5)
-    masked = fit(recipe, steps | {"augment": ["spec_augment"], "train.consistency": 0.2})[1]
-    assert masked[0]["loss_consistency"] > 1e-3

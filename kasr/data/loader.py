@@ -68,15 +68,13 @@ class Loader(Batches):
             for index, augmentation in enumerate(recipe.augment)
             if isinstance(augmentation, TensorAugmentation)
         }
-        #: With `train.consistency` a row has the draws of two views, one after the other.
-        self._draw_width = sum(self.draw_counts.values()) * (2 if recipe.train.consistency else 1)
         self._skipped: dict[int, set[int]] = {}
         self.specs = {
             "inputs": ((None, None, *self.frame_shape), "float32"),
             "lengths": ((None,), "int32"),
             "labels": ((None, None), "int32"),
             "label_lengths": ((None,), "int32"),
-            "draws": ((None, self._draw_width), "float32"),
+            "draws": ((None, sum(self.draw_counts.values())), "float32"),
             "seconds": ((None,), "float32"),
         }
 
@@ -88,7 +86,7 @@ class Loader(Batches):
 
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
         rows = [row for index in self.share(step, part, replica, replicas) if (row := self._row(index, step))]
-        empty: Row = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(self._draw_width), 0.0)
+        empty: Row = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(sum(self.draw_counts.values())), 0.0)
         clips, labels, draws, seconds = zip(*(rows or [empty]), strict=True)
         inputs, lengths = pad_rows(clips)
         padded_labels, label_lengths = pad_rows([np.array(row, np.int32) for row in labels])
@@ -126,24 +124,8 @@ class Loader(Batches):
         if not augmented.fits:
             self._skipped.setdefault(step, set()).add(index)
             return None
-        example, draws = self.examples[index], augmented.draws
-        if self.recipe.train.consistency:
-            draws = np.concatenate([draws, self._second_view(index, step, draws)])
-        return augmented.clip, example.labels, draws, example.record.seconds
-
-    def _second_view(self, index: int, step: int, draws: np.ndarray) -> np.ndarray:
-        """New draws for what acts on features. Earlier stages may stretch time, and both views need the same frames."""
-        rng = np.random.default_rng([self.recipe.train.seed, step // self.plan.steps_per_epoch, index, 2])
-        draws, start = draws.copy(), 0
-        for place, count in self.draw_counts.items():
-            each = self.recipe.augment[place]
-            if isinstance(each, TensorAugmentation) and each.stage in ("features", "normalized"):
-                line = self._timeline(each.stage, self.examples[index].frames_needed)
-                draws[start : start + count] = (
-                    each.draw(rng, self.progress(step), line) if rng.uniform() < each.p else 0
-                )
-            start += count
-        return draws
+        example = self.examples[index]
+        return augmented.clip, example.labels, augmented.draws, example.record.seconds
 
 
 def _generator(recipe: Recipe, epoch: int, index: int) -> np.random.Generator:

@@ -34,16 +34,6 @@ def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Ten
     return tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, spoken)
 
 
-def disagreement(logits: Tensor, lengths: Tensor) -> Tensor:
-    """Of logits [2B, T, V] whose halves are two views of the same clips: the summed KL divergence of each frame from
-    the other view's, which is held fixed. It is the regulariser of CR-CTC (Yao et al. 2024)."""
-    half = tf.shape(lengths)[0] // 2
-    valid = tf.sequence_mask(tf.minimum(lengths, tf.roll(lengths, half, 0)), tf.shape(logits)[1])
-    log_probs = tf.nn.log_softmax(tf.where(valid[:, :, None], logits, 0.0))
-    other = tf.stop_gradient(tf.roll(log_probs, half, 0))
-    return tf.reduce_sum(tf.exp(other) * (other - log_probs))
-
-
 def _kernel_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
     indices = tf.where(tf.sequence_mask(label_lengths, tf.shape(labels)[1]))
 

@@ -145,8 +145,6 @@ def _check(values: dict[str, Any], base: Path) -> Recipe:
             raise UsageError(
                 f"{key}: {plugin.name} is for {' or '.join(takes)}, and {model.name} takes {model.takes}.{default}"
             )
-    if recipe.train.consistency and model.task != "ctc":
-        raise UsageError("train.consistency is only for speech recognisers.")
     model.check(recipe)
     recipe.decode.require_for(model.takes)
     for index, exporter in enumerate(recipe.export):

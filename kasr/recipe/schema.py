@@ -137,7 +137,6 @@ class Train(Options):
     momentum: BelowOne = 0.0
     clip_norm: PositiveFloat | None = 5.0
     max_gradient_norm: PositiveFloat | None = None
-    consistency: NonNegativeFloat = 0.0
 
     eval_steps: PositiveInt | None = None
     eval_epochs: PositiveInt = 1

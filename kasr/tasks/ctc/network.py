@@ -12,7 +12,7 @@ from keras import ops
 from kasr.contracts import Features, Model, Stage, Tensor
 from kasr.data.loader import Loader, pad_rows
 from kasr.errors import UsageError
-from kasr.nn.ctc import ctc_loss, disagreement, fits
+from kasr.nn.ctc import ctc_loss, fits
 from kasr.nn.front_end import FrontEnd, Hook
 from kasr.nn.signatures import Signature
 from kasr.nn.streaming import Carry
@@ -98,19 +98,11 @@ def build_network(model: Model, features: Features, classes: int) -> CtcNetwork:
 
 def ctc_losses(network: Any, batch: Mapping[str, Tensor], loader: Loader) -> Losses:
     """The loss is per token, so that long and short batches weigh alike."""
-    consistency = loader.recipe.train.consistency
-    if consistency:
-        draws = tf.concat(tf.split(batch["draws"], 2, 1), 0)
-        batch = {name: tf.concat([rows, rows], 0) for name, rows in batch.items()} | {"draws": draws}
     hook = augmenter(loader, batch["draws"])
     logits, lengths = network(batch["inputs"], batch["lengths"], start=loader.stage, hook=hook, training=True)
     labels, label_lengths = batch["labels"], batch["label_lengths"]
     tokens = tf.where(fits(labels, label_lengths, lengths), tf.maximum(label_lengths, 1), 0)
     total = tf.reduce_sum(ctc_loss(logits, lengths, labels, label_lengths))
     count = tf.cast(tf.reduce_sum(tokens), tf.float32)
-    losses = {"ctc": (total, count)}
-    if consistency:
-        losses["consistency"] = consistency * disagreement(logits, tf.where(tokens > 0, lengths, 0)), count
-    if penalties := network.losses:  # from the layers' Keras regularisers
-        losses["penalty"] = tf.add_n(penalties) * count, count
-    return losses
+    penalties = network.losses  # from the layers' Keras regularisers
+    return {"ctc": (total, count)} | ({"penalty": (tf.add_n(penalties) * count, count)} if penalties else {})
