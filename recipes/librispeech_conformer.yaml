@@ -10,7 +10,7 @@ features: {name: log_mel, bands: 80}
 augment:
   - {name: speed, factor: 1~0.1}
   - {name: spec_augment, frequency_masks: 2, frequency_share: 0.33, time_masks: 5, time_share: 0.05}
-model: {name: conformer, size: small}
+model: {name: conformer, size: small, attention_dropout: 0.1}
 train:
   epochs: 100
   batch_seconds: 200 # over all GPUs; with more memory, raise this and lower accumulate
@@ -21,6 +21,7 @@ train:
   schedule: cosine
   warmup_steps: 5000
   keep_best: 10
+  prefer_average: true
   checkpoint_minutes: 30
   log_steps: 50
 export: [{name: tflite}]

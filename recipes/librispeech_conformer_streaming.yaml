@@ -13,6 +13,7 @@ augment:
 model:
   name: conformer
   size: small
+  attention_dropout: 0.1
   kernel: 15 # causal, so it looks as far back as a centred one of 30
   chunk_frames: 14 # 560 ms; with 40 ms of look-ahead and the window, 625 ms of latency
   history_chunks: 5
@@ -26,6 +27,7 @@ train:
   schedule: cosine
   warmup_steps: 5000
   keep_best: 10
+  prefer_average: true
   checkpoint_minutes: 30
   log_steps: 50
 export: [{name: tflite}]

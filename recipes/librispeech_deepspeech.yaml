@@ -12,6 +12,7 @@ augment:
   - {name: spec_augment, frequency_masks: 1, frequency_share: 0.15, time_masks: 5, time_share: 0.03}
 model: {name: deepspeech, dropout: 0.2}
 train:
+  prefer_average: true
   epochs: 75
   batch_seconds: 200 # over all GPUs
   sorted_epochs: 1

@@ -54,7 +54,7 @@ def test_updates_equal_those_of_a_plain_keras_loop(recipe, monkeypatch, override
     overrides = {f"train.{key}": value for key, value in (overrides | {"clip_norm": 0.5, "max_steps": 3}).items()}
     model, history = fit(recipe, overrides)
     assert history[0]["gradient_norm"] > 0.5
-    monkeypatch.setattr("kasr.training.devices.make_strategy", lambda devices: tf.distribute.OneDeviceStrategy("CPU:0"))
+    monkeypatch.setattr("kasr.training.devices.make_strategy", lambda *_: tf.distribute.OneDeviceStrategy("CPU:0"))
     job = kasr.build(recipe, overrides)
     stock_keras_steps(job, optimizer(), 3)
     assert_same_weights(get_weights(model.network), get_weights(job.model.network), atol=2e-5)
