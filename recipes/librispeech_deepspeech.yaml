@@ -12,7 +12,6 @@ augment:
   - {name: spec_augment, frequency_masks: 1, frequency_share: 0.15, time_masks: 5, time_share: 0.03}
 model: {name: deepspeech, dropout: 0.2}
 train:
-  prefer_average: true
   epochs: 75
   batch_seconds: 200 # over all GPUs
   sorted_epochs: 1
@@ -21,6 +20,7 @@ train:
   beta2: 0.999
   warmup_steps: 1000
   checkpoint_steps: null
+  prefer_average: true
   checkpoint_minutes: 10
   log_steps: 50
 export: [{name: tflite}]

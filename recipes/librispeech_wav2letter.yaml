@@ -12,12 +12,12 @@ augment:
   - {name: spec_augment, frequency_masks: 2, frequency_share: 0.15, time_masks: 5, time_share: 0.03}
 model: {name: wav2letter}
 train:
-  prefer_average: true
   epochs: 100
   batch_seconds: 120 # over all GPUs
   learning_rate: 3e-4
   warmup_steps: 2000
   checkpoint_steps: null
+  prefer_average: true
   checkpoint_minutes: 30
   log_steps: 50
 export: [{name: tflite}]

@@ -104,9 +104,12 @@ class Wav2Vec2(Model):
         window, hop = self.span
         return max(frames - window, 0) // hop + (frames > 0)
 
-    def build(self, inputs: int, classes: int) -> Any:
-        if inputs != 1:
+    def check(self, recipe: Any) -> None:
+        super().check(recipe)
+        if recipe.features.size != 1:
             raise UsageError("features: wav2vec2 listens to the samples themselves. Set `features: {name: waveform}`.")
+
+    def build(self, inputs: int, classes: int) -> Any:
         from kasr_plugins.wav2vec2.network import Wav2Vec2Network
 
         return Wav2Vec2Network(self, classes)
