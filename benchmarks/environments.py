@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 REQUIREMENTS = {
-    "kasr": ["--editable", str(ROOT)],
+    "kasr": ["--editable", f"{ROOT}[onnx]"],
     "tensorflowasr": ["TensorFlowASR==3.1.1", "keras==3.15.1"],
     "torch": [TORCH, "numpy"],
     "transformers": [TORCH, "transformers"],
@@ -20,7 +20,7 @@ REQUIREMENTS = {
 
 def python_of(name: str, folder: Path) -> str:
     """The Python of that side, which is installed under `folder` unless it is there already."""
-    if name == "kasr" and (spec := importlib.util.find_spec("kasr")) and ROOT in Path(spec.origin or "").parents:
+    if name == "kasr" and _has_this_kasr():
         return sys.executable
     home, wanted = folder / name, " ".join(REQUIREMENTS[name])
     python, marker = str(home / "bin" / "python"), home / "installed.txt"
@@ -31,6 +31,11 @@ def python_of(name: str, folder: Path) -> str:
         subprocess.run([python, "-m", "pip", "install", "--quiet", *REQUIREMENTS[name]], check=True, stdout=sys.stderr)
         marker.write_text(wanted)
     return python
+
+
+def _has_this_kasr() -> bool:
+    kasr, *extra = map(importlib.util.find_spec, ("kasr", "tf2onnx", "onnxruntime"))
+    return bool(kasr and ROOT in Path(kasr.origin or "").parents and all(extra))
 
 
 def _python_312() -> str:

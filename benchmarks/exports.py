@@ -47,7 +47,7 @@ def glosses(model: Any) -> list[str]:
 def row(folder: str) -> None:
     model = kasr.load(folder)
     export = model.bundle.export
-    name = f"{model.bundle.plugin['name']}, {'int8' if export['int8'] else 'float'}"
+    name = f"{model.bundle.plugin['name']}, {export['format']}, {'int8' if export['int8'] else 'float'}"
     cells = speech(model) if model.bundle.sample_rate else glosses(model)
     print("|", " | ".join([name, f"{export['bytes'] / 1e6:.3g} MB", *cells]), "|", flush=True)
 

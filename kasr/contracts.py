@@ -321,7 +321,7 @@ class Exporter(Plugin):
         if model.takes != "audio" and self.batch_size > 1:
             raise UsageError(f"batch_size: an export of {model.name} takes batches of any size.")
         if self.int8 and not self.quantises:
-            raise UsageError(f"int8: {self.name} has only float weights. Export as tflite for int8.")
+            raise UsageError(f"int8: {self.name} has only float weights. Export as tflite or onnx for int8.")
         for name in self.activations:
             if name not in model.activations:
                 hint = suggest(name, model.activations) if model.activations else "It has none."

@@ -113,7 +113,7 @@ def test_a_zip_that_is_no_export_is_refused(name, message):
 @pytest.mark.parametrize(
     ("model", "export", "message"),
     [
-        ("deepspeech", {"name": "onnx", "int8": True}, "only float weights"),
+        ("deepspeech", {"name": "saved_model", "int8": True}, "only float weights"),
         ("deepspeech", {"name": "tflite", "activations": ["layer3"]}, "Did you mean 'layer_3'"),
         ("wav2letter", {"name": "tflite", "chunk_frames": 4}, "cannot stream"),
         ({"name": "conformer", "chunk_frames": 8}, {"name": "tflite", "chunk_frames": 4}, "chunks of 8 frames"),

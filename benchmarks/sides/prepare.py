@@ -23,7 +23,7 @@ def clips(path: Path) -> None:
 
 
 def export(path: Path) -> None:
-    kasr.export(f"hf:{WAV2VEC2}", "tflite", int8=True, data="librispeech:dev-clean", out=path)
+    kasr.export(f"hf:{WAV2VEC2}", "onnx", int8=True, data="librispeech:dev-clean", out=path)
 
 
 def frames(path: Path) -> None:

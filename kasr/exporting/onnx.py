@@ -10,7 +10,7 @@ import numpy as np
 from kasr import console, storage
 from kasr.contracts import Exporter, Features, Model, Text
 from kasr.errors import ExportError, KasrError, some_of
-from kasr.inference.runner import Runner, Specs
+from kasr.inference.runner import Runner, Specs, thread_count
 
 MODEL_FILE, STREAM_FILE = "model.onnx", "stream.onnx"
 OPSET = 17
@@ -31,6 +31,7 @@ class OnnxRunner(Runner):
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 2 if console.verbose() else 4
+        options.intra_op_num_threads = thread_count()
         self._sessions = {}
         for path in (folder / MODEL_FILE, *folder.glob(STREAM_FILE)):
             content = storage.read_bytes(path)
@@ -59,6 +60,7 @@ class OnnxRunner(Runner):
 class Onnx(Exporter):
     """Through tf2onnx, for ONNX Runtime."""
 
+    quantises: ClassVar[bool] = True
     usage: ClassVar[str] = (
         "import onnxruntime\n"
         f'session = onnxruntime.InferenceSession("{MODEL_FILE}")  # of two signatures, {STREAM_FILE} has stream\n'
@@ -72,7 +74,7 @@ class Onnx(Exporter):
     def write(self, model: Any, folder: Path) -> dict[str, Any]:
         signatures = {}
         for file, (name, signature) in zip((MODEL_FILE, STREAM_FILE), self.signatures(model).items(), strict=False):
-            content, signatures[name] = _convert(*signature)
+            content, signatures[name] = _convert(*signature, int8=self.int8)
             storage.write_bytes(folder / file, content)
         return {"file": MODEL_FILE, "signatures": signatures}
 
@@ -80,8 +82,9 @@ class Onnx(Exporter):
         return OnnxRunner(folder)
 
 
-def _convert(function: Any, inputs: list[Any]) -> tuple[bytes, dict[str, Any]]:
+def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
     from kasr.exporting.archive import trace
+    from kasr.exporting.onnx_rewriting import expose_gelus, quantise
     from kasr.nn.spectrogram import traced_for
 
     def renamed(*tensors: Any) -> dict[str, Any]:
@@ -101,4 +104,7 @@ def _convert(function: Any, inputs: list[Any]) -> tuple[bytes, dict[str, Any]]:
             raise ExportError(f"tf2onnx failed: {str(error)[:300]} --verbose shows its log.") from error
     if unknown := {f"{node.op_type} in {node.name}": None for node in proto.graph.node if not known(node.op_type)}:
         raise ExportError(f"ONNX has no operation for {some_of(unknown)}. Rewrite the layer with other operations.")
+    expose_gelus(proto.graph)
+    if int8:
+        quantise(proto.graph)
     return proto.SerializeToString(), described

@@ -1,15 +1,12 @@
 """Runs a `.tflite` file in LiteRT."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 
 from kasr import console, storage
 from kasr.errors import KasrError
-from kasr.inference.runner import Runner, Specs
-
-MAX_THREADS = 4
+from kasr.inference.runner import Runner, Specs, thread_count
 
 
 class LiteRtRunner(Runner):
@@ -18,9 +15,7 @@ class LiteRtRunner(Runner):
             with console.silenced():
                 from ai_edge_litert.interpreter import Interpreter
 
-                cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-                threads = min(MAX_THREADS, cores or 1)
-                self._interpreter = Interpreter(model_content=storage.read_bytes(path), num_threads=threads)
+                self._interpreter = Interpreter(model_content=storage.read_bytes(path), num_threads=thread_count())
                 names = self._interpreter.get_signature_list()
                 self._signatures = {name: self._interpreter.get_signature_runner(name) for name in names}
         except (ValueError, RuntimeError) as error:

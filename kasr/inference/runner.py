@@ -1,5 +1,6 @@
 """The boundary between decoding and whatever executes the network."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,13 @@ from kasr.data.loader import pad_rows
 
 #: A signature's inputs or outputs by name, each with its `dtype` and `shape`, as in `kasr.json`.
 Specs = Mapping[str, Mapping[str, Any]]
+MAX_THREADS = 4
+
+
+def thread_count() -> int:
+    """How many threads an export's runtime gets: one for each core that this process may use, up to a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(MAX_THREADS, cores or 1)
 
 
 class Runner(ABC):
