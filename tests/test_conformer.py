@@ -8,6 +8,8 @@ from kasr.nn import Dropout, MaskedBatchNorm
 from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights, set_weights
 from kasr.recipe import choose
+from kasr_plugins.conformer import Conformer
+from kasr_plugins.conformer.subsampling import Subsampling
 
 
 def sigmoid(x):
@@ -107,3 +109,22 @@ def test_dropout_depends_on_the_seed_and_the_call():
     assert np.array_equal(first, again)
     assert ((first == 0).mean(), first.mean()) == pytest.approx((0.25, 1), abs=0.02)
     assert [abs(np.corrcoef(first, other)[0, 1]) < 0.03 for other in (second, later)] == [True, True]
+
+
+@pytest.mark.parametrize("factor", [2, 4, 6, 8])
+def test_subsampling_in_training_has_the_values_and_gradients_of_its_convolutions(factor):
+    rng = np.random.default_rng(0)
+    layer = Subsampling(Conformer(name="conformer", subsampling=factor, subsampling_channels=5))
+    x, lengths = tf.constant(rng.normal(size=(3, 29, 11)), tf.float32), tf.constant([29, 14, 1])
+    layer(x, lengths)
+    layer.set_weights([rng.normal(size=each.shape) for each in layer.weights])
+
+    def results(training):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(x, lengths, training=training)[0]
+            loss = tf.reduce_sum(tf.sin(y / 10))
+        return [y, *tape.gradient(loss, [x, *layer.weights])]
+
+    for found, expected in zip(results(True), results(False), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())

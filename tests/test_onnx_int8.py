@@ -78,11 +78,12 @@ def test_onnx_runtime_finds_the_gelu():
     assert [node.op_type for node in onnx.load("optimised.onnx").graph.node] == ["Gelu"]
 
 
-@pytest.mark.parametrize("name", ["deepspeech", "wav2vec2"])
-def test_a_whole_model_says_the_same_with_standard_operations(name, tones):
+@pytest.mark.parametrize(("name", "product"), [("deepspeech", "Loop"), ("wav2vec2", "MatMulInteger")])
+def test_a_whole_model_says_the_same_with_standard_operations(name, product, tones):
     model = FROZEN / "format-1" / name / "model"
     cli("export", model, "--onnx", "--int8", "--data", tones, "--out", "out")
     graph = onnx.load("out/model.onnx").graph
     assert {node.domain for node in graph.node} == {""}
-    assert "MatMulInteger" in {node.op_type for node in graph.node}
+    assert product in {node.op_type for node in graph.node}
+    assert TensorProto.INT8 in {each.data_type for each in graph.initializer}
     assert kasr.evaluate("out", tones).wer == kasr.evaluate(model, tones).wer

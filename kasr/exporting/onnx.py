@@ -73,8 +73,9 @@ class Onnx(Exporter):
 
     def write(self, model: Any, folder: Path) -> dict[str, Any]:
         signatures = {}
-        for file, (name, signature) in zip((MODEL_FILE, STREAM_FILE), self.signatures(model).items(), strict=False):
-            content, signatures[name] = _convert(*signature, int8=self.int8)
+        functions = self.signatures(model).items()
+        for file, (name, (function, inputs)) in zip((MODEL_FILE, STREAM_FILE), functions, strict=False):
+            content, signatures[name] = _convert(function, inputs, self.int8)
             storage.write_bytes(folder / file, content)
         return {"file": MODEL_FILE, "signatures": signatures}
 

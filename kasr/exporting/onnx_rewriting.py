@@ -16,13 +16,12 @@ _OUTPUT_AXIS = {"Conv": 0, "Gemm": -1, "GRU": 1, "Loop": -1, "LSTM": 1, "MatMul"
 def expose_gelus(graph: Any) -> None:
     """ONNX Runtime makes one operation of a GELU that divides by the root of 2, but the converter multiplies."""
     makers = {name: node for node in graph.node for name in node.output}
-    constants = {each.name: each for each in graph.initializer if not each.dims and each.data_type == TensorProto.FLOAT}
+    scalars = {each.name: numpy_helper.to_array(each) for each in graph.initializer if not each.dims}
     for erf in (node for node in graph.node if node.op_type == "Erf"):
         node = makers.get(erf.input[0])
-        if node is not None and node.op_type == "Mul" and node.input[1] in constants:
-            if numpy_helper.to_array(constants[node.input[1]]) == np.float32(0.5**0.5):
-                node.op_type, node.input[1] = "Div", f"{node.name}/root_2"
-                graph.initializer.append(numpy_helper.from_array(np.array(2**0.5, np.float32), node.input[1]))
+        if node is not None and node.op_type == "Mul" and scalars.get(node.input[1]) == np.float32(0.5**0.5):
+            node.op_type, node.input[1] = "Div", f"{node.name}/root_2"
+            graph.initializer.append(numpy_helper.from_array(np.array(2**0.5, np.float32), node.input[1]))
     _drop_unused(graph)
 
 
@@ -53,7 +52,9 @@ class _Quantiser:
         self._weights = {
             each.name: each
             for each in graph.initializer
-            if each.data_type == TensorProto.FLOAT and sum(size > 1 for size in each.dims) > 1 and np.prod(each.dims) >= MIN_WEIGHTS
+            if each.data_type == TensorProto.FLOAT
+            and sum(size > 1 for size in each.dims) > 1
+            and np.prod(each.dims) >= MIN_WEIGHTS
         }
         self._nodes: list[Any] = []
         self._constants: dict[str, np.ndarray] = {}

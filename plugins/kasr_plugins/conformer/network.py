@@ -6,56 +6,12 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, mask_padding, shared, valid_frames
+from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, shared
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.attention import Attention
 from kasr_plugins.conformer.frames import LATE_FRAMES, Frames, one_chunk, whole_clips
 from kasr_plugins.conformer.parts import Module, branch_end, norm
-
-
-class Subsampling(Module):
-    """Features [B, T, F] to [B, ceil(T / factor), F' * channels], by strided 3 x 3 convolutions."""
-
-    def __init__(self, options: Conformer, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        channels = options.subsampling_channels or options.width
-        self.convolutions = [
-            layers.Conv2D(
-                channels, 3, (stride, 2), activation="relu", kernel_initializer="he_uniform", name=f"conv_{index}"
-            )
-            for index, stride in enumerate(options.strides)
-        ]
-
-    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x = ops.expand_dims(mask_padding(x, lengths), -1)
-        for index, convolution in enumerate(self.convolutions):
-            if index:
-                x = x * valid_frames(lengths, ops.shape(x)[1], x.dtype)[:, :, None, None]
-            # "same" would pad by the batch's length, and so shift a clip's frames with its company.
-            x = convolution(ops.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]))
-            lengths = (lengths + convolution.strides[0] - 1) // convolution.strides[0]
-        return ops.reshape(x, (*ops.shape(x)[:2], x.shape[2] * x.shape[3])), lengths
-
-    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
-        x = ops.expand_dims(x, -1)
-        for convolution in self.convolutions:
-            # The frame to the right of a stride's first lies inside that stride, so nothing is awaited.
-            x, valid = carry.window(convolution.name, x, valid, 1, 0)
-            x, valid = convolution(ops.pad(x, [[0, 0], [0, 0], [1, 1], [0, 0]])), valid[:, :: convolution.strides[0]]
-        return ops.reshape(x, (*x.shape[:2], x.shape[2] * x.shape[3])), valid
-
-
-class WideSubsampling(Module):
-    """Graphcore's: one linear convolution over 31 frames that keeps the number of bands."""
-
-    def __init__(self, options: Conformer, inputs: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.convolution = layers.Conv1D(options.subsampling_channels or inputs, 31, options.subsampling, name="conv")
-
-    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        (stride,) = self.convolution.strides
-        x = self.convolution(ops.pad(mask_padding(x, lengths), [[0, 0], [15, 15], [0, 0]]))
-        return x, (lengths + stride - 1) // stride
+from kasr_plugins.conformer.subsampling import Subsampling, WideSubsampling
 
 
 class FeedForward(Module):
@@ -165,7 +121,7 @@ class ConformerNetwork(keras.Model):
         """Sublayers build themselves when first called."""
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        x, lengths = self.subsampling(x, lengths)
+        x, lengths = self.subsampling(x, lengths, training=training)
         frames = whole_clips(self.options, lengths, ops.shape(x)[1], self.compute_dtype)
         return self._encode(x, frames, training), lengths
 
