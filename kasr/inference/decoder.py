@@ -141,7 +141,10 @@ class Decoder:
         hotwords = [self._tidy(phrase) for phrase in options.hotwords]
         for phrase, tidied in zip(options.hotwords, hotwords, strict=True):
             if not tidied or not self._can_spell(tidied):
-                raise UsageError(f"This model's tokens cannot spell the hotword {phrase!r}. Write it as it is said.")
+                raise UsageError(
+                    f"This model's tokens cannot spell the hotword {phrase!r}. Write it as it is said, with the "
+                    "letters in its tokens.txt. A model whose tokens are whole words can say no others."
+                )
         return Guide(
             self.lm,
             **self.weights,
