@@ -165,6 +165,8 @@ def _require_float_match(name: str, error: float, texts: tuple[str, str], tied: 
         raise ExportError(
             f"On {name}, the export's log-probabilities differ from Keras's by {error:.2g}; "
             f"the limit is {MAX_LOG_PROB_ERROR:g}. It was not kept."
+            + " A large model can magnify rounding that much; --int8 is judged by its WER instead."
+            * (error < 10 * MAX_LOG_PROB_ERROR)
         )
     if texts[0] != texts[1] and not tied:
         raise ExportError(f"On {name}, Keras says {texts[0]!r} and the export {texts[1]!r}. It was not kept.")

@@ -43,6 +43,16 @@ def _clips(rows: Tensor, like: Tensor) -> Tensor:
     return ops.reshape(rows, (*ops.shape(like)[:2], rows.shape[-1]))
 
 
+def _centred(rows: Tensor, bias: Tensor) -> Tensor:
+    """Each clip's rows, less the mean of its valid ones.
+
+    The softmax cancels whatever all keys share. Taking it out first makes the scores, and their rounding, smaller.
+    """
+    batch, _, _, time = ops.shape(bias)
+    x, shares = ops.reshape(rows, (batch, time, rows.shape[-1])), ops.softmax(ops.reshape(bias, (batch, 1, time)))
+    return _rows(x - ops.matmul(shares, x))
+
+
 class Embedding(_Module):
     """Projects the feature encoder's frames to the blocks' width, and adds their positions."""
 
@@ -79,7 +89,7 @@ class Attention(_Module):
 
         y = self.norm(x) if self.pre_norm else x
         query = by_head(self.query(y) * self.depth**-0.5, 0, 2, 1, 3)
-        weights = ops.softmax(ops.matmul(query, by_head(self.key(y), 0, 2, 3, 1)) + bias)
+        weights = ops.softmax(ops.matmul(query, by_head(self.key(_centred(y, bias)), 0, 2, 3, 1)) + bias)
         context = ops.transpose(ops.matmul(weights, by_head(self.value(y), 0, 2, 1, 3)), (0, 2, 1, 3))
         x += self.drop(self.out(ops.reshape(context, (-1, self.width))), batch, training)
         return x if self.pre_norm else self.norm(x)
