@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import TINY_CONFORMER, assert_same_weights, fit, write_recipe
 
 from kasr.nn import Dropout, LayerNorm, shared
+from kasr.nn.convolutions import Conv2D, DepthwiseConv1D
 from kasr.nn.step import chance, step_scope
 from kasr.nn.weights import get_weights
 from kasr_plugins.conformer import Conformer
@@ -73,16 +74,26 @@ def test_a_chance_comes_up_as_often_as_it_should(probability, seed):
     )
 
 
-def test_layer_norm_in_a_step_is_keras_s():
-    rng = np.random.default_rng(0)
-    x, weights = tf.constant(rng.normal(3, 2, (5, 8)), tf.float32), rng.normal(size=(2, 8))
+@pytest.mark.parametrize(
+    ("ours", "stock", "arguments", "options", "shape"),
+    [
+        (LayerNorm, keras.layers.LayerNormalization, (), {}, (5, 8)),
+        (Conv2D, keras.layers.Conv2D, (2, 3, (1, 2)), {"activation": "relu"}, (2, 5, 6, 2)),
+        (DepthwiseConv1D, keras.layers.DepthwiseConv1D, (4,), {"padding": "same"}, (2, 6, 3)),
+        (DepthwiseConv1D, keras.layers.DepthwiseConv1D, (5,), {"padding": "same", "use_bias": False}, (2, 3, 3)),
+        (DepthwiseConv1D, keras.layers.DepthwiseConv1D, (4,), {"padding": "valid"}, (2, 6, 3)),
+    ],
+)
+def test_a_layer_in_a_step_is_keras_s(ours, stock, arguments, options, shape):
     results = []
-    for layer in (LayerNorm(), keras.layers.LayerNormalization()):
+    for layer in (ours(*arguments, **options), stock(*arguments, **options)):
+        rng = np.random.default_rng(0)
+        x = tf.constant(rng.normal(1, 1, shape), tf.float32)
         layer.build(x.shape)
-        layer.set_weights(list(weights))
+        layer.set_weights([rng.normal(0, 0.5, weight.shape) for weight in layer.weights])
         with step_scope(SEED), tf.GradientTape() as tape:
             tape.watch(x)
             y = tf.sin(layer(x))
-        results.append([y, *tape.gradient(y, [x, layer.gamma.value, layer.beta.value])])
+        results.append([y, *tape.gradient(y, [x, *(weight.value for weight in layer.weights)])])
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -7,6 +7,7 @@ from keras import layers, ops
 
 from kasr.contracts import Tensor
 from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, shared
+from kasr.nn.convolutions import DepthwiseConv1D
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.attention import Attention
 from kasr_plugins.conformer.frames import LATE_FRAMES, Frames, one_chunk, whole_clips
@@ -35,7 +36,7 @@ class Convolution(Module):
         self.past = options.kernel - 1 if options.chunk_frames else 0
         self.norm = norm(options)
         self.up = layers.Dense(2 * options.width, name="up")
-        self.depthwise = layers.DepthwiseConv1D(
+        self.depthwise = DepthwiseConv1D(
             options.kernel,
             padding="valid" if self.past else "same",
             use_bias=options.biases == "graphcore",

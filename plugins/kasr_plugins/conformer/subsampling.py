@@ -6,6 +6,7 @@ from keras import layers, ops
 
 from kasr.contracts import Tensor
 from kasr.nn import Carry, mask_padding, valid_frames
+from kasr.nn.convolutions import Conv2D
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.parts import Module
 
@@ -39,9 +40,7 @@ class Subsampling(Module):
         super().__init__(**kwargs)
         channels = options.subsampling_channels or options.width
         self.convolutions = [
-            layers.Conv2D(
-                channels, 3, (stride, 2), activation="relu", kernel_initializer="he_uniform", name=f"conv_{index}"
-            )
+            Conv2D(channels, 3, (stride, 2), activation="relu", kernel_initializer="he_uniform", name=f"conv_{index}")
             for index, stride in enumerate(options.strides)
         ]
 

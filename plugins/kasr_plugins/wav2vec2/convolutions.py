@@ -7,6 +7,7 @@ from keras import layers, ops
 
 from kasr.contracts import Tensor
 from kasr.nn import keep_float, mask_padding, sum_over_time
+from kasr.nn.convolutions import convolve
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
 EPSILON = 1e-5  # The published models' `norm_epsilon` does not reach these norms.
@@ -151,4 +152,4 @@ class Positions(layers.Layer):
         x = ops.pad(ops.expand_dims(x, 1), [[0, 0], [0, 0], [self.size // 2, (self.size - 1) // 2], [0, 0]])
         # One convolution a group, since TensorFlow has no gradient for a grouped one on a CPU.
         pairs = zip(*(ops.split(each, self.groups, -1) for each in (x, ops.expand_dims(self.kernel, 0))), strict=True)
-        return gelu(ops.squeeze(ops.concatenate([ops.conv(*pair) for pair in pairs], -1), 1) + self.bias)
+        return gelu(ops.squeeze(ops.concatenate([convolve(*pair) for pair in pairs], -1), 1) + self.bias)

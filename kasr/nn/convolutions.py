@@ -1,0 +1,46 @@
+"""Convolutions that a training step keeps away from oneDNN, whose gradient for their kernels is many times slower.
+
+TensorFlow uses its own code where the padding is given in numbers. Outside a step, these are the stock operations.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from kasr.contracts import Tensor
+from kasr.nn import step
+
+
+def convolve(x: Tensor, kernel: Tensor, strides: Any = 1) -> Tensor:
+    """x [B, H, W, C] and kernel [h, w, C, C'], without padding."""
+    if step.current() is None:
+        return ops.conv(x, kernel, strides)
+    return tf.nn.conv2d(x, tf.convert_to_tensor(kernel), strides, [[0, 0]] * 4)
+
+
+class Conv2D(keras.layers.Conv2D):
+    """Keras's, without padding, dilation or groups."""
+
+    def __init__(self, filters: int, size: int, strides: Any, **kwargs: Any) -> None:
+        super().__init__(filters, size, strides, padding="valid", dilation_rate=1, groups=1, **kwargs)
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        return convolve(inputs, kernel, self.strides)
+
+
+class DepthwiseConv1D(keras.layers.DepthwiseConv1D):
+    """Keras's, without strides or dilation."""
+
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        super().__init__(size, strides=1, dilation_rate=1, **kwargs)
+
+    def call(self, x: Tensor) -> Tensor:
+        if step.current() is None:
+            return super().call(x)
+        (size,) = self.kernel_size
+        time = [(size - 1) // 2, size // 2] if self.padding == "same" else [0, 0]
+        x, kernel = ops.expand_dims(x, 1), ops.expand_dims(self.kernel, 0)
+        x = ops.squeeze(tf.nn.depthwise_conv2d(x, kernel, [1] * 4, [[0, 0], [0, 0], time, [0, 0]]), 1)
+        return self.activation(x + self.bias if self.use_bias else x)
