@@ -45,7 +45,10 @@ class Subsampling(Module):
         ]
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        x = _bordered(ops.expand_dims(mask_padding(x, lengths), -1))
+        x = mask_padding(x, lengths)
+        if not self.convolutions:
+            return x, lengths
+        x = _bordered(ops.expand_dims(x, -1))
         for index, convolution in enumerate(self.convolutions):
             lengths = (lengths + convolution.strides[0] - 1) // convolution.strides[0]
             if convolution is self.convolutions[-1]:
