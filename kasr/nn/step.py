@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from kasr.contracts import Tensor
 
+_ROW = 4093  # A prime, so that the rows line up with no axis of a tensor.
 _current = threading.local()  # Each replica is traced in a thread of its own.
 
 
@@ -52,11 +53,21 @@ def chance(shape: Tensor, probability: float) -> Tensor:
         return tf.random.uniform(shape) < probability
     if scope.seed is None:
         return tf.ones(shape, tf.bool)
-    # Random bits are most of dropout's cost, so each 32 of them make two draws.
-    count = tf.reduce_prod(shape)
-    words = tf.random.stateless_uniform([(count + 1) // 2], scope.next_seed(), None, None, tf.int32, alg="philox")
-    draws = tf.reshape(tf.bitcast(words, tf.int16), [-1])[:count]
+    draws = _draws(tf.reduce_prod(shape), scope.next_seed())
     return tf.reshape(draws <= max(0, round(probability * 2**16) - 1) - 2**15, shape)
+
+
+def _draws(count: Tensor, seed: Tensor) -> Tensor:
+    """Uniform int16 [count]. Philox would be most of dropout's cost, so it makes one row of words, and odd factors.
+
+    An odd factor permutes the words' values, so each row of the product is as random as that one. Two rows are
+    correlated only where their factors happen to have a simple ratio, which is too rare to matter to dropout.
+    """
+    rows = count // (2 * _ROW) + 1
+    words = tf.bitcast(tf.random.stateless_uniform([_ROW + rows], seed, None, None, tf.int32, alg="philox"), tf.uint32)
+    row, factors = tf.split(words, [_ROW, -1])
+    product = tf.expand_dims(tf.bitwise.bitwise_or(factors, 1), 1) * row
+    return tf.reshape(tf.bitcast(product, tf.int16), [-1])[:count]
 
 
 def update(variable: Any, value: Tensor) -> None:
