@@ -21,13 +21,28 @@ def convolve(x: Tensor, kernel: Tensor, strides: Any = 1) -> Tensor:
 
 
 class Conv2D(keras.layers.Conv2D):
-    """Keras's, without padding, dilation or groups."""
+    """Keras's, without padding, dilation or groups. Its input's gradient stays with oneDNN, which is faster there."""
 
     def __init__(self, filters: int, size: int, strides: Any, **kwargs: Any) -> None:
         super().__init__(filters, size, strides, padding="valid", dilation_rate=1, groups=1, **kwargs)
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        return convolve(inputs, kernel, self.strides)
+        if step.current() is None:
+            return ops.conv(inputs, kernel, self.strides)
+        strides = [1, *self.strides, 1]
+
+        @tf.custom_gradient
+        def apply(x: Tensor, kernel: Tensor) -> tuple[Tensor, Any]:
+            def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
+                shape = tf.shape(kernel)
+                return (
+                    tf.nn.conv2d_transpose(upstream, kernel, tf.shape(x), strides, "VALID"),
+                    tf.compat.v1.nn.conv2d_backprop_filter(x, shape, upstream, strides, [[0, 0]] * 4),
+                )
+
+            return tf.nn.conv2d(x, kernel, strides, "VALID"), gradient
+
+        return apply(inputs, tf.convert_to_tensor(kernel))
 
 
 class DepthwiseConv1D(keras.layers.DepthwiseConv1D):

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import tensorflow as tf
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Dropout
+from kasr.nn import Dropout, fused, step
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.frames import Frames
 from kasr_plugins.conformer.parts import branch_end, norm
@@ -17,6 +18,33 @@ def _columns(x: Tensor, row_length: Tensor, start: Tensor, count: Tensor) -> Ten
     """Reads x as rows and cuts columns out. On a CPU this has a much faster gradient than indexing."""
     rows = ops.reshape(x, (-1, row_length))
     return ops.slice(rows, (0, start), (ops.shape(rows)[0], count))
+
+
+def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor) -> Tensor:
+    """Queries [H, B * T, d] times distances [H, d, S + T], in the order [H, B, T, S].
+
+    Reading the product's rows as rows that are one shorter slides each by one, which lines distances up with keys.
+    """
+    span = keys + time
+    offsets = _columns(ops.matmul(queries, distances), span * time, time - 1, time * (span - 1))
+    return _columns(offsets, span - 1, 0, keys)
+
+
+def _shifted_in_one_copy(queries: Tensor, distances: Tensor, time: Tensor) -> Tensor:
+    """`_shifted` for S = T. With one more column, a clip's product is 2T + 1 runs of T values, and we want the odd."""
+
+    @tf.custom_gradient
+    def odd_runs(runs: Tensor) -> tuple[Tensor, Any]:
+        place = tf.range(2 * time + 1)
+
+        def gradient(upstream: Tensor) -> Tensor:
+            rows = tf.pad(upstream, [[0, 0], [0, 1], [0, 0]])
+            return tf.gather(rows, tf.where(place % 2 == 1, place // 2, time), axis=1)
+
+        return tf.gather(runs, place[1::2], axis=1), gradient
+
+    product = ops.matmul(queries, tf.pad(distances, [[0, 0], [0, 0], [1, 0]]))
+    return odd_runs(tf.reshape(product, (-1, 2 * time + 1, time)))
 
 
 class Attention(layers.Layer):
@@ -59,13 +87,18 @@ class Attention(layers.Layer):
         scores = ops.matmul(by_clip(content * scale, time), ops.swapaxes(by_clip(key, keys), 2, 3))
 
         if options.positions == "relative":
-            # Every query meets all S + T distances; reading those rows as rows that are one shorter
-            # then slides each by one, which lines the distances up with the keys.
-            span, distances = keys + time, ops.swapaxes(by_head(self.position(frames.positions)), 1, 2)
-            offsets = ops.matmul(by_head((query + self.position_bias) * scale), distances)
-            offsets = _columns(offsets, span * time, time - 1, time * (span - 1))
-            scores += ops.reshape(_columns(offsets, span - 1, 0, keys), (heads, batch, time, keys))
+            queries = by_head((query + self.position_bias) * scale)
+            distances = ops.swapaxes(by_head(self.position(frames.positions)), 1, 2)
+            if step.current() and not frames.carry:
+                offsets = _shifted_in_one_copy(queries, distances, time)
+            else:
+                offsets = _shifted(queries, distances, time, keys)
+            scores += ops.reshape(offsets, (heads, batch, time, keys))
 
-        context = ops.matmul(self.dropout(ops.softmax(scores + frames.bias), training=training), by_clip(value, keys))
+        scores, value = scores + frames.bias, by_clip(value, keys)
+        if training and options.attention_dropout:
+            context = ops.matmul(self.dropout(ops.softmax(scores), training=training), value)
+        else:
+            context = fused.attend(scores, value)
         context = ops.reshape(ops.transpose(ops.reshape(context, (heads, -1, depth)), (1, 0, 2)), (-1, width))
         return self.out(context if options.attention_scale == "scores" else context * GRAPHCORE_FRAMES**-0.5)

@@ -3,10 +3,11 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, shared
+from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, fused, shared, step
 from kasr.nn.convolutions import DepthwiseConv1D
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.attention import Attention
@@ -19,12 +20,19 @@ class FeedForward(Module):
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.norm = norm(options)
-        self.up = layers.Dense(options.width * options.feed_forward_factor, activation="swish", name="up")
-        self.dropout = Dropout(options.dropout)
+        self.up = layers.Dense(options.width * options.feed_forward_factor, name="up")
+        self.kept = 1 - options.dropout
         self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
-        return self.down(self.dropout(self.up(self.norm(x, valid)), training=training))
+        x = self.up(self.norm(x, valid))
+        if not training or self.kept == 1:
+            return self.down(fused.swish(x))
+        x = fused.swish(x, step.chance(ops.shape(x), self.kept))
+        if not self.down.built:
+            return self.down(x / self.kept)
+        # Dropout's factor goes on the kernel, which is far smaller than x.
+        return tf.nn.bias_add(x @ ops.cast(self.down.kernel / self.kept, x.dtype), ops.cast(self.down.bias, x.dtype))
 
 
 class Convolution(Module):
@@ -62,7 +70,7 @@ class Convolution(Module):
 
     def finish(self, x: Tensor) -> Tensor:
         with keras.name_scope(self.name):
-            return self.down(ops.swish(ops.reshape(x, (-1, self.width))))
+            return self.down(fused.swish(ops.reshape(x, (-1, self.width))))
 
 
 class Block(Module):
