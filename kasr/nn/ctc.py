@@ -23,21 +23,33 @@ def fits(labels: Tensor, label_lengths: Tensor, lengths: Tensor) -> Tensor:
 def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
     """-log P(labels) [B] from logits [B, T, V] whose last class is the blank; 0 for a row that cannot fit."""
     lengths = tf.where(fits(labels, label_lengths, lengths), lengths, 0)
-    valid = tf.sequence_mask(lengths, tf.shape(logits)[1])
-    logits = tf.where(valid[:, :, None], tf.cast(logits, tf.float32), 0.0)
-
+    valid = tf.transpose(tf.sequence_mask(lengths, tf.shape(logits)[1]))
     # The kernel refuses an empty transcript, so it gets one label and no frames. The one path is all blanks.
     empty = tf.equal(label_lengths, 0)
-    all_blank = tf.reduce_sum(tf.where(valid, tf.reduce_logsumexp(logits, -1) - logits[:, :, -1], 0.0), 1)
-    spoken = _kernel_loss(logits, tf.where(empty, 0, lengths), labels, tf.maximum(label_lengths, 1))
-    # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
-    return tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, spoken)
+
+    @tf.custom_gradient
+    def loss(logits: Tensor) -> tuple[Tensor, Any]:
+        log_probs, classes = tf.nn.log_softmax(tf.transpose(logits, (1, 0, 2))), tf.shape(logits)[2]
+        lowest = tf.reduce_min(tf.where(valid, tf.reduce_min(log_probs, -1), 0.0))
+        spoken, slopes = _kernel(log_probs, lowest, tf.where(empty, 0, lengths), labels, tf.maximum(label_lengths, 1))
+        all_blank = tf.reduce_sum(tf.where(valid, -log_probs[:, :, -1], 0.0), 0)
+        gradient = tf.cond(
+            tf.reduce_any(valid & empty),
+            lambda: tf.where((valid & empty)[:, :, None], tf.exp(log_probs) - tf.one_hot(classes - 1, classes), slopes),
+            lambda: slopes,
+        )
+        # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
+        value = tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, spoken)
+        return value, lambda upstream: tf.transpose(gradient, (1, 0, 2)) * upstream[:, None, None]
+
+    return loss(tf.cast(logits, tf.float32))
 
 
-def _kernel_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+def _kernel(log_probs: Tensor, lowest: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> list[Tensor]:
+    """The loss, and its gradient by the logits, from log_probs [T, B, V]. It reads no padding."""
     indices = tf.where(tf.sequence_mask(label_lengths, tf.shape(labels)[1]))
 
-    def kernel(log_probs: Tensor) -> list[Tensor]:
+    def run(log_probs: Tensor) -> list[Tensor]:
         outputs = tf.raw_ops.CTCLoss(
             inputs=log_probs,
             labels_indices=indices,
@@ -47,14 +59,8 @@ def _kernel_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths:
         )
         return [tf.cast(output, tf.float32) for output in outputs]
 
-    @tf.custom_gradient
-    def loss(logits: Tensor) -> tuple[Tensor, Any]:
-        log_probs = tf.transpose(tf.nn.log_softmax(logits), (1, 0, 2))
-        value, gradient = tf.cond(
-            (tf.reduce_min(log_probs) > FLOAT32_FLOOR) & (tf.reduce_max(lengths) <= FLOAT32_FRAMES),
-            lambda: kernel(log_probs),
-            lambda: kernel(tf.maximum(tf.cast(log_probs, tf.float64), FLOAT64_FLOOR)),
-        )
-        return value, lambda upstream: tf.transpose(gradient, (1, 0, 2)) * upstream[:, None, None]
-
-    return loss(logits)
+    return tf.cond(
+        (lowest > FLOAT32_FLOOR) & (tf.reduce_max(lengths) <= FLOAT32_FRAMES),
+        lambda: run(log_probs),
+        lambda: run(tf.maximum(tf.cast(log_probs, tf.float64), FLOAT64_FLOOR)),
+    )
