@@ -4,7 +4,7 @@
 
 parity: the pretrained model against transformers' transcripts, in $KASR_DATA/librispeech-text.
 an4:    the AN4 test WER before and after fine-tuning. Run it with nothing else busy.
-export: the pretrained model as TFLite, in float32 and int8, verified on librispeech:dev-clean.
+export: the pretrained model as TFLite, in int8 and float32, verified on librispeech:dev-clean. Some CPUs refuse float32.
 """
 
 import json
@@ -33,7 +33,7 @@ def an4() -> None:
 
 
 def export() -> None:
-    for name, flags in {"tflite": [], "tflite-int8": ["--int8"]}.items():
+    for name, flags in {"tflite-int8": ["--int8"], "tflite": []}.items():
         print(kasr("export", MODEL, "--tflite", *flags, "--data", "librispeech:dev-clean", "--out", OUT / name), end="")
 
 
