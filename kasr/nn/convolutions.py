@@ -13,11 +13,11 @@ from kasr.contracts import Tensor
 from kasr.nn import step
 
 
-def convolve(x: Tensor, kernel: Tensor, strides: Any = 1) -> Tensor:
-    """x [B, H, W, C] and kernel [h, w, C, C'], without padding."""
+def convolve(x: Tensor, kernel: Tensor) -> Tensor:
+    """x [B, H, W, C] and kernel [h, w, C, C'], without padding or strides."""
     if step.current() is None:
-        return ops.conv(x, kernel, strides)
-    return tf.nn.conv2d(x, tf.convert_to_tensor(kernel), strides, [[0, 0]] * 4)
+        return ops.conv(x, kernel)
+    return tf.nn.conv2d(x, tf.convert_to_tensor(kernel), 1, [[0, 0]] * 4)
 
 
 class Conv2D(keras.layers.Conv2D):
