@@ -242,6 +242,9 @@ class Augmentation(Plugin):
 class WaveformAugmentation(Augmentation):
     """Runs on one clip at a time, in NumPy."""
 
+    #: False if nothing is said in what `apply` returns, which is then trained on with an empty transcript.
+    keeps_text: ClassVar[bool] = True
+
     @abstractmethod
     def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
         """The changed samples. `progress` goes from 0 to 1 over the run."""

@@ -8,10 +8,13 @@ text: {name: word}
 features: {name: log_mel, bands: 40, hop_ms: 20, window_ms: 32}
 augment:
   - {name: speed, factor: 1~0.1}
+  - {name: background, p: 0.3}
+  - {name: non_speech, p: 0.1} # sounds with no text, so that the model says nothing to noise
+  - {name: volume, dbfs: -18~21} # loud and quiet recordings
   - {name: spec_augment, frequency_masks: 2, frequency_share: 0.15, time_masks: 2}
 model: {name: conformer, width: 64, heads: 2, blocks: 2, kernel: 15, subsampling: 4, subsampling_channels: 16}
 train:
-  epochs: 24
+  epochs: 32
   batch_seconds: 24
   learning_rate: 4e-3
   warmup_steps: 60

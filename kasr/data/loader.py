@@ -20,6 +20,7 @@ Row = tuple[np.ndarray, list[int], np.ndarray, float]
 @dataclass(frozen=True)
 class Augmented:
     clip: np.ndarray
+    labels: list[int]
     draws: np.ndarray
     #: The places in `augment` of the items whose chance came up.
     chosen: list[int]
@@ -103,7 +104,7 @@ class Loader(Batches):
         """One example after its waveform augmentations, with the random numbers for the others."""
         example, recipe = self.examples[index], self.recipe
         clip, draws, chosen = self.read(example.record.audio), [np.zeros(0)], []
-        rng = _generator(recipe, epoch, index)
+        rng, labels = _generator(recipe, epoch, index), example.labels
         for place, augmentation in enumerate(recipe.augment):
             if rng.uniform() >= augmentation.p:
                 draws.append(np.zeros(self.draw_counts.get(place, 0)))
@@ -116,16 +117,16 @@ class Loader(Batches):
             elif isinstance(augmentation, WaveformAugmentation):
                 clip = augmentation.apply(clip.copy(), recipe.features.sample_rate, rng, progress)
                 clip = clip.astype(np.float32, copy=False)
+                labels = labels if augmentation.keeps_text else []
         fits = self.stage != "samples" or output_frames(recipe, len(clip)) >= example.frames_needed
-        return Augmented(clip, np.concatenate(draws).astype(np.float32), chosen, fits)
+        return Augmented(clip, labels, np.concatenate(draws).astype(np.float32), chosen, fits)
 
     def _row(self, index: int, step: int) -> Row | None:
         augmented = self.augment(index, step // self.plan.steps_per_epoch, self.progress(step))
         if not augmented.fits:
             self._skipped.setdefault(step, set()).add(index)
             return None
-        example = self.examples[index]
-        return augmented.clip, example.labels, augmented.draws, example.record.seconds
+        return augmented.clip, augmented.labels, augmented.draws, self.examples[index].record.seconds
 
 
 def _generator(recipe: Recipe, epoch: int, index: int) -> np.random.Generator:

@@ -26,6 +26,13 @@ MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
 DEV_UTTERANCES = 2000
 SMALL_UP_TO_HOURS = 3
 _ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
+_ABOUT_AUGMENT = "non_speech teaches the model to say nothing to noise, and volume to hear quiet recordings."
+_WAVEFORM_AUGMENTATIONS = (
+    {"name": "speed", "factor": "1~0.1"},
+    {"name": "background", "p": 0.2},
+    {"name": "non_speech", "p": 0.05},
+    {"name": "volume", "dbfs": "-18~21"},
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +120,7 @@ def starter_recipe(source: str, dataset: Dataset, folder: Path, offer: Offer | N
         "data": (data, _ABOUT_DATA),
         "text": (text | {"normalize": {"case": "lower", "punctuation": "remove"}}, why),
         "features": ({"name": "log_mel", "bands": tier.bands}, ""),
-        "augment": ([{"name": "speed", "factor": "1~0.1"}, {"name": "spec_augment", **masks}], ""),
+        "augment": ([*_WAVEFORM_AUGMENTATIONS, {"name": "spec_augment", **masks}], _ABOUT_AUGMENT),
         "model": ({"name": "conformer", **tier.model, "subsampling": subsampling}, ""),
         "train": (train, ""),
         "export": ([{"name": "tflite"}], ""),

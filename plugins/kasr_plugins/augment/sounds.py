@@ -1,0 +1,65 @@
+"""Synthetic sounds that are not speech: behind a clip, or in its place with no text."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from kasr.contracts import Span, WaveformAugmentation
+from kasr_plugins.augment.acoustics import gain, peak, with_peak
+from kasr_plugins.augment.options import Decibels
+
+
+class Background(WaveformAugmentation):
+    """Adds a synthetic sound whose peak is `snr` dB under the clip's."""
+
+    snr: Decibels = Span(25, 25, 15)
+
+    def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
+        level = peak(samples) * gain(-self.snr.draw(rng, progress))
+        return with_peak(samples + with_peak(sound(len(samples), rate, rng), level), peak(samples))
+
+
+class NonSpeech(WaveformAugmentation):
+    """Replaces the clip by synthetic sounds of the same length and peak, and its text by nothing."""
+
+    keeps_text: ClassVar[bool] = False
+
+    def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
+        layers = [sound(len(samples), rate, rng) * gain(-20 * layer * rng.uniform(0, 2)) for layer in range(2)]
+        return with_peak(np.sum(layers, 0), peak(samples))
+
+
+def sound(count: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+    """Noise or a gliding harmonic tone, through a random filter; steady, wavering or in bursts. Its peak is 1."""
+    size = 1 << max(8, (count - 1).bit_length())
+    source = rng.standard_normal(size, np.float32)
+    if rng.uniform() < 0.5:
+        pitch = _log_uniform(rng, 40, 1500) * 2 ** (_curve(size, rate / _log_uniform(rng, 1, 15), rng) * rng.uniform(0, 0.4))
+        sawtooth = (np.cumsum(pitch / rate) % 1 - 0.5).astype(np.float32)
+        source = np.diff(sawtooth, prepend=sawtooth[0]) + source * gain(rng.uniform(-60, -20))
+    octaves = np.log2(np.maximum(np.fft.rfftfreq(size, 1 / rate), 30) / 1000)
+    decibels = rng.uniform(-9, 2) * octaves + np.interp(octaves, np.sort(rng.uniform(-4, 3, 12)), rng.normal(0, 9, 12))
+    filtered = np.fft.irfft(np.fft.rfft(source) * (10 ** (decibels / 20)).astype(np.float32))[:count]
+    return with_peak(filtered * _envelope(count, rate, rng), 1.0)
+
+
+def _envelope(count: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+    if rng.uniform() < 0.35:
+        return 10 ** (_curve(count, rate / _log_uniform(rng, 0.5, 30), rng) * rng.uniform(0, 0.5))
+    envelope, typical, start = np.zeros(count), _log_uniform(rng, 0.01, 1.2) * rate, int(rng.uniform(0, 0.3) * count)
+    while start < count:
+        time = np.linspace(0, 1, 2 + int(typical * rng.uniform(0.5, 1.5)))
+        burst = np.minimum(time / _log_uniform(rng, 0.01, 0.5), 1) * (1 - time) ** _log_uniform(rng, 0.3, 4)
+        envelope[start : start + len(time)] = burst[: count - start] * gain(rng.uniform(-12, 0))
+        start += len(time) + int(_log_uniform(rng, 0.03, 1) * rate)
+    return envelope
+
+
+def _curve(count: int, spacing: float, rng: np.random.Generator) -> np.ndarray:
+    """Straight lines between normal values that lie `spacing` samples apart."""
+    values = rng.standard_normal(int(count / spacing) + 2)
+    return np.interp(np.arange(count) / spacing, np.arange(len(values)), values)
+
+
+def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return low * (high / low) ** rng.uniform()
