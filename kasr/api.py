@@ -45,19 +45,25 @@ def train(
         run.move_aside()
         return _job(run.continued(options), data, run).fit()
     options = run.continued(options, reset_learning_rate)
-    if place.size == 1 and run.is_finished_for(options):  # Other workers would wait to be told.
+    data = _prepare(options, run)
+    if (
+        place.size == 1 and not data.changed_sets(run) and run.is_finished_for(options)
+    ):  # Workers would wait to be told.
         return run
-    return _job(options, _prepare(options, run), run, reset_learning_rate).fit()
+    return _job(options, data, run, reset_learning_rate).fit()
 
 
 def build(recipe: PathLike, overrides: Mapping[str, Any] | None = None, *, out: PathLike | None = None) -> Job:
     """The recipe's compiled Keras model and data. Nothing is written until `job.fit()`."""
     options, run = _open(recipe, overrides, out)
     try:
-        options, earlier = run.continued(options), run
-    except UsageError:
-        earlier = None  # That matters only to `job.fit`, which will say so.
-    return _job(options, _prepare(options, earlier), run)
+        continued = run.continued(options)
+        options, data = continued, _prepare(continued, run)
+    except UsageError as error:
+        job = _job(options, _prepare(options, None), run)
+        job.refusal = error if run.exists else None  # That matters only to `job.fit`.
+        return job
+    return _job(options, data, run)
 
 
 def load(model: PathLike, **decode: Any) -> Loaded:
@@ -66,6 +72,7 @@ def load(model: PathLike, **decode: Any) -> Loaded:
     `decode` overrides keys of the stored `decode` section, such as `lm`, `beam` and `hotwords`.
     """
     from kasr.bundle import Bundle, is_complete
+    from kasr.integrity import require_intact
     from kasr.runs import model_folder
     from kasr.tasks import load_export
     from kasr.zips import Unpacked
@@ -84,6 +91,7 @@ def load(model: PathLike, **decode: Any) -> Loaded:
     folder = model_folder(model)
     bundle = Bundle.read(folder)
     if bundle.export:
+        require_intact(folder, bundle)
         if any(folder.glob("*/saved_model.pb*")):
             from kasr.tasks.saved_graphs import require_arithmetic
 
@@ -96,12 +104,19 @@ def load(model: PathLike, **decode: Any) -> Loaded:
 
 def evaluate(model: Loaded | PathLike, data: Sources = (), **decode: Any) -> Scores:
     """Scores a model on one source or several; by default on its recipe's test data."""
+    from kasr.data.clips import records_in
     from kasr.data.splits import require_whole
     from kasr.inference.own_data import own_sets
+    from kasr.text.normalization import describe_tags, dropped_tags
 
     sets = require_whole(_read(data, "test"))
     recognizer = _loaded(model).with_decoding(**decode)
-    return recognizer.evaluate(sets or own_sets(recognizer, "test"))
+    sets = sets or own_sets(recognizer, "test")
+    if tags := dropped_tags(
+        (text for each in records_in(sets) for text in each.targets.values()), recognizer.text.normalize
+    ):
+        console.say(describe_tags(tags, "A model trained with text.normalize.tags=keep"))
+    return recognizer.evaluate(sets)
 
 
 def export(
@@ -136,12 +151,16 @@ def export(
     section = run.export_section(format) if run else {}
     card = section.get("card", {}) | dict(options.get("card", {}))
     exporter = choose("exporters", section | options | {"name": format, "card": card}, "export")
+    name = exporter.folder_name
+    if run and recognizer.folder and recognizer.folder.resolve().name != "best":
+        name += f"-{recognizer.folder.resolve().name}"  # The best model's export stays.
     if out is None and is_url(model):
-        out = f"{_home_of(Url(str(model).rstrip('/')))}/exports/{exporter.folder_name}"
+        home = _home_of(url := Url(str(model).rstrip("/")))
+        out = f"{home}/exports/{name if run or home == url or url.name == 'best' else f'{name}-{url.name}'}"
     if out is None:
         if recognizer.folder is None:
             raise UsageError("This model has no folder of its own. Pass out=.")
-        out = (run.folder if run else recognizer.folder) / "exports" / exporter.folder_name
+        out = (run.folder if run else recognizer.folder) / "exports" / name
         if is_converted(recognizer.folder) or is_copy(recognizer.folder):
             out = Path("exports", f"{recognizer.folder.name}-{exporter.folder_name}")
     try:
@@ -151,12 +170,12 @@ def export(
 
     from kasr.exporting.pipeline import export_model
 
-    if isinstance(url := locate(out), Url):
+    if isinstance(place := locate(out), Url):
         from kasr.transfers import publishing
 
-        with publishing(url, exporter.zip) as folder:
+        with publishing(place, exporter.zip) as folder:
             return export_model(recognizer, exporter, folder, sets)
-    return export_model(recognizer, exporter, Path(out), sets)
+    return export_model(recognizer, exporter, Path(out), sets, keep_tuning="lm" not in decode)
 
 
 def _home_of(model: Url) -> Url:
@@ -191,13 +210,16 @@ def _open(recipe: PathLike, overrides: Mapping[str, Any] | None, out: PathLike |
 
 
 def _prepare(recipe: Recipe, earlier: Run | None) -> Any:
-    """The checked data. A resumed run keeps the tokens that it began with."""
+    """The checked data. A resumed run keeps the tokens and the splits that it began with."""
     from kasr.integrity import newest_whole
     from kasr.tasks import task_of
 
     saved = newest_whole(earlier.folder) if earlier else None
-    data = task_of(recipe.model.task).prepare(recipe, recipe.text.load(saved) if saved else None)
+    earlier = earlier if saved and earlier and earlier.exists else None
+    data = task_of(recipe.model.task).prepare(recipe, recipe.text.load(saved) if saved else None, earlier)
     data.require_trainable(recipe.data)
+    if earlier:
+        data.require_as_format_1_left_it(earlier)
     return data
 
 

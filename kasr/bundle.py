@@ -12,7 +12,7 @@ from kasr.recipe import Recipe, choose
 from kasr.recipe.paths import names_corpus
 from kasr.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARKER = "kasr.json"
 WEIGHTS = "model.weights.h5"
 #: Sections of `kasr.json`, and those of their keys that can name a file.
@@ -37,6 +37,8 @@ class Bundle:
     export: dict[str, Any] | None = None
     signatures: dict[str, Any] | None = None
     chunk_size: int | None = None
+    probe: dict[str, Any] | None = None
+    checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def describe(cls, model: Model, features: Inputs, text: Text, blank_id: int, **rest: Any) -> Self:
@@ -77,7 +79,7 @@ class Bundle:
     def options(self, kind: str, key: str) -> Any:
         """The plugin of the section `key`, with its stored options."""
         try:
-            return choose(kind, getattr(self, key), key)
+            return choose(kind, getattr(self, key), key, stored=True)
         except UsageError as error:
             needs = f" The model was made with {self.plugin['package']} {self.plugin['version']}."
             raise KasrError(f"{MARKER}: {error}{needs}") from error

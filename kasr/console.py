@@ -7,13 +7,16 @@ import logging
 import os
 import shutil
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 LOG_EVERY_SECONDS = 30.0
 
 logger = logging.getLogger("kasr")
+_in_command = ContextVar("in_command", default=False)
 
 
 class _StderrHandler(logging.Handler):
@@ -47,6 +50,20 @@ def on_terminal() -> bool:
     return stream.isatty() and logger.isEnabledFor(logging.INFO)
 
 
+@contextlib.contextmanager
+def command() -> Iterator[None]:
+    """Marks the `kasr` command's own thread. It writes UTF-8, and only there may the standard streams be redirected."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A file name's undecodable byte becomes \\udcXX, which is also valid JSON.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    token = _in_command.set(True)
+    try:
+        yield
+    finally:
+        _in_command.reset(token)
+
+
 def format_size(size: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6)):
         if size >= scale:
@@ -62,13 +79,14 @@ def _bars() -> Any:
 
     text = [rich.TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[note]}")]
     columns = text[0], rich.BarColumn(20), rich.TaskProgressColumn(), rich.TimeRemainingColumn(), text[1]
-    return rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    redirects = {"redirect_stdout": False, "redirect_stderr": _in_command.get()}
+    return rich.Progress(*columns, console=Console(stderr=True), transient=True, **redirects)  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
 def progress(title: str, total: float | None, *, log: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note="")`: a bar on a terminal; elsewhere, if `log`, an occasional line."""
-    if on_terminal():
+    if on_terminal() and threading.current_thread() is threading.main_thread():
         bars = _bars()
         task = bars.add_task(title, total=total, note="")
         bars.start()
@@ -117,14 +135,14 @@ def running_text() -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """Drops whatever libraries print meanwhile. Their native code writes straight to descriptor 2."""
-    if verbose():
+    """In a command, drops whatever libraries print meanwhile. Their native code writes straight to descriptor 2."""
+    if verbose() or not _in_command.get():
         yield
         return
     sys.stderr.flush()
     saved = os.dup(2)
     try:
-        with open(os.devnull, "w") as sink, contextlib.redirect_stdout(io.StringIO()):
+        with open(os.devnull, "w") as sink, contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
             os.dup2(sink.fileno(), 2)
             yield
     finally:

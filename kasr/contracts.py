@@ -13,7 +13,16 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from kasr.errors import UsageError, suggest
@@ -23,6 +32,7 @@ Stage = Literal["samples", "spectrogram", "features", "normalized", "frozen"]
 #: The front end's stages. `frozen` comes after them, and after a model's frozen layers, in training's cache.
 STAGES: tuple[Stage, ...] = get_args(Stage)[:-1]
 
+LANGUAGE_CODE = r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]+)*$"
 Share = Annotated[float, Field(ge=0, le=1)]
 #: One name or a list.
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())]
@@ -33,15 +43,20 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    #: For keys that were added later: what a stored model or run that lacks them was made with.
+    formerly: ClassVar[Mapping[str, Any]] = {}
+
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
+    def _check_keys(cls, values: Any, info: ValidationInfo) -> Any:
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in values if isinstance(values, Mapping) else ():
             if key not in known:
                 context = {"key": str(key), "hint": suggest(str(key), known)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
-        return values
+        return (
+            {**cls.formerly, **values} if (info.context or {}).get("stored") and isinstance(values, Mapping) else values
+        )
 
 
 class Plugin(Options):
@@ -206,9 +221,15 @@ class BandedFeatures(FramedFeatures):
 class Normalization(Options):
     """How transcripts are tidied, for training and for scoring alike."""
 
+    formerly: ClassVar[Mapping[str, Any]] = {"version": 1}
+
     form: Literal["NFC", "NFKC", "NFD", "NFKD"] = "NFC"
     case: Literal["lower", "upper", "keep"] = "lower"
     punctuation: Literal["remove", "keep"] = "remove"
+    keep: str = ""
+    tags: Literal["remove", "keep"] = "remove"
+    language: str | None = Field(None, pattern=LANGUAGE_CODE)
+    version: Literal[1, 2] = 2
 
 
 class Text(Plugin):

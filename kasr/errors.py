@@ -24,6 +24,10 @@ class StoreError(KasrError):
     """An object store that did not answer, or refused."""
 
 
+class AccessError(StoreError):
+    """An object store that denied access. Waiting does not help."""
+
+
 class ExportError(KasrError):
     """A model that did not convert, or whose export disagrees with it."""
 

@@ -1,6 +1,7 @@
 """Finds the importer for a source, and converts those that may stand for a MODEL, such as `hf:ORG/NAME`."""
 
 import contextlib
+import filecmp
 import hashlib
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from kasr import bundle, console, registry, storage
 from kasr.contracts import Importer
@@ -46,7 +48,8 @@ def converted(source: str) -> Path | None:
             draft = Path(scratch, name)
             storage.write_arrays(draft / bundle.WEIGHTS, found.weights)
             found.tokenizer.save(draft)
-            bundle.Bundle.describe(found.model, found.features, found.text, found.tokenizer.blank_id).write(draft)
+            sections = found.model, found.features, found.text, found.tokenizer.blank_id
+            bundle.Bundle.describe(*sections, decode=_tuned_weights(folder, draft, place)).write(draft)
             if not bundle.is_complete(folder):
                 shutil.rmtree(folder, ignore_errors=True)
                 draft.replace(folder)
@@ -56,6 +59,18 @@ def converted(source: str) -> Path | None:
     for older in {*folder.parents[1].iterdir()} - {folder.parent}:
         shutil.rmtree(older, ignore_errors=True)
     return folder
+
+
+def _tuned_weights(folder: Path, draft: Path, place: str) -> dict[str, Any]:
+    """What `kasr lm tune` stored with an earlier kasr's conversion. Files on disk may be another model by now."""
+    for marker in folder.parents[1].glob(f"*/*/{bundle.MARKER}"):
+        with contextlib.suppress(KasrError, OSError):
+            same = not os.path.exists(place) or filecmp.cmp(
+                marker.with_name(bundle.WEIGHTS), draft / bundle.WEIGHTS, False
+            )
+            if same and (decode := bundle.Bundle.read(marker.parent).decode).get("tuned_for"):
+                return decode
+    return {}
 
 
 def is_converted(folder: Path) -> bool:

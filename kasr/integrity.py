@@ -1,5 +1,6 @@
-"""Finds damaged checkpoints, so that a run can go on from an earlier one."""
+"""Checksums. A damaged model or export is refused, and a run goes on from before a damaged checkpoint."""
 
+import codecs
 import itertools
 import json
 import zlib
@@ -9,6 +10,35 @@ from kasr import bundle, console, storage
 from kasr.errors import KasrError
 
 CHECKSUMS = "checksums.json"
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """Of the files that decide what a finished draft says. A card, a script and a lexicon are the user's to edit."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix not in (".md", ".py"))
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    return {
+        name: checksum(folder / name)
+        for name in names
+        if name not in (bundle.MARKER, "lexicon.txt") and not name.startswith("embedder/")
+    }
+
+
+def require_intact(folder: Path, stored: bundle.Bundle) -> None:
+    for name, expected in stored.checksums.items():
+        path = folder / name
+        if not path.is_file() or ".." in Path(name).parts or Path(name).is_absolute() or checksum(path) != expected:
+            raise KasrError(
+                f"Damaged: {path} is {'not what was written' if path.exists() else 'missing'}. Copy the folder again, "
+                f'or make it anew. If the change is meant, delete "checksums" from {bundle.MARKER}.'
+            )
+
+
+def checksum(path: Path) -> str:
+    """Git and editors change a text file's line ends, which does no harm."""
+    if path.suffix in (".txt", ".md", ".py"):
+        text = storage.read_bytes(path).removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").rstrip(b"\n")
+        return f"{zlib.crc32(text):08x}"
+    return _checksum(path)
 
 
 def seal(folder: Path) -> None:

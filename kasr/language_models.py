@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kasr import api, console
-from kasr.errors import UsageError, some_of
+from kasr import api, console, storage
+from kasr.errors import DataError, UsageError, some_of
+from kasr.lines import numbered_lines
 
 if TYPE_CHECKING:
     from kasr.contracts import Normalization
+    from kasr.data.clips import Clips
     from kasr.inference import Recognizer
     from kasr.inference.tuning import Tuning
     from kasr.text import Tokenizer
@@ -28,11 +33,18 @@ def build_lm(
     prune: Sequence[int] = (),
     max_words: int | None = None,
     ids: bool | None = None,
+    keep_held_out: bool = False,
+    keep_tags: bool = False,
 ) -> Path:
-    """Writes an ARPA model of text files or of the transcripts of data, normalised as `model` does."""
+    """Writes an ARPA model of text files or of the transcripts of data, normalised as `model` does.
+
+    The dev and test sentences of the model's run are left out, unless `keep_held_out`.
+    """
+    from kasr.data import leaks
     from kasr.data.sentences import read_sentences
     from kasr.decoding.kneser_ney import KneserNey
-    from kasr.text import normalize
+    from kasr.text import WORD_START, normalize, scripts
+    from kasr.text.normalization import TAG, describe_tags
 
     out, sources = Path(out), _listed(text)
     if not 2 <= order <= 6:
@@ -40,10 +52,35 @@ def build_lm(
     if len(prune) > order or list(prune) != sorted(prune):
         raise UsageError(f"prune: expected at most {order} counts, none below the one before, found {list(prune)}.")
     _require_replaceable(out)
-    rules, tokenizer = _text_of(model)
-    sentences = (normalize(line, rules).split() for source in sources for line in read_sentences(source, ids))
-    built = KneserNey(sentences, order, prune, max_words)
-    built.write(out)
+    rules, tokenizer, folder = _text_of(model)
+    held_out = leaks.HeldOutFilter(None if keep_held_out else _clips_of(folder, rules))
+    keep_tags = keep_tags or (rules.tags == "keep" and rules.version > 1)
+    word_rules = rules.model_copy(update={"tags": "keep"}) if keep_tags else rules
+    # A model whose tokens are whole words says them whole, whatever the script.
+    whole = tokenizer and all(token.startswith(WORD_START) for token in tokenizer.tokens[:-1])
+    tags, rows = list[str](), list[str]()
+
+    def sentences() -> Iterator[list[str]]:
+        for row in (row for source in sources for row in read_sentences(source, ids)):
+            line = row if isinstance(row, str) else row.text
+            if held_out.allows(normalize(line, rules) if held_out else ""):
+                rows.extend([] if isinstance(row, str) else [leaks.row_digest(row)])
+                tags.extend(
+                    found := [tag for tag in TAG.findall(line) if not keep_tags or tag.lower() in ("<s>", "</s>")]
+                )
+                text = normalize(
+                    TAG.sub(lambda tag: " " if tag[0] in found else tag[0], line) if found else line, word_rules
+                )
+                yield text.split() if whole else scripts.ngram_words(text)
+        if held_out.dropped:
+            console.say(
+                f"Left out {held_out.dropped:,} sentences of the run's dev and test data. --keep-held-out keeps them."
+            )
+
+    built = KneserNey(sentences(), order, prune, max_words)
+    built.write(out, "" if keep_held_out or held_out else leaks.sample_comment(rows))
+    if tags:
+        console.say(describe_tags(tags, "But for <s> and </s>, --keep-tags"))
     counts = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(built.counts, 1))
     size = console.format_size(out.stat().st_size)
     console.say(f"From {built.running_words:,} words in {built.sentences:,} sentences: {counts}; {size}.")
@@ -67,6 +104,8 @@ def tune_lm(
     **decode: Any,
 ) -> Tuning:
     """Tunes the weights of `lm=` on `data`, by default the dev data, and stores all of `decode` with the model."""
+    from kasr.data.clips import records_in
+    from kasr.data.leaks import require_fair_tuning
     from kasr.data.splits import read_sets, require_whole
     from kasr.importers import is_converted
     from kasr.inference import Recognizer
@@ -82,7 +121,10 @@ def tune_lm(
     recognizer = loaded.with_decoding(**decode)
     if not recognizer.decoder.options.lm:
         raise UsageError("This model has no language model to tune. Name one with --lm.")
-    decoder, found = tune(recognizer, sets or own_sets(recognizer, "dev"), trials, max_weight, max_bonus)
+    sets, lm = sets or own_sets(recognizer, "dev"), recognizer.decoder.options.lm
+    if clips := _clips_of(loaded.folder, loaded.text.normalize):
+        require_fair_tuning(_head(lm).partition("\n")[0], lm, records_in(sets), clips)
+    decoder, found = tune(recognizer, sets, trials, max_weight, max_bonus)
     if loaded.folder and is_converted(loaded.folder):
         # Everything on this machine shares the converted copy, so its plain results must not change.
         store(decoder, loaded.folder, with_files=False)
@@ -101,20 +143,36 @@ def _listed(sources: api.Sources) -> Sequence[api.PathLike]:
 
 
 def _require_replaceable(out: Path) -> None:
-    """An earlier ARPA model may be replaced, but no other file."""
-    from kasr.decoding.ngram import ArpaReader
-    from kasr.errors import KasrError
-
+    """An ARPA model that kasr built may be replaced, but no other file."""
     if out.suffix in (".scorer", ".binary", ".bin", ".klm"):
         raise UsageError(f"{out}: kasr builds ARPA models. End the name in .arpa or .arpa.gz.")
-    if out.is_dir() or (out.is_file() and out.stat().st_size):
-        try:
-            ArpaReader(out)
-        except KasrError as error:
-            raise UsageError(f"{out} exists and is not an ARPA model, so it is left. Choose another --out.") from error
+    taken = out.is_dir() or (out.is_file() and out.stat().st_size and not storage.is_stream(out))
+    if taken and not re.search(
+        r"\\1-grams:\n\S+\t<unk>\n-99\.000000\t<s>", _head(out)
+    ):  # as no other toolkit writes it
+        raise UsageError(f"{out} exists and is not an ARPA model that kasr built, so it is left. Choose another --out.")
 
 
-def _text_of(model: Recognizer | api.PathLike | None) -> tuple[Normalization, Tokenizer | None]:
+def _head(path: Path) -> str:
+    with contextlib.suppress(DataError):
+        return "\n".join(line for _, line in itertools.islice(numbered_lines(path), 15))
+    return ""
+
+
+def _clips_of(model: Path | None, rules: Normalization) -> Clips | None:
+    """A run of format 1 has no record, so its splits are made again, if its data is still there."""
+    from kasr.data.clips import Clips
+    from kasr.data.splits import divide
+    from kasr.runs import run_around
+
+    if not (run := model and run_around(model)):
+        return None
+    with contextlib.suppress(DataError):
+        return Clips.read(run.folder) or divide(run.data, rules, run)[1]
+    return None
+
+
+def _text_of(model: Recognizer | api.PathLike | None) -> tuple[Normalization, Tokenizer | None, Path | None]:
     """Without loading the network."""
     from kasr.bundle import Bundle
     from kasr.contracts import Normalization
@@ -122,9 +180,9 @@ def _text_of(model: Recognizer | api.PathLike | None) -> tuple[Normalization, To
     from kasr.runs import model_folder
 
     if model is None:
-        return Normalization(), None
+        return Normalization(), None, None
     if not isinstance(model, str | os.PathLike):
-        return model.text.normalize, model.tokenizer
+        return model.text.normalize, model.tokenizer, model.folder
     folder = model_folder(model)
     bundle = Bundle.read(folder)
-    return bundle.options("tokenizers", "text").normalize, load_tokenizer(folder, bundle)
+    return bundle.options("tokenizers", "text").normalize, load_tokenizer(folder, bundle), folder

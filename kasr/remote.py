@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
-from kasr.errors import StoreError, UsageError
+from kasr.errors import AccessError, StoreError, UsageError
 
 #: Each scheme, and the package that serves it.
 BACK_ENDS = {"s3": "s3fs", "gs": "gcsfs"}
@@ -95,7 +95,9 @@ class Url:
             raise FileNotFoundError(2, "No such object or bucket", self.text) from error
         except Exception as error:
             cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-            raise StoreError(f"{self}: the store failed ({cause}). Check the network and credentials.") from error
+            if _is_refusal(error):
+                raise AccessError(f"{self}: the store refused ({cause}). Check the credentials and rights.") from error
+            raise StoreError(f"{self}: the store failed ({cause}). Check the network.") from error
 
     def _kind(self) -> str | None:
         with contextlib.suppress(FileNotFoundError), self.store() as store:
@@ -111,7 +113,7 @@ class RemoteFile(contextlib.AbstractContextManager):
 
     def __init__(self, url: Url, file: Any) -> None:
         self._url, self._file = url, file
-        self.seek, self.tell = file.seek, file.tell
+        self.seek, self.tell, self.size = file.seek, file.tell, file.size
 
     def read(self, size: int = -1) -> bytes:
         with self._url.store():
@@ -143,6 +145,12 @@ def require_local(path: Path) -> None:
     if path.parts and path.parts[0].endswith(":") and path.parts[0][:-1] in BACK_ENDS:
         url = f"{path.parts[0]}//{'/'.join(path.parts[1:])}"
         raise UsageError(f"{url}: only `kasr train` and `kasr export` write to a store. Give a local path.")
+
+
+def _is_refusal(error: Exception) -> bool:
+    """s3fs raises `PermissionError`; gcsfs has the status as a `code`, or begins with "Forbidden"."""
+    denied = getattr(error, "code", None) in (401, 403) or str(error).startswith("Forbidden")
+    return denied or isinstance(error, PermissionError) or "Credential" in type(error).__name__
 
 
 def _version(details: dict[str, Any]) -> str:

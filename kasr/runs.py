@@ -155,6 +155,7 @@ class BaseRun(ABC, Generic[R]):
         accepted = [key for key in paths if _has_moved(old.get(key), new.get(key))]
         if self.length(recipe) >= state["total_steps"]:
             accepted += self.length_keys
+        accepted += [key for key in changed if key.startswith(("data.test", "data.limit.test"))]
         if reset_learning_rate:
             accepted.append("train.learning_rate")
         if refused := [key for key in changed if key not in accepted]:
@@ -164,7 +165,9 @@ class BaseRun(ABC, Generic[R]):
                 f"{self.folder} was started with another recipe:\n" + "\n".join(lines) + "\n"
                 f"Train into a new folder with --out, or move this run aside with --restart.{rate}"
             )
-        changes = {key: new[key] for key in changed}
+        changes = {key: new[key] for key in changed if not key.startswith("data.test")}
+        if any(key.startswith("data.test") for key in changed):
+            changes["data.test"] = recipe.model_dump(mode="json")["data"]["test"]
         return self.read_recipe(changes) if changes else stored
 
     def _has_saved(self) -> bool:
@@ -191,7 +194,7 @@ class Run(BaseRun[Recipe]):
         return ("train.epochs", "train.max_steps")
 
     def read_recipe(self, overrides: Mapping[str, Any] | None = None) -> Recipe:
-        return load_recipe(self.recipe_file, overrides)
+        return load_recipe(self.recipe_file, overrides, stored=True)
 
     def length(self, recipe: Recipe) -> int:
         return recipe.train.total_steps(self.state["steps_per_epoch"])
@@ -278,6 +281,8 @@ def model_folder(model: str | os.PathLike[str]) -> Path:
 
         model = fetch_model(url)
     folder = Path(model)
+    for place in (folder, folder / "best"):
+        storage.recover_folder(place)
     if folder.is_file() and bundle.is_complete(folder.parent):
         return folder.parent
     for candidate in (folder, folder / "best"):

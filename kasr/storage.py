@@ -1,12 +1,12 @@
 """Reading and writing the files that users keep. Nothing is ever left half written under its final name."""
 
-import codecs
 import contextlib
 import io
 import json
 import os
-import re
 import shutil
+import stat
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,7 +14,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from kasr import console
 from kasr.errors import KasrError
+from kasr.lines import numbered_lines
 from kasr.remote import require_local
 
 Arrays = Mapping[str, np.ndarray]
@@ -36,45 +38,20 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    return decode_text(read_bytes(path), path)
-
-
-def encoding_of(data: bytes) -> str:
-    """Of text that begins with `data`."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(data) >= 4 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if b"\0\0" not in (head := data[:4096]):  # In another script, only spaces and line ends have a zero byte.
-        for match in re.finditer(rb"\0[ \r\n]|[ \r\n]\0", head):
-            if not match.start() % 2:
-                return "utf-16-be" if match[0][0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
-def decode_text(data: bytes, path: object) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
-    try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise KasrError(
-            f"{path}:{line}: byte 0x{error.object[error.start]:02X} is not UTF-8 or UTF-16 text, and other "
-            "encodings cannot be told apart. Save the file as UTF-8."
-        ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    """Every line, ended by a line feed."""
+    return "".join(f"{line}\n" for _, line in numbered_lines(path))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in numbered_lines(path):
         if line := line.strip():
             yield number, line
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads("\n".join(line for _, line in numbered_lines(path, any_bytes=True)))
     except (ValueError, RecursionError) as error:
         raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
 
@@ -107,19 +84,37 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[BinaryIO]:
-    """Yields a draft that becomes `path` if the block succeeds."""
+    """Yields a draft that becomes `path` if the block succeeds. A link, a pipe or a device is written through."""
     require_local(path)
-    draft = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w+b") as file:
-            yield file
-        draft.replace(path)
+        if is_stream(path):
+            with tempfile.TemporaryFile() as spool:
+                yield spool
+                spool.seek(0)
+                with path.open("ab") as stream:
+                    shutil.copyfileobj(spool, stream)
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".{target.name[:100]}.{threading.get_native_id()}.partial")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w+b") as file:
+                yield file
+            with contextlib.suppress(OSError):  # A private file stays private.
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe, a device, or one of this process's own open files, such as /dev/stdout."""
+    if not os.path.exists(path):
+        return False
+    mode = path.stat().st_mode
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or str(path).startswith(("/dev/std", "/dev/fd/"))
 
 
 def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -143,7 +138,7 @@ def copy_file(source: Path, path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    write_bytes(path, text.encode(errors="backslashreplace"))  # A file name need not be UTF-8.
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -163,7 +158,7 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
 def append_line(path: Path, line: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a", encoding="utf-8") as file:
+        with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(line + "\n")
     except OSError as error:
         raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
@@ -179,18 +174,62 @@ def remove_folder(folder: Path) -> None:
 
 @contextlib.contextmanager
 def replacing_folder(folder: Path) -> Iterator[Path]:
-    """Yields an empty draft that becomes `folder` if the block succeeds. If it fails, `folder` stays."""
+    """Yields an empty draft that becomes `folder` if the block succeeds. If it fails, `folder` stays.
+
+    Another writer of the same folder waits until the block has ended.
+    """
     require_local(folder)
     folder = folder.resolve()
-    draft = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(draft, ignore_errors=True)
+    draft, old = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "old"))
+    with _sole_writer(folder):
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            draft.mkdir()
+            yield draft
+            if folder.exists():
+                folder.replace(old)
+            draft.replace(folder)
+        finally:
+            _settle(folder)
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def recover_folder(folder: Path) -> None:
+    """Puts the earlier folder back if a writer was killed between moving it away and moving its draft in."""
+    folder = folder.resolve()
+    if folder.name and not folder.exists() and folder.with_name(f".{folder.name}.old").exists():
+        with _sole_writer(folder):
+            pass
+
+
+def _settle(folder: Path) -> None:
+    old = folder.with_name(f".{folder.name}.old")
+    if folder.exists():
+        shutil.rmtree(old, ignore_errors=True)
+    elif old.exists():
+        old.replace(folder)
+
+
+@contextlib.contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
+    """Waits for any other writer, and clears up after a killed one. The system ends a lock with its process."""
+    import filelock
+
+    place = folder.with_name(f".{folder.name}.lock")
+    lock = filelock.FileLock(place)
     try:
-        draft.mkdir(parents=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            console.say(f"Waiting for another process, which is writing {folder}.")
+            lock.acquire()
     except OSError as error:
         raise KasrError(f"{folder}: cannot be written: {error.strerror}.") from error
     try:
-        yield draft
-        remove_folder(folder)
-        draft.replace(folder)
+        _settle(folder)
+        yield
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            place.unlink()  # filelock notices this, and locks a new file.
+        lock.release()

@@ -77,6 +77,11 @@ class Callback(keras.callbacks.Callback):
         if self.monitor and self.monitor not in model.metrics:
             raise UsageError(f"monitor: this model has no {self.monitor}. {suggest(self.monitor, model.metrics)}")
 
+    @property
+    def evaluator(self) -> Any:
+        """The `Evaluate` among its peers."""
+        return next(peer for peer in self.peers if peer.order == Order.EVALUATE)
+
     def after_fit(self) -> None:
         """Runs however `fit` ends."""
 

@@ -14,12 +14,12 @@ import numpy as np
 from kasr import console, integrity, storage
 from kasr.bundle import WEIGHTS, Bundle
 from kasr.callbacks.base import Callback, Evaluation, Order, checked_metric, cost, section
-from kasr.callbacks.evaluate import Evaluate
 from kasr.errors import KasrError, UsageError
-from kasr.inference.loaded import Loaded, load_tokenizer
-from kasr.nn.weights import get_weights, set_weights
+from kasr.inference.loaded import load_tokenizer
+from kasr.nn.weights import borrowed_weights, get_weights, set_weights
 from kasr.runs import checkpoints
-from kasr.scoring.scores import show
+from kasr.scoring.scores import Scores, show
+from kasr.tasks import probes
 from kasr.tasks.model_folder import save_model, write_model
 
 STATE = "training.h5"
@@ -36,14 +36,20 @@ def _at_least_one(keep: int) -> int:
     return keep
 
 
-def _save_average(run: Path, model: Loaded, folders: Sequence[Path]) -> None:
+def _average(folders: Sequence[Path]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The mean weights, and what `kasr.json` says of them."""
     totals: dict[str, Any] = {}
     for folder in folders:
         for name, array in storage.read_arrays(folder / WEIGHTS).items():
             totals[name] = totals.get(name, 0.0) + array.astype(np.float64)
     weights = {name: (total / len(folders)).astype(np.float32) for name, total in totals.items()}
     steps = sorted(Bundle.read(folder).training["step"] for folder in folders)
-    save_model(run / "average", model, weights, step=steps[-1], averaged_steps=steps)
+    return weights, {"step": steps[-1], "averaged_steps": steps}
+
+
+def _says_nothing(training: dict[str, Any]) -> bool:
+    """Empty output has error rates of exactly 100%, which a model that has begun to speak often passes."""
+    return training["dev"]["wer"] == training["dev"]["cer"] == 1
 
 
 class Checkpoint(Callback):
@@ -74,10 +80,12 @@ class Checkpoint(Callback):
 
     def before_fit(self) -> None:
         self._saved_at = time.monotonic()
+        for old in self.folder.glob("checkpoints/.*.old"):
+            storage.recover_folder(old.with_name(old.stem[1:]))
         newest = integrity.newest_whole(self.folder)
         integrity.set_aside_damaged(self.folder, "step")
-        for draft in (*self.folder.glob("checkpoints/.*.partial"), *self.folder.glob("checkpoints/.*.removed")):
-            shutil.rmtree(draft, ignore_errors=True)  # what a kill left behind
+        for draft in self.folder.glob("checkpoints/.*-*.*"):  # what a kill left behind
+            shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink()
         if newest:
             if Bundle.read(newest).training["step"] >= self.model.step:
                 self._restore(newest)
@@ -96,7 +104,8 @@ class Checkpoint(Callback):
         if self._saved_step != self.model.step:
             self._save()
         if self._average and not self.model.interrupted:
-            _save_average(self.folder, self.model.recognizer, checkpoints(self.folder))
+            weights, training = _average(checkpoints(self.folder))
+            save_model(self.folder / "average", self.model.recognizer, weights, **training)
 
     def _named_peers(self) -> dict[str, Callback]:
         seen: Counter[str] = Counter()
@@ -133,6 +142,7 @@ class Checkpoint(Callback):
         if load_tokenizer(folder, Bundle.read(folder)).tokens != model.recognizer.tokenizer.tokens:
             raise KasrError(f"{folder} belongs to a model with other tokens. Use a new folder.")
         set_weights(model.network, storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
+        probes.require_same(model.recognizer, Bundle.read(folder).probe, folder)
         state, fresh = storage.read_arrays(folder / STATE), model.updater.get_state()
         updater = section(state, "updater")
         if updater.keys() != fresh.keys():
@@ -149,7 +159,7 @@ class KeepBest(Callback):
     """Keeps the `keep` best models in `folder/checkpoints`, and the very best as `folder/best`.
 
     Ties go to the lower dev loss. With `average`, their mean goes to `folder/average` at the end, and with
-    `prefer_average` it becomes `folder/best` if it does better on dev.
+    `prefer_average` it becomes `folder/best` if it does better on dev. If the dev data changes, all are scored again.
     The ranking is read from the folders themselves, so no kill can put it out of step with them.
     """
 
@@ -170,47 +180,63 @@ class KeepBest(Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         integrity.set_aside_damaged(self.folder, "best")
+        if stale := [each for each in checkpoints(self.folder, "best") if self._is_stale(each)]:
+            console.say(f"Scoring the {len(stale)} kept models again, on the dev data as it is now.")
+        for folder in stale:
+            weights = storage.read_arrays(folder / WEIGHTS)
+            self._keep_at(folder, weights, {"step": Bundle.read(folder).training["step"]} | self._scored(weights))
         self._publish()
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        training = {"step": evaluation.step, "dev": evaluation.dev.metrics()}
+        training = {"step": evaluation.step} | self._described(evaluation.dev)
         place, ranked = _place(self.folder, "best", evaluation.step), self._ranked()
         # After a resume a step can come round twice; it then has to beat its own earlier self.
         rivals = [place] if place in ranked else ranked[self._keep - 1 :]
         if not rivals or self._rank(training) < self._rank(Bundle.read(rivals[0]).training):
-            with storage.replacing_folder(place) as draft:
-                write_model(draft, self.model.recognizer.greedy(), get_weights(self.model.network), **training)
-                integrity.seal(draft)
+            self._keep_at(place, get_weights(self.model.network), training)
             if self._ranked()[0] == place:
                 self._publish()
             for folder in self._ranked()[self._keep :]:
                 storage.remove_folder(folder)
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self._average and not self.model.interrupted and (ranked := self._ranked()):
-            _save_average(self.folder, self.model.recognizer, ranked)
-            if self._prefer_average and len(ranked) > 1:
-                self._try_average(Bundle.read(ranked[0]).training)
-
-    def _try_average(self, best: dict[str, Any]) -> None:
-        network, folder = self.model.network, self.folder / "average"
-        own, weights = get_weights(network), storage.read_arrays(folder / WEIGHTS)
-        set_weights(network, weights)
-        try:
-            scores = next(peer for peer in self.peers if isinstance(peer, Evaluate)).score_dev()
-        finally:
-            set_weights(network, own)
-        training = Bundle.read(folder).training | {"dev": scores.metrics()}
-        if better := self._rank(training) < self._rank(best):
-            save_model(self.folder / "best", self.model.recognizer, weights, **training)
-        found, rival = (show(self.monitor, each["dev"][self.monitor] or 0.0) for each in (training, best))
-        console.say(
-            f"The average of the {len(training['averaged_steps'])} best has dev {found}, and step {best['step']:,} "
-            f"{rival}. The best model is {'the average' if better else 'that step'}."
+        if not self._average or self.model.interrupted or not (ranked := self._ranked()):
+            return
+        best = Bundle.read(ranked[0]).training
+        weights, training = _average(
+            [each for each in ranked if not _says_nothing(Bundle.read(each).training)] or ranked[:1]
         )
+        several = len(training["averaged_steps"]) > 1
+        training = best | training | (self._scored(weights) if several else {})
+        save_model(self.folder / "average", self.model.recognizer, weights, **training)
+        if better := several and self._prefer_average and self._rank(training) < self._rank(best):
+            save_model(self.folder / "best", self.model.recognizer, weights, **training)
+        if several:
+            found, rival = (show(self.monitor, each["dev"][self.monitor] or 0.0) for each in (training, best))
+            console.say(
+                f"The average of the {len(training['averaged_steps'])} best has dev {found}, and step {best['step']:,} "
+                f"{rival}. The best model is {'the average' if better else 'that step'}."
+            )
+
+    def _is_stale(self, folder: Path) -> bool:
+        return Bundle.read(folder).training.get("dev_digest") != self.evaluator.dev_digest
+
+    def _keep_at(self, place: Path, weights: storage.Arrays, training: dict[str, Any]) -> None:
+        with storage.replacing_folder(place) as draft:
+            write_model(draft, self.model.recognizer.greedy(), weights, **training)
+            integrity.seal(draft)
+
+    def _scored(self, weights: storage.Arrays) -> dict[str, Any]:
+        with borrowed_weights(self.model.network, weights):
+            return self._described(self.evaluator.score_dev())
+
+    def _described(self, dev: Scores) -> dict[str, Any]:
+        seen = any(each.trained_on for each in dev.details)
+        return {"dev": dev.metrics(), "dev_digest": self.evaluator.dev_digest, "dev_trained_on": seen}
 
     def _rank(self, training: dict[str, Any]) -> tuple[float, ...]:
-        return (*(cost(metric, training["dev"][metric]) for metric in (self.monitor, "loss")), -training["step"])
+        costs = (cost(metric, training["dev"][metric]) for metric in (self.monitor, "loss"))
+        return (self.monitor != "loss" and _says_nothing(training), *costs, -training["step"])
 
     def _ranked(self) -> list[Path]:
         return sorted(checkpoints(self.folder, "best"), key=lambda path: self._rank(Bundle.read(path).training))

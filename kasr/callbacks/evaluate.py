@@ -1,11 +1,15 @@
 """Scores the model during training."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kasr.callbacks.base import Callback, Evaluation, Order
-from kasr.data.records import Dataset
+from kasr.data.clips import records_in, rows_of
+from kasr.data.records import Dataset, digest_of
 from kasr.data.splits import read_sets, require_whole
 from kasr.scoring import Scores
 
@@ -53,6 +57,12 @@ class Evaluate(Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.latest and self.latest.step > epoch * self.model.steps_per_epoch:
             logs.update(self.latest.logs())
+
+    @functools.cached_property
+    def dev_digest(self) -> str:
+        """Scores compare only while this stays the same."""
+        rows = rows_of(records_in(self._dev or self.model.dev_sets()), self.model.recognizer.text.normalize)
+        return f"{digest_of(np.sort(rows).tobytes()):016x}"
 
     def score_dev(self) -> Scores:
         """The weights as they stand, without telling the other callbacks."""

@@ -38,10 +38,15 @@ class _Patience(Callback):
         raise NotImplementedError
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {"best": np.array(self.best), "stale": np.array(self.stale)}
+        return {"best": np.array(self.best), "stale": np.array(self.stale), "dev": np.bytes_(self.evaluator.dev_digest)}  # type: ignore[dict-item]
 
     def set_state(self, state: Arrays) -> None:
-        self.best, self.stale = float(state["best"]), int(state["stale"])
+        if self._same_dev(state):
+            self.best, self.stale = float(state["best"]), int(state["stale"])
+
+    def _same_dev(self, state: Arrays) -> bool:
+        """A best score on other rows is nothing to beat."""
+        return "dev" not in state or state["dev"].item().decode() == self.evaluator.dev_digest
 
 
 class ReduceLROnPlateau(_Patience):
@@ -88,7 +93,8 @@ class ReduceLROnPlateau(_Patience):
 
     def set_state(self, state: Arrays) -> None:
         super().set_state(state)
-        self._lowest, self._weights = float(state["lowest"]), section(state, "weights")
+        if self._same_dev(state):
+            self._lowest, self._weights = float(state["lowest"]), section(state, "weights")
 
 
 class EarlyStopping(_Patience):

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from kasr import storage
+from kasr.bundle import Bundle, is_complete
 from kasr.callbacks.base import Callback, Evaluation, Order, cost
+from kasr.callbacks.checkpoints import KeepBest
 from kasr.callbacks.logs import METRICS_FILE, MetricsLog
 from kasr.errors import UsageError
 from kasr.runs import read_metrics
@@ -44,7 +46,7 @@ class Report(Callback):
             raise UsageError("Report draws what MetricsLog writes. Add a MetricsLog with the same folder.")
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {"worst": np.frombuffer(self._worst.encode(), np.uint8)}
+        return {"worst": np.frombuffer(self._worst.encode(errors="backslashreplace"), np.uint8)}
 
     def set_state(self, state: storage.Arrays) -> None:
         self._worst = state["worst"].tobytes().decode()
@@ -67,12 +69,21 @@ class Report(Callback):
 
     def _write(self, running: bool) -> None:
         model, lines = self.model, read_metrics(self.folder / METRICS_FILE)
+        keeper = next((peer for peer in self.peers if isinstance(peer, KeepBest)), None)
         metric = model.recognizer.monitor(model.dev_sets())
         facts = (
             f"{model.recognizer.bundle.plugin['name']}, {model.network.parameters:,} parameters. "
             f"Step {model.step:,} of {model.last_step:,}{', still training' * running}."
         )
-        if evaluations := [line for line in lines if "sets" in line]:
+        if keeper and is_complete(keeper.folder / "best"):
+            best = Bundle.read(keeper.folder / "best").training
+            steps = ", ".join(f"{step:,}" for step in best.get("averaged_steps", ()))
+            place = f"averaged over steps {steps}" if steps else f"at step {best['step']:,}"
+            facts += f" Best dev {show(keeper.monitor, best['dev'][keeper.monitor] or 0.0)}, {place}."
+            facts += " The dev data is trained on, so this is only an overfitting check." * best.get(
+                "dev_trained_on", False
+            )
+        elif evaluations := [line for line in lines if "sets" in line]:
             best = min(evaluations, key=lambda line: (cost(metric, line[f"val_{metric}"]), line["val_loss"] or 0))
             facts += f" Best dev {show(metric, best[f'val_{metric}'])}, at step {best['step']:,}."
         title = html.escape(f"kasr run: {self.folder.resolve().name}")

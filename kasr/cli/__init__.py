@@ -39,6 +39,10 @@ class _Commands(click.Group):
                 each.params.append(_verbose_option())
         return command
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with console.command():
+            return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -24,7 +24,7 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
 
     It finds broken rows; missing, unreadable, truncated or silent audio; empty text, or text too long for
     its audio; and duplicates. With a recipe, also characters that the model would lack, and dev or test
-    clips that are trained on. The exit status is 1 if there is any problem.
+    clips that the training data lists too. The exit status is 1 if there is any problem.
     """
     from kasr.data.checking import check_data, check_prepared, names_recipe
     from kasr.recipe import load_recipe, parse_overrides
@@ -35,7 +35,7 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
         if preview and recipe.model.takes != "audio":
             raise click.UsageError("--preview draws augmented speech, and this recipe is not for speech.")
         data = task_of(recipe.model.task).prepare(recipe)
-        findings = check_prepared(data)
+        findings = check_prepared(data, recipe.data, target)
         if preview and data.examples:
             from kasr.training.preview import write_preview
 

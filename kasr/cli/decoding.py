@@ -62,4 +62,4 @@ def formatted(transcript: "Transcript", style: str, file: str, **more: Any) -> s
         if not transcript.alternatives:
             del fields["alternatives"]
         return json.dumps({"file": file, **fields, **more}, ensure_ascii=False) + "\n"
-    return transcript.text + "\n" if style == "text" else subtitles(transcript.words, style)
+    return transcript.text + "\n" if style == "text" else subtitles(transcript.words, style, text=transcript.text)

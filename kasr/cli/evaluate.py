@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from kasr.cli.decoding import scoring_flags
 @click.argument("model")
 @click.argument("data", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write each utterance's result here.")
+@click.option(
+    "--out", type=click.Path(dir_okay=False, readable=False, path_type=Path), help="Write each utterance's result here."
+)
 @scoring_flags
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None, decode: dict[str, Any]) -> None:
     """Score a model or an export.
@@ -29,15 +32,25 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
 
     if out:
         require_local(out)
-    if out and any(out.resolve() == Path(source).resolve() for source in data):
-        raise click.UsageError(f"--out would overwrite the manifest {out}.")
+    if out and out.is_file() and not storage.is_stream(out) and not _holds_results(out):
+        raise click.UsageError(
+            f"--out would overwrite {out}, which `kasr evaluate` did not write. Choose another name."
+        )
     scores = api.evaluate(model, data, **decode)
     result = scores.to_json()
     click.echo(json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result))
     if out:
         storage.write_json(out, [each.to_json() for part in scores.sets.values() for each in part.ranked()])
     run = Run(Path(model)) if Run(Path(model)).exists else run_around(Path(model))
-    if folder := out.parent if out else run and os.access(run.folder, os.W_OK) and run.folder / TRANSLATIONS:
-        label = out.stem if out else "evaluate" + f"-{Path(model).name}" * (run != Run(Path(model)))
-        if files := scores.save_texts(folder, label):
+    beside = out if out and not storage.is_stream(out) else None
+    if folder := beside.parent if beside else run and os.access(run.folder, os.W_OK) and run.folder / TRANSLATIONS:
+        label = beside.stem if beside else "evaluate" + f"-{Path(model).name}" * (run != Run(Path(model)))
+        if files := scores.save_texts(folder, label, replace=not beside):
             console.say(f"Saved the translations and references: {', '.join(map(str, files))}")
+
+
+def _holds_results(path: Path) -> bool:
+    """Whether it is empty, or begins as an earlier `--out` does."""
+    with path.open("rb") as file:
+        head = file.read(8192)
+    return not head or re.match(rb'\[\n  \{\n    "wav_filename": ".*",\n    "src": "', head) is not None

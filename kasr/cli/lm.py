@@ -24,6 +24,8 @@ def lm() -> None:
 @click.option("--prune", metavar="COUNTS", help="Drop n-grams seen this often or less, by length, as in 0,0,1.")
 @click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="Keep only the N commonest words.")
 @click.option("--ids/--no-ids", default=None, help="Whether each line starts with an ID.  [default: detected]")
+@click.option("--keep-held-out", is_flag=True, help="Also learn the dev and test sentences of MODEL's run.")
+@click.option("--keep-tags", is_flag=True, help="Learn tags such as [noise] as words.")
 def build(text: tuple[str, ...], out: str, prune: str | None, **options: Any) -> None:
     """Estimate a modified Kneser-Ney model.
 
@@ -46,7 +48,7 @@ def build(text: tuple[str, ...], out: str, prune: str | None, **options: Any) ->
 def tune(model: str, data: tuple[str, ...], decode: dict[str, Any], as_json: bool, **limits: Any) -> None:
     """Find a language model's weights, and store both with MODEL.
 
-    DATA is by default the dev data of MODEL's recipe. It must be neither test data nor in the language model's text.
+    DATA is by default the dev data of MODEL's recipe.
     """
     found = language_models.tune_lm(model, data, **limits, **decode)
     if as_json:

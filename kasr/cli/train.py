@@ -41,7 +41,7 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
     home = getattr(run, "url", run.folder)
     click.echo(f"Model: {home / 'best'}\nReport: {home / 'report.html'}")
     if run.scores:
-        first = options.data.test[0]
+        first = (options.data.test or options.data.train)[0]
         click.echo(
             summarize(f"Test on {Path(parallel_files(first).get('source', first)).name}", run.scores, brief=True)
         )

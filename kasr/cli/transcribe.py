@@ -1,13 +1,15 @@
 """`kasr transcribe`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from kasr import api, console
+from kasr import api, console, storage
 from kasr.cli.decoding import FORMATS, decoding_flags, formatted
+from kasr.data.records import Audio
 from kasr.errors import DataError
 from kasr.remote import locate
 
@@ -35,6 +37,7 @@ STREAM_BLOCK_SECONDS = 0.25
 @click.option(
     "--rate", type=click.IntRange(1000, 384000), metavar="HZ", help="The rate of raw PCM.  [default: the model's]"
 )
+@click.option("--channel", type=click.IntRange(min=0), metavar="N", help="Hear only this channel, counted from 0.")
 @click.option("--nbest", type=click.IntRange(min=1), metavar="N", help="With json, list the N best texts.")
 @decoding_flags
 def transcribe(
@@ -44,6 +47,7 @@ def transcribe(
     out: Path | None,
     stream: bool,
     rate: int | None,
+    channel: int | None,
     nbest: int | None,
     decode: dict[str, Any],
 ) -> None:
@@ -52,7 +56,6 @@ def transcribe(
     A file that cannot be read is reported and leaves its line empty, so the lines stay in step.
     With --stream, the FILE - is raw 16-bit mono PCM on standard input, which Ctrl-C ends.
     """
-    from kasr import storage
     from kasr.decoding.words import Transcript
     from kasr.inference import Recognizer
 
@@ -60,6 +63,8 @@ def transcribe(
         raise click.UsageError("Standard input is read as a stream. Add --stream.")
     if rate and "-" not in files:
         raise click.UsageError("--rate is for raw PCM on standard input. Files state their own.")
+    if channel and "-" in files:
+        raise click.UsageError("--channel is for files. Standard input has one channel.")
     if nbest and style != "json":
         raise click.UsageError("--nbest needs --format json.")
     if style in ("srt", "vtt") and len(files) > 1 and not out:
@@ -69,7 +74,11 @@ def transcribe(
     failed = False
     for file in files:
         try:
-            text = formatted(_streamed(recognizer, file, rate) if stream else recognizer.transcribe(file), style, file)
+            audio = Audio(locate(file), channel=channel)
+            transcript = (
+                _streamed(recognizer, None if file == "-" else audio, rate) if stream else recognizer.transcribe(audio)
+            )
+            text = formatted(transcript, style, file)
         except DataError as error:
             click.echo(f"Error: {error}", err=True)
             text, failed = formatted(Transcript(""), style, file, error=str(error)), True
@@ -88,27 +97,25 @@ def _targets(files: tuple[str, ...], out: Path, style: str) -> dict[str, Path]:
         target = out / f"{'stdin' if file == '-' else Path(file).stem}.{'txt' if style == 'text' else style}"
         if owners.setdefault(target, file) != file:
             raise click.UsageError(f"{owners[target]} and {file} would both be written to {target}. Rename one.")
-        if target.exists():
+        if os.path.exists(target) and not storage.is_stream(target):
             raise click.UsageError(f"{target} exists, and is left as it is. Remove it, or choose another --out.")
     return {file: target for target, file in owners.items()}
 
 
-def _streamed(recognizer: "Recognizer", file: str, rate: int | None) -> "Transcript":
-    from kasr.data.audio import read_blocks
-    from kasr.data.blocks import pcm_blocks
-    from kasr.data.records import Audio
+def _streamed(recognizer: "Recognizer", audio: Audio | None, rate: int | None) -> "Transcript":
+    """With no `audio`, of standard input."""
+    from kasr.data.audio import pcm_blocks, read_blocks
 
-    if file == "-":
-        blocks = pcm_blocks(sys.stdin.buffer)  # type: ignore[arg-type]
+    if audio:
+        rate, _, blocks = read_blocks(audio, STREAM_BLOCK_SECONDS)
     else:
-        rate, _, channels = read_blocks(Audio(locate(file)), STREAM_BLOCK_SECONDS)
-        blocks = (block.mean(axis=1) for block in channels)
+        blocks = pcm_blocks(sys.stdin.buffer)  # type: ignore[arg-type]
     stream = recognizer.stream(rate)
     with console.running_text() as show:
         try:
             for block in blocks:
                 show(stream.feed(block).text)
         except KeyboardInterrupt:
-            if file != "-":
+            if audio:
                 raise
     return stream.finish()

@@ -1,169 +1,119 @@
-"""Audio at any rate and channel count, as mono float32 at the rate that a model wants."""
+"""Reading audio, whole or in blocks, from a file or from raw PCM in a pipe; and writing WAV."""
 
+import io
 import itertools
-import sys
+import re
 import time
+import wave
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import soundfile
-import soxr
 
 from kasr import console
-from kasr.data.containers import open_bytes, raise_failure, shortfall, states_length
-from kasr.data.ffmpeg import ffmpeg_blocks
+from kasr.data.containers import Window
+from kasr.data.ffmpeg import Frames, opened
+from kasr.data.playback import Playback
 from kasr.data.records import Audio
-from kasr.errors import DataError, StoreError, UsageError
+from kasr.data.samples import convert, scale_fault
+from kasr.errors import AccessError, DataError, StoreError, some_of
 
-UNKNOWN_LENGTH = 2**62  # libsndfile's frame count for a stream that does not state one is above this.
-SEGMENT_SLACK_SECONDS = 0.05  # Manifests round their durations.
-SHORTFALL_SECONDS = 0.15  # An MP3 may hold a frame or two less than it states.
 OUTAGE_WAITS = (5, 25, 30, *[60] * 9)  # ten minutes
-_FFMPEG_BLOCK_SECONDS = 5.0
-_EMPTY = "{}: the file holds no samples. Replace or remove it."
+_BLOCK_SECONDS = 30
+_PCM_HEAD_BYTES = 4096
+_FILE_HEADER = re.compile(
+    rb"RIF[FX]|RF64|riff|fLaC|OggS|ID3[\x02-\x04]|....ftyp|\x1a\x45\xdf\xa3|FORM|\.snd|NIST_1A|caff|#!AMR|0&\xb2u|FLV\x01",
+    re.DOTALL,
+)
 
 
 def read_audio(audio: Audio, rate: int) -> np.ndarray:
-    """It waits for a store that fails, since hours of training or scoring may hang on this one clip."""
+    """Mono, at `rate`. It waits for a store that fails, since hours of training may hang on this one clip."""
     for seconds in OUTAGE_WAITS:
         try:
             return convert(*decode(audio), rate)
+        except AccessError:
+            raise
         except StoreError as error:
             console.warn(f"{error} Trying again in {seconds} s.")
             time.sleep(seconds)
     return convert(*decode(audio), rate)
 
 
-def audio_seconds(audio: Audio) -> float:
-    """The clip's length, found by decoding it."""
-    rate, _, blocks = read_blocks(audio, _FFMPEG_BLOCK_SECONDS)
-    return sum(map(len, blocks)) / rate
-
-
-def from_array(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
-    """A caller's samples, [N] or [N, channels], as floats in +-1 or as 8, 16 or 32-bit PCM."""
-    if samples.ndim not in (1, 2) or (samples.ndim == 2 and samples.shape[1] > max(8, samples.shape[0])):
-        raise UsageError(f"Expected samples shaped [N] or [N, channels], found {list(samples.shape)}.")
-    if native_rate <= 0:
-        raise UsageError(f"Expected a sample rate above 0, found {native_rate}.")
-    if samples.dtype in (np.int16, np.int32):
-        samples = samples / -float(np.iinfo(samples.dtype).min)
-    elif samples.dtype == np.uint8:
-        samples = samples / 128.0 - 1
-    elif samples.dtype.kind != "f":
-        raise UsageError(f"Expected float, int16, int32 or uint8 samples, found {samples.dtype}.")
-    if not np.isfinite(samples).all():
-        raise UsageError("The samples hold NaN or infinite values.")
-    return convert(samples.astype(np.float32), native_rate, rate)
-
-
-def convert(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
-    mono = samples.mean(axis=1) if samples.ndim == 2 else samples
-    if native_rate == rate or not len(mono):
-        return mono
-    resampled = soxr.resample(mono, native_rate, rate)
-    return resampled if len(resampled) else mono[:1]
-
-
-def _open_sound_file(audio: Audio, source: Any) -> soundfile.SoundFile | None:
-    """The open file, or None where libsndfile cannot serve and FFmpeg should try."""
-    try:
-        file = soundfile.SoundFile(source)
-    except (soundfile.LibsndfileError, TypeError, UnicodeError):
-        raise_failure(source)
-        return None
-    missing, exact = shortfall(file), file.frames < UNKNOWN_LENGTH and states_length(file)
-    raise_failure(source)
-    if exact and not missing:
-        return file
-    file.close()
-    if missing:
-        raise DataError(f"{audio}: {missing}, so it is truncated. Copy it again.")
-    return None
-
-
-def _span(audio: Audio, frames: int, rate: int) -> tuple[int, int]:
-    if not frames:
-        raise DataError(_EMPTY.format(audio))
-    start = round(audio.offset * rate)
-    stop = frames if audio.duration is None else start + round(audio.duration * rate)
-    if start >= min(stop, frames) or stop > frames + SEGMENT_SLACK_SECONDS * rate:
-        raise DataError(
-            f"{audio}: {start / rate:g} s to {stop / rate:g} s is not inside the file's "
-            f"{frames / rate:g} s. Correct the offset or duration."
-        )
-    return start, min(stop, frames)
-
-
 def decode(audio: Audio) -> tuple[np.ndarray, int]:
-    """[N, channels] at the file's own rate."""
-    rate, _, blocks = read_blocks(audio)
-    return np.concatenate(list(blocks)), rate
+    """[N, channels] at the file's own rate. It gives no warnings, since checking the data has given them."""
+    playback = Playback(audio)
+    return np.concatenate(list(blocks_of(playback, _BLOCK_SECONDS, warn=False))), playback.rate
 
 
-def read_blocks(audio: Audio, seconds: float | None = None) -> tuple[int, float | None, Iterator[np.ndarray]]:
-    """The file's own rate, the clip's length as the header has it, and blocks [N, channels] of about `seconds`."""
-    source = open_bytes(audio)
-    if file := _open_sound_file(audio, source):
-        try:
-            start, stop = _span(audio, file.frames, file.samplerate)
-        except DataError:
-            file.close()
-            raise
-        size = max(1, round(seconds * file.samplerate)) if seconds else stop - start
-        return file.samplerate, (stop - start) / file.samplerate, _sound_file_blocks(audio, file, start, stop, size)
-    decoded = ffmpeg_blocks(source, str(audio), seconds or _FFMPEG_BLOCK_SECONDS)
-    first = next(decoded, None)
-    if first is None:
-        raise DataError(_EMPTY.format(audio))
-    _, rate, length = first
-    blocks = _inside(audio, (block for block, _, _ in itertools.chain([first], decoded)), rate)
-    return rate, audio.duration or (length and max(0, length - audio.offset)), blocks
+def read_blocks(audio: Audio, seconds: float) -> tuple[int, float | None, Iterator[np.ndarray]]:
+    """The file's own rate, the clip's length as the header has it, and blocks [N, channels] of `seconds`."""
+    playback = Playback(audio)
+    blocks = blocks_of(playback, seconds)
+    blocks = itertools.chain([next(blocks)], blocks)
+    return playback.rate, audio.duration or (playback.seconds and max(0, playback.seconds - audio.offset)), blocks
 
 
-def _sound_file_blocks(
-    audio: Audio, file: soundfile.SoundFile, start: int, stop: int, size: int
-) -> Iterator[np.ndarray]:
-    with file:
-        try:
-            if start:
-                file.seek(start)
-            for place in range(start, stop, size):
-                wanted = min(size, stop - place)
-                block = file.read(wanted, dtype="float32", always_2d=True)
-                raise_failure(file.name)
-                end = place + len(block)
-                if len(block) < wanted and (end == start or stop - end > SHORTFALL_SECONDS * file.samplerate):
-                    raise DataError(
-                        f"{audio}: the audio ends after {end / file.samplerate:.2f} of "
-                        f"{file.frames / file.samplerate:.2f} s, so it is truncated. Copy it again."
-                    )
-                if len(block):
-                    yield _wanted(audio, block)
-        except soundfile.LibsndfileError as error:
-            raise_failure(file.name)
-            raise DataError(f"{audio}: the audio is truncated or damaged ({error}). Copy it again.") from error
-
-
-def _inside(audio: Audio, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
-    """The clip's share of a whole file's blocks."""
-    start, seen = round(audio.offset * rate), 0
-    stop = sys.maxsize if audio.duration is None else start + round(audio.duration * rate)
-    for block in blocks:
-        if len(part := block[max(0, start - seen) : stop - seen]):
-            yield _wanted(audio, part)
-        if (seen := seen + len(block)) >= stop > start:
-            return
-    _span(audio, seen, rate)
+def blocks_of(playback: Playback, seconds: float, warn: bool = True) -> Iterator[np.ndarray]:
+    """The clip's own channels, checked. Only the last block may be shorter."""
+    waiting, count = [], 0
+    for piece in playback:
+        waiting.append(piece)
+        count, size = count + len(piece), max(1, round(seconds * playback.rate))
+        if count >= size:
+            samples = np.concatenate(waiting)
+            for start in range(0, count - size + 1, size):
+                yield _wanted(playback.audio, samples[start : start + size])
+            waiting, count = [samples[count - count % size :]], count % size
+    if count:
+        yield _wanted(playback.audio, np.concatenate(waiting))
+    if warn and playback.warnings:
+        console.warn(f"{playback.audio}: {some_of(dict.fromkeys(playback.warnings), 3, '; ')}.")
 
 
 def _wanted(audio: Audio, samples: np.ndarray) -> np.ndarray:
-    """The clip's channels of a block, checked."""
     if audio.channel is not None:
-        if audio.channel >= samples.shape[1]:
-            raise DataError(f"{audio}: there is no channel {audio.channel} among {samples.shape[1]}. Count from 0.")
-        samples = samples[:, audio.channel, None]
-    if not np.isfinite(samples).all():
-        raise DataError(f"{audio}: the audio holds NaN or infinite samples. Export it again.")
+        channels = np.atleast_1d(audio.channel)
+        if channels.max() >= samples.shape[1]:
+            raise DataError(f"{audio}: there is no channel {channels.max()} among {samples.shape[1]}. Count from 0.")
+        samples = samples[:, channels]
+    if fault := scale_fault(samples):
+        raise DataError(f"{audio}: the samples {fault}")
     return samples
+
+
+def pcm_blocks(pipe: io.BufferedIOBase) -> Iterator[np.ndarray]:
+    """Mono 16-bit little-endian samples, each block as soon as it arrives."""
+    data = pipe.read(8)
+    if data >= b"\xff\xe0":  # MP3 and AAC begin so, but a sample may too.
+        data += pipe.read(_PCM_HEAD_BYTES)
+    if _FILE_HEADER.match(data) or (data >= b"\xff\xe0" and _decodes(data)):
+        raise DataError(
+            "Standard input is an audio file, but must be raw 16-bit mono PCM. Name the file instead, "
+            "convert it with `ffmpeg -i FILE -f s16le -ac 1 -ar 16000 -`, or record with `arecord -t raw -f S16_LE`."
+        )
+    while len(data) > 1 or len(data := data + pipe.read1(8192)) > 1 or len(data := data + pipe.read(1)) > 1:
+        whole = len(data) // 2 * 2
+        yield np.frombuffer(data[:whole], "<i2")
+        data = data[whole:]
+    if data:
+        console.warn("Standard input ended in the middle of a sample. Is it 16-bit PCM?")
+
+
+def _decodes(data: bytes) -> bool:
+    """Whether it begins with two sound frames of a compressed format."""
+    file = Window(io.BytesIO(data), 0, len(data))
+    try:
+        with opened(file, "", {"format_whitelist": "mp3,aac"}) as container:
+            frames = Frames(container.streams.audio[0], file, "")
+            return len(list(itertools.islice(frames, 2))) == 2 and not frames.damaged
+    except DataError:
+        return False
+
+
+def wav_bytes(samples: np.ndarray, rate: int) -> bytes:
+    """A 16-bit mono WAV file of float samples."""
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.writeframes(np.round(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes())
+    return buffer.getvalue()

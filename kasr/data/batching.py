@@ -95,9 +95,6 @@ class Batches(ABC):
         """The examples that augmentation left too short for their text in this step."""
         return []
 
-    def records(self, step: int) -> list[Record]:
-        return [self.examples[index].record for batch in self.plan.step(step) for index in batch]
-
     def share(self, step: int, part: int, replica: int, replicas: int) -> list[int]:
         batches = self.plan.step(step)
         return batches[part][replica::replicas].tolist() if part < len(batches) else []

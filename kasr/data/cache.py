@@ -1,7 +1,6 @@
 """Keeps what is computed from a clip before anything random touches it."""
 
 import contextlib
-import dataclasses
 import hashlib
 import io
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import numpy as np
 
 from kasr import storage
 from kasr.data.records import Audio
+from kasr.data.signs.video import Video
 from kasr.data.versions import Versions
 from kasr.recipe import Data
 
@@ -23,27 +23,26 @@ def cache_folder(data: Data) -> Path | None:
 
 
 class ClipCache:
-    """In memory, or on disk under `folder`. Changed audio or `settings` never find an old entry."""
+    """In memory, or on disk under `folder`. A changed file or `settings` never find an old entry."""
 
-    def __init__(self, compute: Callable[[Audio], np.ndarray], settings: str, folder: Path | None) -> None:
+    def __init__(self, compute: Callable[..., np.ndarray], settings: str, folder: Path | None) -> None:
         self._compute, self._settings, self._folder = compute, settings, folder
         self._memory: dict[str, np.ndarray] = {}
         self._versions = Versions()
 
-    def __call__(self, audio: Audio) -> np.ndarray:
-        if (version := self._versions.of(audio.path)) is None:
-            return self._compute(audio)  # which says what is wrong with the file
-        identity = (self._settings, dataclasses.replace(audio, path=audio.path.absolute()), version)
-        key = hashlib.sha256(repr(identity).encode()).hexdigest()
+    def __call__(self, clip: Audio | Video, *more: int) -> np.ndarray:
+        if (version := self._versions.key(clip)) is None:
+            return self._compute(clip, *more)  # which says what is wrong with the file
+        key = hashlib.sha256(ascii((self._settings, version, more)).encode()).hexdigest()
         if self._folder is None:
             if key not in self._memory:
-                self._memory[key] = self._compute(audio)
+                self._memory[key] = self._compute(clip, *more)
             return self._memory[key]
 
         path = self._folder / key[:2] / f"{key[2:]}.npy"
         with contextlib.suppress(OSError, ValueError, EOFError):  # A damaged entry is made again.
             return np.load(path, allow_pickle=False)
-        array, buffer = self._compute(audio), io.BytesIO()
+        array, buffer = self._compute(clip, *more), io.BytesIO()
         np.save(buffer, array)
         storage.write_bytes(path, buffer.getvalue(), durable=False)
         return array

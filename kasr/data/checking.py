@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kasr.contracts import Normalization
-from kasr.data.doubts import Sounds, blank
+from kasr.data.faults import blank, duplicates, overlong
 from kasr.data.preparation import Prepared
-from kasr.data.records import Dataset, Problem, Record
+from kasr.data.records import Dataset, Problem, Record, require_audio
 from kasr.data.signs.inputs import common_size, of_size
+from kasr.data.signs.preparation import too_many_tokens
 from kasr.data.sources import read_source
 from kasr.data.splits import measure
-from kasr.recipe import packaged_recipes
+from kasr.errors import DataError
+from kasr.recipe import Data, packaged_recipes
 from kasr.remote import is_url
 from kasr.text import normalize
+from kasr.text.normalization import describe_tags, dropped_tags
 
 #: Without a recipe there is no frame rate to go by. Fast speech has about 25 characters a second.
 MAX_CHARACTERS_PER_SECOND = 50
@@ -42,13 +45,18 @@ def _findings(usable: list[Record], dropped: int, hours: float, problems: list[P
     return Findings(len(usable), Dataset("", usable, []).hours, dropped, hours, problems, notes)
 
 
-def check_prepared(data: Prepared) -> Findings:
+def check_prepared(data: Prepared, options: Data, recipe: str) -> Findings:
+    """With no problem, training accepts the data."""
     usable, dropped = [example.record for example in data.examples], data.training_rows - len(data.examples)
     problems = [*data.unreadable, *data.unlearnable, *data.unspellable, *data.unmixable, *data.doubtful]
     for dataset in data.scored_sets:
         usable += dataset.records
         problems += dataset.problems
         dropped += len(dataset.problems)
+    try:
+        data.require_trainable(options)
+    except DataError as error:
+        problems = problems or [Problem(recipe, None, " ".join(str(error).split()))]
     return _findings(usable, dropped - data.held_out_rows, data.dropped_hours, problems, data.notes)
 
 
@@ -56,19 +64,27 @@ def check_data(source: str) -> Findings:
     dataset = measure(read_source(source, role=""))
     if not any("audio" in record.inputs for record in dataset.records):
         dataset = of_size(dataset, common_size(dataset.records))
-        return _findings(dataset.records, len(dataset.problems), 0.0, dataset.problems, [])
+        long = [
+            too_many_tokens(each, max(len(text.split()) for text in each.targets.values())) for each in dataset.records
+        ]
+        usable = [record for record, problem in zip(dataset.records, long, strict=True) if not problem]
+        problems = [*dataset.problems, *filter(None, long)]
+        return _findings(usable, len(problems), 0.0, problems, [])
+    require_audio(dataset.records)
     usable, problems, seconds, rules = [], list(dataset.problems), 0.0, Normalization()
     for record in dataset.records:
         text = normalize(record.text, rules)
-        if problem := blank(record, text) or _crowded(record, text):
+        if problem := blank(record, text) or overlong(record) or crowded(record, text):
             problems.append(problem)
             seconds += record.seconds
         else:
             usable.append(record)
-    return _findings(usable, len(problems), seconds / 3600, problems + Sounds(dataset.records).duplicates(), [])
+    tags = dropped_tags((record.text for record in dataset.records), rules)
+    notes = [describe_tags(tags, "text.normalize.tags=keep")] if tags else []
+    return _findings(usable, len(problems), seconds / 3600, problems + duplicates(dataset.records), notes)
 
 
-def _crowded(record: Record, text: str) -> Problem | None:
+def crowded(record: Record, text: str) -> Problem | None:
     if len(text) <= max(1, MAX_CHARACTERS_PER_SECOND * record.seconds):
         return None
     message = f"the text is too long for {record.id}: {len(text)} characters in {record.seconds:.2f} s."

@@ -1,90 +1,175 @@
-"""A clip's bytes, wherever they lie, and whether they are all there."""
+"""A clip's bytes, wherever they lie; and what FFmpeg does not tell of them: joined files and unfinished headers."""
 
+import contextlib
 import io
 import os
 import re
-from pathlib import Path
-from typing import Any
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from kasr.data.records import Audio
+from kasr.data.records import Member
 from kasr.errors import DataError
-from kasr.remote import Url
+from kasr.remote import Location, Url
 
-_PLACEHOLDER_SIZE = 0x7FFF0000  # What programs that write to a pipe put in the header.
-#: How libsndfile's log tells of a short WAV, AIFF, AU, Wave64 or RF64 file, with the stated and the real size.
-_SHORT = re.compile(r"^\s*(?:data|SSND|Data Size|riff|Riff size) +: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_HEAD_BYTES = 4096
+#: What programs that write to a pipe put in the header.
+_PLACEHOLDER_SIZES = range(0x7F000000, 2**64 + 9)
+#: For AIFF, AVI, RF64 and Wave64: the size's type and place, and the bytes that it does not count.
+_SIZE_FIELDS = {b"FORM": (">I", 4, 8), b"RIFF": ("<I", 4, 8), b"RF64": ("<Q", 20, 8), b"riff": ("<Q", 16, 0)}
+_OGG_HEADER, _OGG_FIRST_PAGE = 27, 2
 
 
-class _Guarded:
-    """A remote file for libsndfile, which would take a failed read for the end. `raise_failure` tells."""
+class Part(NamedTuple):
+    """Bytes that are a file of their own. `unfinished` says that its header states too few of them."""
 
-    def __init__(self, file: Any) -> None:
-        self._file, self.seek, self.tell = file, file.seek, file.tell
+    start: int
+    size: int
+    unfinished: bool = False
+
+
+class Window:
+    """Some of a file's bytes as a file. FFmpeg would take a failed read for the end, so it is kept as `failure`."""
+
+    def __init__(self, file: Any, start: int, size: int) -> None:
+        self._file, self._start, self.size, self._place = file, start, size, 0
         self.failure: BaseException | None = None
 
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int) -> bytes:
         try:
-            return b"" if self.failure else self._file.read(size)
+            data = b"" if self.failure else self.at(self._place, size)
         except BaseException as error:
-            self.failure = error
+            self.failure, data = error, b""
+        self._place += len(data)
+        return data
+
+    def at(self, place: int, size: int) -> bytes:
+        if place >= self.size:
             return b""
+        self._file.seek(self._start + place)
+        return self._file.read(min(size, self.size - place))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = max(0, offset + (0, self._place, self.size)[whence])
+        return self._place
+
+    def tell(self) -> int:
+        return self._place
+
+    def part(self, start: int, size: int) -> "Window":
+        return Window(self._file, self._start + start, size)
 
 
-def open_bytes(audio: Audio) -> Any:
-    """A local file's path, or else an object to read and seek in."""
-    path, member = audio.path, audio.member
+@contextlib.contextmanager
+def open_bytes(path: Location, member: Member | None, name: object, what: str) -> Iterator[Window]:
+    """A pipe is first copied to a temporary file, since most formats cannot be read without seeking."""
+    with contextlib.ExitStack() as stack:
+        file: Any
+        try:
+            if isinstance(path, Url) and member:
+                content = path.read_bytes(member.start, member.start + member.size) if member.size else b""
+                file, member = io.BytesIO(content), None
+            elif isinstance(path, Url) or os.path.isfile(path):
+                file = stack.enter_context(path.open("rb"))
+            elif os.path.exists(path) and path.is_fifo():
+                file = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stack.enter_context(path.open("rb")), file)
+            else:
+                cause = f"this is a folder, and no {what} file" if os.path.isdir(path) else f"no such {what} file"
+                raise DataError(f"{name}: {cause}. Correct the path.")
+        except OSError as error:
+            cause = f"no such {what} file" if isinstance(error, FileNotFoundError) else "cannot be read"
+            raise DataError(f"{name}: {cause} ({error.strerror}). Correct the path.") from error
+        yield Window(file, member.start, member.size) if member else Window(file, 0, file.seek(0, os.SEEK_END))
+
+
+def parts_of(file: Window, name: object) -> list[Part]:
+    """The files that were joined to make this one. Raises `DataError` if it holds less than its headers state."""
+    head = file.at(0, 12)
     try:
-        if isinstance(path, Url):
-            if member and member.size:
-                return io.BytesIO(path.read_bytes(member.start, member.start + member.size))
-            return io.BytesIO() if member else _Guarded(path.open())
-        if member:
-            with path.open("rb") as file:
-                file.seek(member.start)
-                return io.BytesIO(file.read(member.size))
-    except OSError as error:
-        raise DataError(f"{audio}: no such audio file ({error.strerror}). Correct the path.") from error
-    if not os.path.isfile(path):
-        cause = "this is a folder, not an audio file" if os.path.isdir(path) else "no such audio file"
-        raise DataError(f"{audio}: {cause}. Correct the path.")
-    return path
+        if head[:4] == b"RIFF" and head[8:] == b"WAVE":
+            return list(_wav_parts(file))
+        if head[4:8] == b"ftyp":
+            return list(_mp4_parts(file))
+        return list(_ogg_parts(file) if head[:4] == b"OggS" else _sized_parts(file))
+    except EOFError as error:
+        raise DataError(f"{name}: {error}, so it is truncated. Copy it again.") from error
 
 
-def raise_failure(source: Any) -> None:
-    if isinstance(source, _Guarded) and (failure := source.failure):
-        raise DataError(f"{failure.filename}: {failure.strerror}.") if isinstance(failure, OSError) else failure
+def _sized_parts(file: Window) -> Iterator[Part]:
+    """Formats whose header begins with the size of the whole."""
+    start = 0
+    while len(head := file.at(start, 28)) == 28 and head[:4] in _SIZE_FIELDS:
+        layout, place, uncounted = _SIZE_FIELDS[head[:4]]
+        size = struct.unpack_from(layout, head, place)[0] + uncounted
+        if file.size + 1 < start + size and size not in _PLACEHOLDER_SIZES:
+            raise EOFError(f"the file ends after {file.size} of {start + size} bytes")
+        if size < len(head) or _kind(file.at(start + size, 12)) != _kind(head):
+            yield Part(start, file.size - start, not _ends_samples(file, start + size) and head[8:12] == b"WAVE")
+            return
+        yield Part(start, size)
+        start += size
+    yield Part(start, file.size - start)
 
 
-def shortfall(file: Any) -> str | None:
-    """What libsndfile's open file lacks by its own header, if anything."""
-    log = file.extra_info
-    if "should be" in log and (sizes := _SHORT.search(log)) and int(sizes[2]) + 1 < int(sizes[1]) < _PLACEHOLDER_SIZE:
-        return f"the file ends after {sizes[2]} of {sizes[1]} bytes"
-    if "lacks an end-of-stream bit" in log and "Junk after the last page" in log:
-        return "the file ends in the middle of a page"
-    stated = file.format == "NIST" and re.search(rb"sample_count -i (\d{1,15})", _read_at(file.name, 0))
-    if stated and int(stated[1]) > file.frames * file.channels:
-        return f"the file ends after {file.frames} of {int(stated[1])} samples"
-    return None
+def _kind(head: bytes) -> bytes:
+    return head[:4] + head[8:12]
 
 
-def states_length(file: Any) -> bool:
-    """False for an MP3 with no Xing header, whose length libsndfile only guesses from its first frame."""
-    if file.format != "MP3":
+def _mp4_parts(file: Window) -> Iterator[Part]:
+    start = place = 0
+    while len(header := file.at(place, 16)) == 16 and header[4:8].isalnum():
+        size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
+        if size < 8:  # It runs to the end.
+            break
+        if place + size > file.size and header[4:8] in (b"mdat", b"moov"):
+            raise EOFError(f"the file ends after {file.size} of {place + size} bytes")
+        if header[4:8] == b"ftyp" and place:
+            yield Part(start, place - start)
+            start = place
+        place += size
+    yield Part(start, file.size - start)
+
+
+def _wav_parts(file: Window) -> Iterator[Part]:
+    start, place, has_samples = 0, 12, False
+    while len(header := file.at(place, 12)) >= 8:
+        name, size = struct.unpack_from("<4sI", header)
+        end = place + 8 + size
+        if name == b"RIFF" and header[8:] == b"WAVE":
+            yield Part(start, place - start)
+            start, place, has_samples = place, place + 12, False
+            continue
+        if name == b"data" and not has_samples:
+            has_samples = True
+            if file.size + 1 < end and size not in _PLACEHOLDER_SIZES:
+                raise EOFError(f"the file ends after {file.size - place - 8} of {size} bytes")
+            if not _ends_samples(file, end) and not (size % 2 and _ends_samples(file, end + 1)):
+                yield Part(start, file.size - start, unfinished=True)
+                return
+        place = end + (size % 2 and file.at(end, 4) != b"RIFF")
+    yield Part(start, file.size - start)
+
+
+def _ends_samples(file: Window, place: int) -> bool:
+    """Whether what follows is another chunk, a tag, or a few stray bytes or a sector's padding."""
+    rest = file.at(place, 4096)
+    if len(rest) < 64 or (len(rest) < 4096 and not any(rest)) or rest.startswith((b"ID3", b"TAG", b"APET", b"RIFF")):
         return True
-    head = _read_at(file.name, 0)
-    if head.startswith(b"ID3"):
-        head = _read_at(file.name, 10 + sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(head[9:5:-1])))
-    return b"Xing" in head or b"Info" in head
+    return bool(re.fullmatch(rb"[\w ]{4}", rest[:4])) and place + struct.unpack_from("<I", rest, 4)[0] <= file.size
 
 
-def _read_at(source: Any, start: int) -> bytes:
-    if isinstance(source, str | Path):
-        with open(source, "rb") as file:
-            return _read_at(file, start)
-    place = source.tell()
-    source.seek(start)
-    data = source.read(_HEAD_BYTES)
-    source.seek(place)
-    return data
+def _ogg_parts(file: Window) -> Iterator[Part]:
+    start, place, in_headers = 0, 0, True
+    while (header := file.at(place, _OGG_HEADER + 255)).startswith(b"OggS"):
+        count = header[_OGG_HEADER - 1] if len(header) >= _OGG_HEADER else 0
+        end = place + _OGG_HEADER + count + sum(header[_OGG_HEADER : _OGG_HEADER + count])
+        if end > file.size:
+            raise EOFError("the file ends in the middle of a page")
+        first = bool(header[5] & _OGG_FIRST_PAGE)
+        if first and not in_headers:
+            yield Part(start, place - start)
+            start = place
+        place, in_headers = end, first
+    yield Part(start, file.size - start)

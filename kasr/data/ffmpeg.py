@@ -1,70 +1,82 @@
-"""What libsndfile cannot open, such as M4A and the sound of a video, through PyAV."""
+"""The one decoder, for audio and video alike: FFmpeg, through PyAV."""
 
 import contextlib
-import itertools
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
+import av
 
 from kasr import console
-from kasr.data.containers import raise_failure
+from kasr.data.containers import Window
 from kasr.errors import DataError
 
-_MICROSECONDS = 1e6
+#: What a file may hold less than its header states: a frame or two, and the encoder's delay.
+SHORTFALL_SECONDS = 0.25
+#: FFmpeg guesses the length of these from their bit rate, unless a header has it.
+_GUESSED_LENGTH = ("mp3", "aac", "ac3", "eac3", "amr", "wav", "w64", "mpeg", "mpegts", "ogg", "h264", "hevc")
 
 
 @contextlib.contextmanager
-def opened(source: Any, what: str, formats: str, name: str = "") -> Iterator[Any]:
-    """PyAV's container for a path or an open file. An error says that it is not `what`, and suggests `formats`."""
-    unreadable = f"{name or source}: this is not {what} that can be read"
+def opened(file: Window, refusal: str, options: Mapping[str, str] | None = None) -> Iterator[Any]:
+    """PyAV's container. If FFmpeg cannot read it, `refusal` is the error's message."""
+    # A playlist posing as a recording must not make FFmpeg open anything else.
+    options = {"protocol_whitelist": "none", **(options or {})}
     try:
-        import av
-    except ImportError as error:
-        raise DataError(f"{unreadable} without PyAV. Install `av`.") from error
-    local = isinstance(source, Path)
-    if not local:
-        source.seek(0)
-    try:
-        # A playlist posing as a recording must not make FFmpeg open anything but local files.
-        options = {"protocol_whitelist": "file" if local else "none"}
-        with av.open(
-            str(source.absolute()) if local else source, "r", options=options, metadata_errors="ignore"
-        ) as file:
-            yield file
-        raise_failure(source)
+        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+            yield container
     except (av.FFmpegError, ValueError) as error:
-        raise_failure(source)
+        raise_failure(file)
         if console.verbose():
             console.say(f"FFmpeg: {error}")
-        raise DataError(f"{unreadable}. Convert it to {formats}.") from error
+        raise DataError(refusal) from error
 
 
-def ffmpeg_blocks(source: Any, name: str, seconds: float) -> Iterator[tuple[np.ndarray, int, float | None]]:
-    """Blocks [N, channels] of the first sound track, each with the rate and the file's stated length."""
-    with opened(source, "audio", "WAV or FLAC", name) as file:
-        from av import AudioResampler
-
-        if not file.streams.audio:
-            raise DataError(f"{name}: the file has no sound track.")
-        length = file.duration / _MICROSECONDS if file.duration and file.duration > 0 else None
-        parts, size = [], 0
-        for samples, rate in _decoded(file, AudioResampler(format="fltp")):
-            parts.append(samples)
-            if (size := size + len(samples)) >= seconds * rate:
-                yield np.concatenate(parts), rate, length
-                parts, size = [], 0
-        if size:
-            yield np.concatenate(parts), rate, length
+def raise_failure(file: Window) -> None:
+    if isinstance(failure := file.failure, OSError):
+        raise DataError(f"{failure.filename}: {failure.strerror}.")
+    if failure:
+        raise failure
 
 
-def _decoded(file: Any, to_float: Any) -> Iterator[tuple[np.ndarray, int]]:
-    for count, frame in enumerate(itertools.chain(file.decode(file.streams.audio[0]), [None])):
-        if not count and frame and frame.time and file.streams.video:
-            # Subtitles count from the first picture, which may come before the sound.
-            late = round((frame.time - (file.start_time or 0) / _MICROSECONDS) * frame.sample_rate)
-            for left in range(late, 0, -frame.sample_rate):
-                yield np.zeros((min(left, frame.sample_rate), frame.layout.nb_channels), np.float32), frame.sample_rate
-        for converted in to_float.resample(frame):
-            yield converted.to_ndarray().T, converted.sample_rate
+class Frames:
+    """A stream's frames from wherever its container stands. Damaged packets are skipped and counted."""
+
+    def __init__(self, stream: Any, file: Window, name: object) -> None:
+        self.stream, self._file, self._name = stream, file, name
+        self.damaged = 0
+        container = stream.container
+        #: When playing starts, and for how long the header says that it goes on.
+        self.origin: float = (container.start_time or 0) / av.time_base
+        self.stated: float | None = container.duration / av.time_base if (container.duration or 0) > 0 else None
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        """Each frame with its packet. At the end, raises `DataError` if the file is truncated."""
+        last = None
+        packets = self.stream.container.demux()
+        with contextlib.suppress(av.InvalidDataError, av.EOFError, av.error.OSError):
+            for packet in packets:
+                if (time := packet.dts if packet.pts is None else packet.pts) is not None:
+                    end = float((time + (packet.duration or 0)) * packet.time_base)
+                    last = end if last is None else max(last, end)
+                if packet.stream is self.stream:
+                    try:
+                        yield from ((frame, packet) for frame in packet.decode())
+                    except av.FFmpegError:
+                        self.damaged += 1
+        raise_failure(self._file)
+        if last is not None and self.stated and last < self.stated - self._slack() and self._states_length():
+            raise DataError(
+                f"{self._name}: the file ends after {last:.2f} of {self.stated:.2f} s, so it is truncated. "
+                "Copy it again."
+            )
+
+    def _slack(self) -> float:
+        """A container need not say how long its last picture is shown."""
+        rates = [each.guessed_rate for each in self.stream.container.streams.video if each.guessed_rate]
+        return max([SHORTFALL_SECONDS, *(1.5 / float(rate) for rate in rates)])
+
+    def _states_length(self) -> bool:
+        kind = self.stream.container.format.name
+        if kind == "mp3":  # A guess never needs more bytes than there are.
+            return (self.stated or 0) * (self.stream.bit_rate or 0) / 8 > 1.02 * self._file.size
+        return kind not in _GUESSED_LENGTH

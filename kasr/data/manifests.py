@@ -1,22 +1,23 @@
 """Manifests: JSON lines with NeMo's keys, tables with Coqui's or Common Voice's columns, and SOVA's lines."""
 
-import os
 import re
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from kasr.data.formats.bases import Base
 from kasr.data.records import Audio, Problem, Record
-from kasr.data.tables import Header, Row, Rows, Table, records_of, seconds_in, unquoted
+from kasr.data.tables import Header, Row, Rows, Table, records_of, seconds_in, split_in, unquoted
 from kasr.errors import DataError
-from kasr.remote import Location, locate
+from kasr.remote import Location
 
-PATH_KEYS = ("wav_filename", "audio_filepath")
+PATH_KEYS = ("wav_filename", "audio_filepath", "audio_filename")
 TEXT_KEYS = ("transcript", "text")
 SPEAKER_KEYS = ("speaker", "speaker_id", "client_id")
-#: With Common Voice's names, which count where the others are absent.
-ANY_PATH, ANY_TEXT = (*PATH_KEYS, "path"), (*TEXT_KEYS, "sentence")
+#: With Common Voice's and Hugging Face's names, which count where the others are absent.
+ANY_PATH, ANY_TEXT = (*PATH_KEYS, "path", "audio_file", "file_name"), (*TEXT_KEYS, "sentence", "transcription")
+#: What a duration may be off by, if it is written as 2, as 2.0, or with a fraction.
+_ROUNDING_SECONDS = (1.0, 0.55, 0.15)
 _AUDIO_THEN_TEXT = re.compile(
     r'"?(?P<name>[^"]+?\.(wav|flac|mp3|ogg|opus|m4a|sph|aiff?|au))"? *(?P<delimiter>[,;\t|])(?P<text>.*)', re.IGNORECASE
 )
@@ -26,7 +27,10 @@ def read_manifest(path: Location, needs_text: bool = True) -> Iterator[Record | 
     return speech_records(Table(path), needs_text)
 
 
-def speech_records(table: Table, needs_text: bool = True) -> Iterator[Record | Problem]:
+def speech_records(
+    table: Table, needs_text: bool = True, find: Callable[[str, Row], Audio] | None = None
+) -> Iterator[Record | Problem]:
+    """`find` gives the audio that a row names, if that is no file near the manifest."""
     path, file, folder, clips = table.path, str(table.path), table.path.parent, None
     if table.is_json:
         rows = table.json_rows()
@@ -34,28 +38,83 @@ def speech_records(table: Table, needs_text: bool = True) -> Iterator[Record | P
         rows = _headerless_rows(table)
     else:
         header = _find_header(table, needs_text)
-        common_voice = not set(header.columns) & set(PATH_KEYS)
+        common_voice = not set(header.columns) & {*PATH_KEYS, "file_name"}
         # Common Voice leaves a sentence's own quotes as they are.
         rows = table.rows(header, quoting=not (common_voice and header.delimiter == "\t"))
-        clips = folder / "clips" if common_voice and (folder / "clips").is_dir() else None
+        places = (folder / name for name in ("clips", "audios") if common_voice)
+        clips = next((place for place in places if place.is_dir()), None)
+    base, is_json = Base(folder, levels_up=0), table.is_json
 
     def read(row: Row, line: int) -> list[Record]:
         name, text = _first(row, ANY_PATH), _first(row, ANY_TEXT) if needs_text else ""
         if not isinstance(name, str) or not name.strip():
-            raise ValueError(f"the row names no audio file. Fill in {' or '.join(PATH_KEYS)}.")
+            raise ValueError("the row names no audio file. Fill in wav_filename or audio_filepath.")
         if not isinstance(text, str):
             raise ValueError(f"the row has no transcript. Fill in {' or '.join(TEXT_KEYS)}.")
-        name, base = name.strip().replace("\\", "/"), folder
-        if clips and "/" not in name:
-            name, base = name if "." in name else f"{name}.mp3", clips  # The first releases left the suffix out.
-        # Alone, `duration` only describes the file, often rounded. Cutting there would lose audio.
-        offset = seconds_in(row.get("offset"), "offset")
-        duration = None if offset is None else seconds_in(row.get("duration"), "duration")
-        speaker = sys.intern(str(_first(row, SPEAKER_KEYS) or "").strip()) or None
-        audio = Audio(locate(name, base), offset or 0.0, duration)
-        return [Record.speech(audio, text.strip(), file=file, line=line, speaker=speaker)]
+        name = name.strip().replace("\\", "/")
+        if find:
+            whole = find(name, row)
+        elif clips and "/" not in name:
+            whole = Audio(clips / (name if "." in name else f"{name}.mp3"))  # The first releases left the suffix out.
+        else:
+            whole = Audio(base.locate(name))
+        offset, duration = segment_in(row)
+        audio = Audio(whole.path, offset or 0.0, duration, _channel(row.get("channel_selector")), whole.member)
+        stated = _stated_seconds(row.get("duration")) if is_json and offset is None else None
+        return [Record.speech(audio, text.strip(), file=file, line=line, stated_seconds=stated, **described(row))]
 
     return records_of(rows, path, read)
+
+
+def described(row: Row) -> dict[str, Any]:
+    """The fields of a record that any kind of row may give."""
+    speaker, language = (sys.intern(str(_first(row, keys) or "").strip()) for keys in (SPEAKER_KEYS, ("locale",)))
+    return {"speaker": speaker or None, "language": language or None, "split": split_in(row)}
+
+
+def segment_in(row: Row) -> tuple[float | None, float | None]:
+    """The offset and duration of a row that has `offset` and `duration`, or `start` and `end`."""
+    if (offset := seconds_in(row.get("offset"), "offset")) is not None:
+        return offset, seconds_in(row.get("duration"), "duration")
+    start, end = (
+        seconds_in(_first(row, (f"{edge}_realigned", edge, f"{edge}_time")), edge, -1) for edge in ("start", "end")
+    )
+    if (start is None or start < 0) and (end is None or end < 0):  # PHOENIX writes -1 for the whole.
+        return None, None
+    start = max(0.0, start or 0.0)
+    if end is None or end < 0:
+        return start, seconds_in(row.get("duration"), "duration")
+    if end <= start:
+        raise ValueError(f"the segment ends at {end:g} s, and starts at {start:g} s. Correct them.")
+    return start, round(end - start, 9)
+
+
+def _stated_seconds(value: Any) -> tuple[float, float] | None:
+    if not (seconds := seconds_in(value, "duration", -1)) or seconds < 0:
+        return None
+    slack = _ROUNDING_SECONDS[0 if str(value).strip().isdecimal() else 1 if seconds.is_integer() else 2]
+    return seconds - slack, seconds + slack
+
+
+def _channel(selector: Any) -> int | tuple[int, ...] | None:
+    """NeMo's `channel_selector`: a channel, a list of them, or `average`."""
+    if selector is None or str(selector).strip() in ("", "average"):
+        return None
+    listed = [str(each).strip() for each in (selector if isinstance(selector, list) else [selector])]
+    if not listed or not all(each.isdecimal() for each in listed):
+        raise ValueError(
+            f"expected channel_selector as a number from 0, a list of them or 'average', found {selector!r}."
+        )
+    return int(listed[0]) if len(listed) == 1 else tuple(map(int, listed))
+
+
+def is_manifest(table: Table) -> bool:
+    """Whether its first lines list audio, whatever the file is called."""
+    columns = [set(header.columns) for header in table.possible_headers()]
+    keys = [table.json_keys] if table.head and table.head[0][1].lstrip().startswith("{") else columns
+    return _is_headerless(table) or any(
+        each & {*ANY_TEXT} and len(each & {*ANY_PATH, *ANY_TEXT, "id", "gloss"}) > 1 for each in keys
+    )
 
 
 def _is_headerless(table: Table) -> bool:
@@ -72,10 +131,6 @@ def _headerless_rows(table: Table) -> Rows:
         match = _AUDIO_THEN_TEXT.fullmatch(line := line.strip())
         name, found, rest = match.group("name", "delimiter", "text") if match else line.partition(delimiter)
         rest = rest.rstrip(f"{delimiter} ") if first.strip().endswith(delimiter) else rest  # a sheet's empty columns
-        name = name.strip().replace("\\", "/")
-        # SOVA reads paths from the working folder.
-        if isinstance(path, Path) and os.path.isfile(name) and not os.path.isfile(path.parent / name):
-            name = os.path.abspath(name)
         return {PATH_KEYS[0]: name, TEXT_KEYS[0]: unquoted(rest) if found else None}
 
     more_columns = re.compile(rf'\s*"?[\d.]+"?\s*{re.escape(delimiter)}.*|.*\.txt|.*\t.*')

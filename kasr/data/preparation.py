@@ -7,14 +7,18 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+from kasr import console
 from kasr.data import splits
-from kasr.data.doubts import Sounds, blank, overlong
+from kasr.data.clips import Clips, records_in, same_rows
+from kasr.data.faults import blank, duplicates, overlong
 from kasr.data.records import Dataset, Problem, Record, require_audio
-from kasr.errors import DataError, KasrError, some_of
+from kasr.errors import DataError, KasrError, UsageError, some_of
 from kasr.recipe import Data, Recipe
+from kasr.runs import Run
 from kasr.text import Tokenizer, normalize
+from kasr.text.normalization import describe_tags, dropped_tags
 
 
 class Example:
@@ -48,12 +52,30 @@ class Prepared:
     #: Rows that are used, but are repeated, in two splits, or silent or empty among those to score.
     doubtful: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    #: The rows that `data.train` lists, those of them that became dev data, and the hours of those left out.
+    #: The rows that `data.train` lists, those of them that are dev or test data, and the hours of those left out.
     training_rows: int = 0
     held_out_rows: int = 0
     dropped_hours: float = 0.0
     #: Sections of the recipe, with what the data decides filled in.
     derived: dict[str, Any] = field(default_factory=dict)
+    #: The run's record of all these rows.
+    clips: Any = None
+
+    @classmethod
+    def of(cls, divided: splits.Splits, clips: Clips, tokenizer: Tokenizer, examples: list[Any]) -> Self:
+        return cls(
+            tokenizer,
+            examples,
+            divided.dev,
+            divided.test,
+            divided.report,
+            divided.train.problems,
+            doubtful=divided.overlap,
+            notes=divided.notes,
+            training_rows=divided.listed,
+            held_out_rows=len(divided.set_aside),
+            clips=clips,
+        )
 
     @property
     def hours(self) -> float:
@@ -70,7 +92,23 @@ class Prepared:
             digest.update(f"{each.record.id} {each.record.seconds:.3f} {each.labels}\n".encode(errors="replace"))
         return digest.hexdigest()
 
+    def changed_sets(self, run: Run) -> set[str]:
+        """Which of `dev` and `test` are not the rows that the run was last scored on. Format 1 counts as `test`."""
+        if not (stored := Clips.read(run.folder)):
+            return {"test"}
+        return {role for role in ("dev", "test") if not same_rows(getattr(stored, role), getattr(self.clips, role))}
+
+    def require_as_format_1_left_it(self, run: Run) -> None:
+        """Such a run has no record of its rows, only their `fingerprint`, in which a lossy clip's length may differ."""
+        if Clips.read(run.folder) or run.state["data_fingerprint"] == self.fingerprint():
+            return
+        clips = [each.record.inputs.get("audio") or each.record.inputs.get("video") for each in self.examples]
+        if not self.unreadable and all(not each or str(each).lower().endswith((".wav", ".flac")) for each in clips):
+            raise UsageError(f"The training rows have changed since {run.folder} began. {splits.ways_on(run)}")
+        console.warn(f"The training rows of {run.folder}, or their lengths as they are decoded now, have changed.")
+
     def require_trainable(self, data: Data) -> None:
+        """The one judgement that `check` and `train` share."""
         splits.require_whole(self.scored_sets)
         bad = [*self.unreadable, *self.unlearnable]
         if len(bad) > data.max_bad_share * self.training_rows:
@@ -93,24 +131,15 @@ def output_frames(recipe: Recipe, samples: int) -> int:
     return recipe.model.output_length(recipe.features.output_length(samples))
 
 
-def read_splits(data: Data) -> tuple[Dataset, list[list[Dataset]], int, list[str]]:
-    """Train; the dev, test and report sets; the rows that `data.train` lists; and what to tell the user."""
-    train, notes = splits.read_train(data), []
-    rows = len(train.records) + len(train.problems)
-    scored = [
-        splits.read_sets(getattr(data, role), role, getattr(data.limit, role)) for role in ("dev", "test", "report")
-    ]
-    if not data.dev:
-        train, held_out, note = splits.hold_out(train, data)
-        scored[0], notes = [held_out], [note]
-    return train, scored, rows, notes
-
-
-def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
+def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
     """Reads all the data, and learns the tokens from its training part unless they are given."""
     data, unmixable = recipe.data, _check_augmentations(recipe)
-    train, (dev, test, report), rows, notes = read_splits(data)
-    require_audio(record for dataset in (train, *dev, *test, *report) for record in dataset.records)
+    divided, clips = splits.divide(data, recipe.text.normalize, earlier)
+    train, notes = divided.train, divided.notes
+    records = records_in([train, *divided.dev, *divided.test, *divided.report])
+    require_audio(records)
+    if tags := dropped_tags((record.text for record in records), recipe.text.normalize):
+        notes.append(describe_tags(tags, "text.normalize.tags=keep"))
 
     pairs = filter_lengths([(record, _tidy(record, recipe)) for record in train.records], data, notes)
     if pairs and not any(text for _, text in pairs):
@@ -119,16 +148,21 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
     pairs = [pair for pair, fault in zip(pairs, faults, strict=True) if not fault]
     # With no text left there is nothing to learn tokens from; `require_trainable` says why.
     tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs if text] or ["a"])
-    prepared = Prepared(tokenizer, [], dev, test, report, train.problems, notes=notes, training_rows=rows)
-    prepared.unmixable, prepared.held_out_rows = unmixable, rows - len(train.records) - len(train.problems)
+    prepared = Prepared.of(divided, clips, tokenizer, [])
+    prepared.unmixable = unmixable
     prepared.unlearnable += filter(None, faults)
 
     prepared.unlearnable += _unknown_characters(_encode(pairs, recipe, prepared), tokenizer)
     prepared.dropped_hours = max(0.0, train.hours - prepared.hours)
     scored = [(record, _tidy(record, recipe)) for dataset in prepared.scored_sets for record in dataset.records]
-    if pairs:
+    if pairs and getattr(recipe.text, "alphabet", None):
         prepared.unspellable += _unknown_characters(scored, tokenizer)
-    _raise_doubts(prepared, data, scored)
+    elif pairs and (unseen := Counter(each for _, text in scored for each in text if each not in tokenizer.characters)):
+        # That is no fault of the rows: any small sample lacks some rare characters.
+        notes.append(
+            f"Characters that only the rows to score have, and that count as errors: {some_of(map(_named, unseen))}."
+        )
+    _find_doubtful(prepared, data, scored)
     return prepared
 
 
@@ -161,21 +195,15 @@ def _encode(pairs: Iterable[tuple[Record, str]], recipe: Recipe, prepared: Prepa
     return strays
 
 
-def _raise_doubts(prepared: Prepared, data: Data, scored: Iterable[tuple[Record, str]]) -> None:
-    trained = Sounds([example.record for example in prepared.examples])
-    # Watching the training data, as `report` or by naming it as dev, is a choice.
-    apart = {"dev": [] if set(data.dev) & set(data.train) else prepared.dev, "test": prepared.test}
+def _find_doubtful(prepared: Prepared, data: Data, scored: Iterable[tuple[Record, str]]) -> None:
+    groups = [[example.record for example in prepared.examples], *(each.records for each in prepared.scored_sets)]
     doubts = {
-        "duplicates": trained.duplicates()
-        + [problem for dataset in prepared.scored_sets for problem in Sounds(dataset.records).duplicates()],
-        "dev or test clips that are also trained on": [
-            problem for role, sets in apart.items() for each in sets for problem in trained.overlap(each.records, role)
-        ],
+        "duplicates": [problem for records in groups for problem in duplicates(records)],
         "rows to score that are silent or empty": [
             problem for record, text in scored if (problem := blank(record, text, data.keep_empty))
         ],
     }
-    prepared.doubtful = [problem for problems in doubts.values() for problem in problems]
+    prepared.doubtful += [problem for problems in doubts.values() for problem in problems]
     if counts := [f"{what} ({len(set(problems)):,})" for what, problems in doubts.items() if problems]:
         prepared.notes.append(f"Used all the same, and listed by `kasr check`: {'; '.join(counts)}.")
 
@@ -211,8 +239,7 @@ def _unknown_characters(pairs: Iterable[tuple[Record, str]], tokenizer: Tokenize
     counts = Counter(character for _, characters in strays for character in characters)
 
     def describe(character: str) -> str:
-        name = unicodedata.name(character, "unnamed")
-        return f"{character!r} (U+{ord(character):04X} {name}, {counts[character]} in all)"
+        return f"{_named(character)[:-1]}, {counts[character]} in all)"
 
     return [
         record.problem(
@@ -222,3 +249,7 @@ def _unknown_characters(pairs: Iterable[tuple[Record, str]], tokenizer: Tokenize
         for record, characters in strays
         if characters
     ]
+
+
+def _named(character: str) -> str:
+    return f"{character!r} (U+{ord(character):04X} {unicodedata.name(character, 'unnamed')})"

@@ -1,5 +1,6 @@
 """The one record type that every corpus and manifest ends in."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -23,12 +24,12 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Audio:
-    """A file or a `member` of one; all of it, or `duration` seconds from `offset`; one `channel`, or their mean."""
+    """A file or a `member` of one; all of it, or `duration` seconds from `offset`; one `channel`, or a mean."""
 
     path: Location
     offset: float = 0.0
     duration: float | None = None
-    channel: int | None = None
+    channel: int | tuple[int, ...] | None = None
     member: Member | None = None
 
     @property
@@ -98,15 +99,32 @@ class Record:
     references: tuple[str, ...] = ()
     #: For a target, each word's first frame and the frame after its last.
     spans: Mapping[str, tuple[tuple[int, int], ...]] | None = None
-    #: Once measured: a digest of its decoded audio, which is 0 for silence.
-    sound: int | None = None
+    #: Once measured: a digest of its audio, video or features, whatever their file is called. It is 0 for silence.
+    identity: int | None = None
+    #: `train`, `dev` or `test`, if the row says which it belongs to.
+    split: str | None = None
+    #: The code of its language, if the row gives one.
+    language: str | None = None
+    #: The least and the most that it can last, if the row states a duration without cutting the file there.
+    stated_seconds: tuple[float, float] | None = None
+    #: The corpus whose published clean-up applies when its glosses are scored.
+    cleanup: str | None = None
+    #: The frames a second of its features, if its source knows.
+    frame_rate: float | None = None
 
     @classmethod
     def speech(
-        cls, audio: Audio, text: str, *, file: Location | str, line: int | None = None, speaker: str | None = None
+        cls,
+        audio: Audio,
+        text: str,
+        *,
+        file: Location | str,
+        line: int | None = None,
+        speaker: str | None = None,
+        **more: Any,
     ) -> Self:
         name = audio.name + (f"@{audio.offset:g}" if audio.offset else "")
-        return cls(name, _Single("audio", audio), _Single("text", text), speaker, str(file), line)
+        return cls(name, _Single("audio", audio), _Single("text", text), speaker, str(file), line, **more)
 
     @property
     def audio(self) -> Audio:
@@ -133,6 +151,14 @@ class Dataset:
     @property
     def hours(self) -> float:
         return sum(record.seconds for record in self.records) / 3600
+
+
+def digest_of(*parts: object) -> int:
+    """A number of 64 bits that is never 0, from bytes and from the ASCII form of anything else."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else ascii(part).encode())
+    return int.from_bytes(digest.digest()[:8]) | 1
 
 
 def require_audio(records: Iterable[Record]) -> None:

@@ -1,4 +1,4 @@
-"""Decodes every clip once, to learn its length and sound, and remembers that for as long as its file is unchanged."""
+"""Reads every clip once, to learn its length and identity, and remembers that while its files are unchanged."""
 
 import contextlib
 import dataclasses
@@ -9,17 +9,21 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import soundfile
 
 from kasr import console, storage
-from kasr.data.audio import read_blocks
-from kasr.data.records import Audio, Problem, Record
+from kasr.data.audio import blocks_of
+from kasr.data.playback import Playback
+from kasr.data.records import Audio, Problem, Record, digest_of
+from kasr.data.samples import mono
+from kasr.data.signs.inputs import measure_features
+from kasr.data.signs.video import measure_video
 from kasr.data.versions import Versions
 from kasr.errors import DataError, KasrError
 from kasr.remote import Url
-from kasr.version import __version__
 
 #: A clip whose samples all lie within this of each other is silent: -80 dBFS, or three steps of 16 bits, either way.
 SILENT_RANGE = 2e-4
@@ -27,22 +31,51 @@ MAX_CLIP_SECONDS = 24 * 3600
 REMOTE_THREADS = 16
 SAVE_EVERY_SECONDS = 120
 _BLOCK_SECONDS, _ROWS_AT_ONCE = 30, 512
-_DECODERS = f"{__version__} {soundfile.__libsndfile_version__}"
-_ENTRY = np.dtype([("key", "S16"), ("seconds", "<f8"), ("sound", "<u8")])
+_ENTRY = np.dtype([("key", "S16"), ("seconds", "<f8"), ("identity", "<u8"), ("frames", "<u4"), ("size", "<u4")])
 
 
-def scan(audio: Audio) -> tuple[float, int]:
-    """The clip's seconds, and a digest of its samples that is 0 for silence."""
-    rate, stated, blocks = read_blocks(audio, _BLOCK_SECONDS)
-    digest, frames, low, high = hashlib.sha256(), 0, np.inf, -np.inf
-    for block in blocks:
+class Measured(NamedTuple):
+    """A clip with a warning is not remembered, so that the warning comes each time."""
+
+    seconds: float
+    identity: int
+    frames: int = 0
+    size: int = 0
+    warned: bool = False
+
+
+def scan(audio: Audio) -> Measured:
+    """The identity of lossless audio is its samples, so a WAV matches its FLAC; that of lossy audio, its packets."""
+    if isinstance(audio.path, Path) and os.path.exists(audio.path) and audio.path.is_fifo():
+        raise DataError(f"{audio}: this is a pipe, and data is read more than once. Write it to a file.")
+    playback, digest, frames, low, high = Playback(audio), hashlib.sha256(), 0, np.inf, -np.inf
+    for block in blocks_of(playback, _BLOCK_SECONDS):
         frames += len(block)
-        if max(stated or 0, frames / rate) > MAX_CLIP_SECONDS:
+        if max(audio.duration or playback.seconds or 0, frames / playback.rate) > MAX_CLIP_SECONDS:
             raise DataError(f"{audio}: the clip lasts over {MAX_CLIP_SECONDS // 3600} hours. Cut it into utterances.")
-        mono = block.mean(axis=1) if block.shape[1] > 1 else np.ascontiguousarray(block[:, 0])
-        digest.update(mono.data)
-        low, high = min(low, mono.min()), max(high, mono.max())
-    return frames / rate, 0 if high - low < SILENT_RANGE else int.from_bytes(digest.digest()[:8]) | 1
+        samples = np.ascontiguousarray(mono(block))
+        digest.update(samples.data)
+        low, high = min(low, samples.min()), max(high, samples.max())
+    identity = digest_of(playback.packets.digest(), audio.channel) if playback.packets else digest_of(digest.digest())
+    silent = high - low < SILENT_RANGE
+    return Measured(frames / playback.rate, 0 if silent else identity, warned=bool(playback.warnings))
+
+
+def _measure(record: Record) -> Measured | str:
+    try:
+        if "audio" in record.inputs:
+            return scan(record.audio)
+        if "features" in record.inputs:
+            frames, size, identity = measure_features(record.inputs["features"])
+            return Measured(0.0, identity, frames, size)
+        if "video" in record.inputs:
+            frames, seconds, identity = measure_video(record.inputs["video"])
+            return Measured(seconds, identity, frames)
+    except DataError as error:
+        return str(error)
+    # A row of a corpus stands for a recording of its own, even where another has the same words.
+    words = [text.lower().split() for text in (*record.inputs.values(), *record.targets.values())]
+    return Measured(0.0, digest_of(words, record.id if record.cleanup else ""))
 
 
 class _Memory:
@@ -51,30 +84,28 @@ class _Memory:
     def __init__(self, source: str) -> None:
         self._path = storage.cache_folder("checks") / f"{hashlib.sha256(ascii(source).encode()).hexdigest()[:32]}.npz"
         self._versions, self._saved_at = Versions(), time.monotonic()
-        self._here = os.getcwd()
         self._known, self._new = np.zeros(0, _ENTRY), list[np.ndarray]()
         # The zip's checksum finds any damage, and then the clips are read again.
         with contextlib.suppress(OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile):
-            self._known = np.load(io.BytesIO(self._path.read_bytes()), allow_pickle=False)["entries"].astype(_ENTRY)
+            self._known = np.load(io.BytesIO(self._path.read_bytes()), allow_pickle=False)["clips"].astype(_ENTRY)
         self._keys = np.ascontiguousarray(self._known["key"])
 
-    def key(self, audio: Audio) -> bytes:
-        """Empty for a file that is missing, or too young to be trusted."""
-        if (version := self._versions.settled(audio.path)) is None:
-            return b""
-        place = str(audio.path) if isinstance(audio.path, Url) else os.path.join(self._here, audio.path)
-        identity = ascii((_DECODERS, place, version, audio.offset, audio.duration, audio.channel, audio.member))
-        return hashlib.sha256(identity.encode()).digest()[:15] + b"."  # NumPy would drop a final zero.
+    def key(self, record: Record) -> bytes:
+        """Empty for a row with no file, or one that is missing or too young to be trusted."""
+        clip = next(iter(record.inputs.values()), "")
+        key = None if isinstance(clip, str | np.ndarray) else self._versions.key(clip, settled=True)
+        return key[:15] + b"." if key else b""  # NumPy would drop a final zero.
 
-    def find(self, keys: list[bytes]) -> list[tuple[float, int] | None]:
+    def find(self, keys: list[bytes]) -> list[Measured | None]:
         if not len(self._known):
             return [None] * len(keys)
         places = np.searchsorted(self._keys, np.array(keys, "S16")).clip(max=len(self._keys) - 1)
         return [
-            each[1:] if each[0] == key else None for each, key in zip(self._known[places].tolist(), keys, strict=True)
+            Measured(*each[1:]) if each[0] == key else None
+            for each, key in zip(self._known[places].tolist(), keys, strict=True)
         ]
 
-    def add(self, entries: list[tuple[bytes, float, int]]) -> None:
+    def add(self, entries: list[tuple[Any, ...]]) -> None:
         if entries:
             self._new.append(np.array(entries, _ENTRY))
             if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
@@ -85,16 +116,19 @@ class _Memory:
             entries, buffer = np.concatenate([self._known, *self._new]), io.BytesIO()
             self._keys, places = np.unique(entries["key"], return_index=True)
             self._known, self._new, self._saved_at = entries[places], [], time.monotonic()
-            np.savez(buffer, entries=self._known)
+            np.savez(buffer, clips=self._known)
             with contextlib.suppress(KasrError):  # A cache that cannot be written only costs time.
                 storage.write_bytes(self._path, buffer.getvalue(), durable=False)
 
 
 def scan_records(name: str, records: Sequence[Record]) -> Iterator[Record | Problem]:
-    """Each record with its `seconds` and `sound`, or what is wrong with its audio, in order."""
+    """Each record with its `seconds`, `shape` and `identity`, or what is wrong with it, in order."""
+    if not records:
+        return
     file = records[0].file
     memory = _Memory(file if "://" in file else os.path.abspath(file))
-    threads = REMOTE_THREADS if isinstance(records[0].audio.path, Url) else _cores()
+    remote = "audio" in records[0].inputs and isinstance(records[0].audio.path, Url)
+    threads = REMOTE_THREADS if remote else _cores()
     with contextlib.ExitStack() as stack:
         stack.callback(memory.save)
         update = stack.enter_context(console.progress(f"Checking {name}", len(records)))
@@ -106,26 +140,38 @@ def scan_records(name: str, records: Sequence[Record]) -> Iterator[Record | Prob
 
 
 def _scanned(records: Sequence[Record], memory: _Memory, mapping: Callable) -> Iterator[Record | Problem]:
-    keys = [memory.key(record.audio) for record in records]
+    keys = [memory.key(record) for record in records]
     known = memory.find(keys)
-    fresh = mapping(_attempt, [record.audio for record, found in zip(records, known, strict=True) if not found])
+    fresh = mapping(_measure, [record for record, found in zip(records, known, strict=True) if not found])
     entries = []
     for record, key, found in zip(records, keys, known, strict=True):
         result = found or next(fresh)
         if isinstance(result, str):
             yield record.problem(result)
             continue
-        if key and not found:
-            entries.append((key, result[0], result[1]))
-        yield dataclasses.replace(record, seconds=result[0], sound=result[1])
+        if key and not found and not result.warned:
+            entries.append((key, *result[:-1]))
+        if fault := _contradiction(record, result):
+            yield record.problem(fault)
+            continue
+        shape = tuple(filter(None, (result.frames, result.size)))
+        yield dataclasses.replace(
+            record, seconds=result.seconds, identity=result.identity, shape=shape, stated_seconds=None
+        )
     memory.add(entries)
 
 
-def _attempt(audio: Audio) -> tuple[float, int] | str:
-    try:
-        return scan(audio)
-    except DataError as error:
-        return str(error)
+def _contradiction(record: Record, found: Measured) -> str | None:
+    """Where the row says what its file does not bear out."""
+    low, high = record.stated_seconds or (0, np.inf)
+    if not low <= found.seconds <= high:
+        remedy = "Add the offset 0 to cut it there, or correct" if found.seconds > high else "Correct"
+        stated = f"the row's duration is {(low + high) / 2:.6g} s"
+        return f"{stated}, and {record.id} lasts {found.seconds:.2f} s. {remedy} the duration."
+    for target, spans in (record.spans or {}).items():
+        if max(end for _, end in spans) > found.frames:
+            return f"{target}_spans go past the row's {found.frames} frames. Count in frames, from 0."
+    return None
 
 
 def _cores() -> int:

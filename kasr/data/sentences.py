@@ -1,25 +1,28 @@
 """Text for a language model: plain or gzipped lines, `ID text` lines, or the transcripts of DATA."""
 
-import gzip
+import itertools
 import os
 import re
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
-from kasr import console, storage
-from kasr.data.manifests import TEXT_KEYS
+from kasr import console
+from kasr.data.manifests import is_manifest
+from kasr.data.records import Record
 from kasr.data.sources import read_source
+from kasr.data.tables import Table
 from kasr.errors import DataError, some_of
 from kasr.recipe.paths import names_corpus
 from kasr.remote import is_url
 
-_MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+_DATA_SUFFIXES = (".csv", ".json", ".jsonl", ".ndjson", ".tar", ".parquet")
 #: Such as 103-1240-0000 or utt12: not a plain number, nor an ordinal.
 _ID = re.compile(r"[A-Za-z][\w.-]*\d[\w.-]*|\d+[_-][\w.-]+|0\d+")
+_LINES_THAT_TELL = 1000
 
 
-def read_sentences(source: str | os.PathLike[str], ids: bool | None = None) -> list[str]:
-    """`ids` says whether each line starts with an ID to drop. By default, it does if all look so and differ."""
+def read_sentences(source: str | os.PathLike[str], ids: bool | None = None) -> Iterator[str | Record]:
+    """A line of text, or a row of DATA. `ids` says whether each line starts with an ID; by default, if all look so."""
     path = Path(source)
     if (
         not path.exists()
@@ -28,40 +31,24 @@ def read_sentences(source: str | os.PathLike[str], ids: bool | None = None) -> l
         and not Path(str(source).rpartition(":")[0] or path).exists()
     ):
         raise DataError(f"{source}: no such file. Give a text file, a manifest, or CORPUS:SPLIT such as an4:train.")
-    if path.is_file():
-        lines = [line for line in _read_text(path).split("\n") if line.strip()]
-        if not _is_manifest(path, lines):
-            return _without_ids(path, lines, ids)
+    if path.exists() and not path.is_dir() and not path.name.lower().removesuffix(".gz").endswith(_DATA_SUFFIXES):
+        table = Table(path)
+        if any(line.strip() == "\\data\\" for _, line in table.head):
+            raise DataError(f"{path}: this is a language model, not plain text. Give a sentence on each line.")
+        if not is_manifest(table):
+            yield from _without_ids(path, (line for _, line in table.lines() if line.strip()), ids)
+            return
     dataset = read_source(source, "train")
     if dataset.problems:
         console.warn(f"{len(dataset.problems):,} rows skipped:\n  " + some_of(dataset.problems, separator="\n  "))
-    return [record.text for record in dataset.records]
+    yield from (record for record in dataset.records if "text" in record.targets)
 
 
-def _read_text(path: Path) -> str:
-    try:
-        text = gzip.decompress(storage.read_bytes(path)).decode("utf-8-sig") if path.suffix == ".gz" else None
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeDecodeError) as error:
-        raise DataError(f"{path}: this is not gzipped UTF-8 text ({error}). Unpack it and look.") from error
-    text = storage.read_text(path) if text is None else text
-    if "\0" in text or "\\data\\" in text[:10_000]:
-        raise DataError(f"{path}: this is not plain text. Give a file with a sentence on each line.")
-    return text
-
-
-def _is_manifest(path: Path, lines: list[str]) -> bool:
-    suffix = path.suffix.lower()
-    if suffix == ".tsv":  # It may as well hold `ID text` lines.
-        return any(key in line.lower().split("\t") for line in lines[:1] for key in (*TEXT_KEYS, "sentence"))
-    return suffix in _MANIFEST_SUFFIXES
-
-
-def _without_ids(path: Path, lines: list[str], ids: bool | None) -> list[str]:
+def _without_ids(path: Path, lines: Iterator[str], ids: bool | None) -> Iterator[str]:
+    head = list(itertools.islice(lines, _LINES_THAT_TELL))
     if ids is None:
-        ids = len(lines) > 1 and all(_ID.fullmatch(line.split(maxsplit=1)[0]) for line in lines)
-        ids = ids and len({line.split(maxsplit=1)[0] for line in lines}) == len(lines)
-        if ids:
-            console.say(
-                f"{path}: dropping the ID that starts each line, like {lines[0].split()[0]}. --no-ids keeps it."
-            )
-    return ["".join(line.split(maxsplit=1)[1:]) for line in lines] if ids else lines
+        firsts = [line.split(maxsplit=1)[0] for line in head]
+        if ids := len(set(firsts)) == len(firsts) > 1 and all(map(_ID.fullmatch, firsts)):
+            console.say(f"{path}: dropping the ID that starts each line, like {firsts[0]}. --no-ids keeps it.")
+    for line in itertools.chain(head, lines):
+        yield "".join(line.split(maxsplit=1)[1:]) if ids else line

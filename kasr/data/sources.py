@@ -17,10 +17,12 @@ Splits = Mapping[str, Callable[[], Iterable[Record | Problem]]]
 
 
 def read_source(
-    source: str | os.PathLike[str], role: str, limit: int | None = None, needs_text: bool = True
+    source: str | os.PathLike[str], role: str, limit: int | None = None, needs_text: bool = True, whole: bool = False
 ) -> Dataset:
-    """The first `limit` rows. In a corpus folder with several splits, `role` picks among them."""
+    """The first `limit` rows. `role` picks among a folder's splits and, unless `whole`, a split column's."""
     name, rows = _rows(os.fspath(source), role, needs_text)
+    if role and not whole:
+        rows = _of_role(rows, role, source)
     dataset = Dataset(name, [], [])
     for row in itertools.islice(rows, limit):
         if isinstance(row, Problem):
@@ -30,6 +32,49 @@ def read_source(
     if not dataset.records and not dataset.problems:
         raise DataError(f"{source}: there are no utterances in it.")
     return dataset
+
+
+def own_splits(source: str) -> dict[str, list[str]]:
+    """The dev and test sources that go with a training source: the other splits of its corpus, or its neighbours."""
+    from kasr.data.formats.layouts import SPLIT_NAME
+
+    head, _, split = source.rpartition(":")
+    if names_corpus(source) and head in registry.names("corpora") and not os.path.exists(source):
+        corpus = open_corpus(head)
+        present, subsets = corpus.splits_in(corpus.home()), corpus.subsets
+    elif head and not locate(source).is_dir() and locate(head).is_dir():
+        present, subsets = map(list, _recognise(locate(head), True))
+    elif locate(source).is_dir() and len(found := _recognise(locate(source), True)[0]) > 1:
+        return {role: [source] for role in ("dev", "test") if any(_suits(each, role) for each in found)}
+    else:
+        name = SPLIT_NAME.sub(lambda match: "\0" if match[1] == "train" else match[0], source)
+        name = name.replace("\0", "train", name.count("\0") - 1) if not parallel_files(source) else name
+        words = {"dev": ("dev", "valid", "validation", "val"), "test": ("test",)} if "\0" in name else {}
+        choices = {role: [name.replace("\0", word) for word in words[role]] for role in words}
+        return {role: there[:1] for role in choices if (there := list(filter(_exists, choices[role])))}
+    others = [each for each in present if each not in subsets and _suits(split, "train")]
+    return {
+        role: named
+        for role in ("dev", "test")
+        if (named := [f"{head}:{each}" for each in others if _suits(each, role)])
+    }
+
+
+def _exists(source: str) -> bool:
+    return all(locate(path).is_file() or locate(path).is_dir() for path in parallel_files(source).values() or [source])
+
+
+def _of_role(rows: Iterable[Record | Problem], role: str, source: object) -> list[Record | Problem]:
+    """Rows that name no split are training rows. A source with only one split serves for scoring as it is."""
+    rows = list(rows)
+    splits = {row.split or "train" for row in rows if isinstance(row, Record)}
+    if len(splits) < 2 and (role != "train" or splits <= {role}):
+        return rows
+    if role not in splits:
+        raise UsageError(f"{source}: its split column has no {role} rows, only {' and '.join(sorted(splits))}.")
+    kept = [row for row in rows if isinstance(row, Problem) or (row.split or "train") == role]
+    console.say(f"{source}: taking the {len(kept):,} of {len(rows):,} rows whose split is {role}.")
+    return kept
 
 
 def open_corpus(name: str, split: str | None = None) -> Corpus:
@@ -112,6 +157,6 @@ def _recognise(folder: Location, needs_text: bool) -> tuple[Splits, Collection[s
     if splits := splits_in(folder, needs_text):
         return splits, ()
     raise DataError(
-        f"{folder}: this is not laid out as audio with a text file beside each, for Kaldi, Lhotse, WebDataset or "
-        f"Common Voice{corpora}. Give a CSV or JSONL manifest."
+        f"{folder}: this is not laid out as audio with a text file beside each, as train and test manifests, "
+        f"for Kaldi, Lhotse, NeMo, WebDataset, Hugging Face or Common Voice{corpora}. Give a CSV or JSONL manifest."
     )

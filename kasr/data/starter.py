@@ -1,23 +1,31 @@
 """A first recipe, sized to the data that it is for."""
 
 import contextlib
+import functools
+import json
 import os
+import re
+import textwrap
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import regex
 
 from kasr import registry
-from kasr.contracts import Normalization, Offer
+from kasr.contracts import LANGUAGE_CODE, Normalization, Offer
+from kasr.data.checking import MAX_CHARACTERS_PER_SECOND
+from kasr.data.preparation import frames_needed
 from kasr.data.records import Dataset
 from kasr.data.signs.starter import Sections, sign_sections
+from kasr.data.sources import own_splits
 from kasr.errors import DataError, KasrError
 from kasr.recipe import choose, yaml12
 from kasr.recipe.paths import names_corpus, parallel_files
 from kasr.remote import is_url
-from kasr.text import normalize
+from kasr.text import normalize, scripts
 
 #: A vocabulary counts as closed when it is this small and this few of its tokens are words seen once.
 CLOSED_WORDS, CLOSED_SINGLETON_SHARE = 500, 0.01
@@ -25,6 +33,14 @@ SUBWORDS_FROM_HOURS = 10
 MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
 DEV_UTTERANCES = 2000
 SMALL_UP_TO_HOURS = 3
+LONGEST_SECONDS = 90
+#: A mark is pointed out if it stands like a letter this often, for each row.
+LIKELY_SHARE = 0.05
+_OPENING, _CLOSING = regex.compile(r"(?<!\w)['\u2018](?=\w)"), regex.compile(r"(?<=\S)'(?!\w)")
+#: An apostrophe at either end of a word; a mark for length, a glottal stop or a click that clings to a letter.
+_LIKELY_LETTER = regex.compile(
+    r"(?<!\w)(?<mark>['\u2018:?!@])[\p{L}\p{M}]+|\p{L}[\p{L}\p{M}]*+(?:(?<mark>['\u2018:\xb7])(?!\w)|(?<mark>[?!@])\p{Ll}+)"
+)
 _ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
 _ABOUT_AUGMENT = "non_speech teaches the model to say nothing to noise, and volume to hear quiet recordings."
 _WAVEFORM_AUGMENTATIONS = (
@@ -68,98 +84,150 @@ _TIERS = (
 )
 
 
-def best_offer(dataset: Dataset) -> Offer | None:
-    """A pretrained starting point from the installed models; one that suits the data if there is one."""
-    if not is_speech(dataset):
-        return None
-    texts, offers = _texts(dataset), []
-    for name in registry.names("models"):
-        with contextlib.suppress(KasrError):  # A broken plugin fails only when chosen.
-            offers.append(registry.load("models", name).offer(texts, dataset.hours))
-    return max(filter(None, offers), key=lambda offer: offer.recommended, default=None)
+@dataclass(frozen=True)
+class Starter:
+    """`source` measured as `dataset`, for a recipe that is saved in `folder`."""
 
+    source: str
+    dataset: Dataset
+    folder: Path
 
-def starter_recipe(source: str, dataset: Dataset, folder: Path, offer: Offer | None = None) -> str:
-    """The text of a recipe, to be saved in `folder`, that trains on `source`, measured as `dataset`.
+    @functools.cached_property
+    def rules(self) -> dict[str, str]:
+        """With the language that most rows give, if any does."""
+        languages = Counter(record.language for record in self.dataset.records)
+        language = max(languages, key=languages.__getitem__, default=None)
+        known = language and re.fullmatch(LANGUAGE_CODE, language)
+        return {"case": "lower", "punctuation": "remove"} | ({"language": language} if language and known else {})
 
-    It fine-tunes what `offer` names, or else learns from scratch.
-    """
-    if not is_speech(dataset):
-        sections = sign_sections(source, dataset)
-        return _text(
-            f"{len(dataset.records):,} sentences",
-            {"data": (_data_section(source, dataset, folder), _ABOUT_DATA), **sections},
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        rules = Normalization.model_validate(self.rules)
+        return [normalize(record.text, rules) for record in self.dataset.records]
+
+    @property
+    def is_speech(self) -> bool:
+        return all("audio" in record.inputs for record in self.dataset.records)
+
+    def best_offer(self) -> Offer | None:
+        """A pretrained starting point from the installed models; one that suits the data if there is one."""
+        offers = []
+        for name in registry.names("models") if self.is_speech else ():
+            with contextlib.suppress(KasrError):  # A broken plugin fails only when chosen.
+                offers.append(registry.load("models", name).offer(self.texts, self.dataset.hours))
+        return max(filter(None, offers), key=lambda offer: offer.recommended, default=None)
+
+    def about_marks(self) -> str:
+        """Points out punctuation that is removed, though it stands where a letter would."""
+        examples: dict[str, list[str]] = {}
+        for record in self.dataset.records if self.is_speech else ():
+            text = record.text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+            quotes = len(_OPENING.findall(text)) == len(_CLOSING.findall(text))
+            for match in _LIKELY_LETTER.finditer(text):
+                if not (quotes and match["mark"] == "'"):
+                    examples.setdefault(match["mark"], []).append(match[0])
+        likely = {mark: words[0] for mark, words in examples.items() if len(words) >= LIKELY_SHARE * len(self.texts)}
+        if not likely:
+            return ""
+        return (
+            f"Punctuation is removed, but {' and '.join(likely)} may be part of the spelling, "
+            f"as in {' and '.join(likely.values())}. "
+            f"If so, add this under text.normalize: keep: {json.dumps(''.join(likely), ensure_ascii=False)}"
         )
-    texts = _texts(dataset)
-    if len(texts) < 2 or not any(texts):
-        first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
-        raise DataError(f"{source}: training needs at least two readable utterances, with text.{first}")
-    hours, seconds = dataset.hours, np.array([record.seconds for record in dataset.records])
-    tier = next(tier for tier in _TIERS if hours <= tier.up_to_hours)
-    text, why = _tokens(texts, hours)
 
-    # Frames must outnumber tokens, with room for repeated tokens and for speeding the clip up.
+    def recipe(self, offer: Offer | None = None) -> str:
+        """It fine-tunes what `offer` names, or else learns from scratch."""
+        source, dataset = self.source, self.dataset
+        if not self.is_speech:
+            sections = sign_sections(source, dataset)
+            return _text(f"{len(dataset.records):,} sentences", {"data": self._data_section(), **sections})
+        texts = self.texts
+        if len(texts) < 2 or not any(texts):
+            first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
+            raise DataError(f"{source}: training needs at least two readable utterances, with text.{first}")
+        seconds = np.array([record.seconds for record in dataset.records])
+        longest = int(np.clip(np.ceil(np.quantile(seconds, 0.99)), 35, LONGEST_SECONDS))
+        if (fitting := seconds <= longest).sum() < 2 or 2 * seconds[fitting].sum() < seconds.sum():
+            raise DataError(
+                f"{source}: most of the audio is in recordings of over {LONGEST_SECONDS} s, and a model learns from "
+                "utterances. List each with its offset and duration; `kasr align` finds them in a long transcript."
+            )
+        hours = dataset.hours
+        tier = next(tier for tier in _TIERS if hours <= tier.up_to_hours)
+        text, why = _tokens(texts, hours)
+        steps = tier.epochs * max(1.0, 3600 * hours / tier.batch_seconds)
+
+        data, about_data = self._data_section()
+        data |= {"max_seconds": longest, "cache": "memory" if hours <= MEMORY_CACHE_UP_TO_HOURS else "none"}
+        masks = {"frequency_share": 0.2, "time_masks": 4} if hours < SUBWORDS_FROM_HOURS else {}
+        train = {
+            "epochs": tier.epochs,
+            "batch_seconds": tier.batch_seconds,
+            "learning_rate": tier.learning_rate,
+            "warmup_steps": int(np.clip(steps // 10, 1, 5000)),
+        }
+        if hours <= SMALL_UP_TO_HOURS:
+            train |= {"eval_epochs": 2, "op_threads": 1}
+        sections = {
+            "data": (data, about_data),
+            "text": (text, why),
+            "features": ({"name": "log_mel", "bands": tier.bands}, ""),
+            "augment": ([*_WAVEFORM_AUGMENTATIONS, {"name": "spec_augment", **masks}], _ABOUT_AUGMENT),
+            "model": ({"name": "conformer", **tier.model, "subsampling": _subsampling(text, texts, seconds)}, ""),
+            "train": (train, ""),
+        }
+        if offer:
+            notes = {"init": f"{offer.about}.", "data": about_data}
+            offered = {**offer.sections, "data": data | offer.sections.get("data", {})}
+            sections = {key: (value, notes.get(key, "")) for key, value in offered.items()}
+        text, why = sections["text"]
+        sections["text"] = text | {"normalize": self.rules}, f"{why}\n{self.about_marks()}".strip()
+        return _text(
+            f"{len(texts):,} utterances ({hours:.3g} hours)", sections | {"export": ([{"name": "tflite"}], "")}
+        )
+
+    def _data_section(self) -> tuple[dict[str, Any], str]:
+        def relative(path: str) -> str:
+            name = path if is_url(path) else Path(os.path.relpath(path, self.folder)).as_posix()
+            return f"./{name}" if names_corpus(name) else name
+
+        def written(source: str) -> Any:
+            files = {key: relative(path) for key, path in parallel_files(source).items()}
+            corpus = names_corpus(source) and source.partition(":")[0] in registry.names("corpora")
+            return files or (source if corpus else relative(source))
+
+        own = own_splits(self.source)
+        data = {"train": written(self.source)}
+        data |= {role: written(each[0]) if len(each) == 1 else [*map(written, each)] for role, each in own.items()}
+        if "dev" in own:
+            return data, "The data has its own splits."
+        return data | {"dev_share": float(f"{min(0.1, DEV_UTTERANCES / len(self.dataset.records)):.2g}")}, _ABOUT_DATA
+
+
+def _subsampling(text: dict[str, Any], texts: list[str], seconds: np.ndarray) -> int:
+    """Frames must outnumber tokens in every clip, and in nearly all with room for speeding it up."""
     tokenizer = choose("tokenizers", text, "text").fit(texts)
-    rate = np.quantile(np.array([len(tokenizer.encode(each) or ()) for each in texts]) / seconds, 0.98)
-    subsampling = next((factor for factor in (6, 4, 3, 2) if 100 / factor >= 1.3 * rate), 1)
-    steps = tier.epochs * max(1.0, 3600 * hours / tier.batch_seconds)
-
-    data = _data_section(source, dataset, folder)
-    data["max_seconds"] = int(max(35, np.ceil(np.quantile(seconds, 0.99))))
-    data["cache"] = "memory" if hours <= MEMORY_CACHE_UP_TO_HOURS else "none"
-    masks = {"frequency_share": 0.2, "time_masks": 4} if hours < SUBWORDS_FROM_HOURS else {}
-    train = {
-        "epochs": tier.epochs,
-        "batch_seconds": tier.batch_seconds,
-        "learning_rate": tier.learning_rate,
-        "warmup_steps": int(np.clip(steps // 10, 1, 5000)),
-    }
-    if hours <= SMALL_UP_TO_HOURS:
-        train |= {"eval_epochs": 2, "op_threads": 1}
-    sections = {
-        "data": (data, _ABOUT_DATA),
-        "text": (text | {"normalize": {"case": "lower", "punctuation": "remove"}}, why),
-        "features": ({"name": "log_mel", "bands": tier.bands}, ""),
-        "augment": ([*_WAVEFORM_AUGMENTATIONS, {"name": "spec_augment", **masks}], _ABOUT_AUGMENT),
-        "model": ({"name": "conformer", **tier.model, "subsampling": subsampling}, ""),
-        "train": (train, ""),
-        "export": ([{"name": "tflite"}], ""),
-    }
-    if offer:
-        notes = {"init": f"{offer.about}.", "data": sections["data"][1]}
-        offered = {**offer.sections, "data": data | offer.sections.get("data", {})}
-        sections = {key: (value, notes.get(key, "")) for key, value in offered.items()} | {"export": sections["export"]}
-    return _text(f"{len(texts):,} utterances ({hours:.3g} hours)", sections)
-
-
-def is_speech(dataset: Dataset) -> bool:
-    return all("audio" in record.inputs for record in dataset.records)
-
-
-def _data_section(source: str, dataset: Dataset, folder: Path) -> dict[str, Any]:
-    def relative(path: str) -> str:
-        return path if is_url(path) else Path(os.path.relpath(path, folder)).as_posix()
-
-    files = {key: relative(path) for key, path in parallel_files(source).items()}
-    share = float(f"{min(0.1, DEV_UTTERANCES / len(dataset.records)):.2g}")
-    return {"train": files or (source if names_corpus(source) else relative(source)), "dev_share": share}
+    labels = [tokenizer.encode(each) or () for each in texts]
+    usual = 1.3 * np.quantile(np.array([len(each) for each in labels]) / seconds, 0.98)
+    needed = np.array([frames_needed(each) for each in labels]) / seconds
+    highest = needed[needed <= MAX_CHARACTERS_PER_SECOND].max(initial=0)  # Faster rows are faults of the data.
+    return next((factor for factor in (6, 4, 3, 2) if 100 / factor >= max(usual, highest)), 1)
 
 
 def _text(amount: str, sections: Sections) -> str:
     parts = [f"# A starting point for {amount}. Any key may be changed.\n"]
-    parts += [f"# {note}\n" * bool(note) + yaml12.dump({key: value}) for key, (value, note) in sections.items()]
+    parts += [
+        textwrap.indent(f"{note}\n" if note else "", "# ") + yaml12.dump({key: value})
+        for key, (value, note) in sections.items()
+    ]
     return "\n".join(parts)
-
-
-def _texts(dataset: Dataset) -> list[str]:
-    rules = Normalization()
-    return [normalize(record.text, rules) for record in dataset.records]
 
 
 def _tokens(texts: list[str], hours: float) -> tuple[dict[str, Any], str]:
     words = Counter(word for text in texts for word in text.split())
     singletons = sum(count == 1 for count in words.values())
-    if len(words) <= CLOSED_WORDS and singletons <= CLOSED_SINGLETON_SHARE * words.total():
+    closed = len(words) <= CLOSED_WORDS and singletons <= CLOSED_SINGLETON_SHARE * words.total()
+    if closed and not scripts.is_unspaced(texts):
         return {"name": "word"}, f"The model can say only these {len(words)} words. `name: char` spells any word."
     size = 256 if hours < 500 else 1024
     if hours >= SUBWORDS_FROM_HOURS and len(set("".join(words))) <= size // 2:

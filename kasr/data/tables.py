@@ -11,9 +11,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from kasr.data.lines import MAX_LINE_CHARACTERS, Lines, numbered_lines
 from kasr.data.records import Problem, Record
 from kasr.errors import DataError
+from kasr.lines import CONTROL, MAX_LINE_CHARACTERS, Lines, numbered_lines
 from kasr.remote import Location
 
 DELIMITERS = ",;\t|"
@@ -26,6 +26,8 @@ Rows = Iterator[tuple[int, Row | str]]
 
 # Numbers stay as typed, so that the transcript 7.50 is not read as 7.5.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_BETWEEN_OBJECTS = re.compile(r"[\s,]*")
+_SPLIT_VALUE = re.compile(r"(train)|(dev|val)|test|eval|h[eo]ld.?out")
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
@@ -60,8 +62,33 @@ class Table:
 
     @functools.cached_property
     def json_keys(self) -> set[str]:
-        rows = (_json_row(line) for _, line in self.head)
-        return {key for row in rows if isinstance(row, dict) for key in row}
+        rows = (
+            self._array_rows[:HEADER_WITHIN_LINES]
+            if self._is_array
+            else [(0, _json_row(line)) for _, line in self.head]
+        )
+        return {key for _, row in rows if isinstance(row, dict) for key in row}
+
+    @property
+    def _is_array(self) -> bool:
+        return bool(self.head) and self.head[0][1].lstrip().startswith("[")
+
+    @functools.cached_property
+    def _array_rows(self) -> list[tuple[int, Row | str]]:
+        """The objects of a file that is one JSON array, each with the line that it begins on."""
+        text, rows = "\n".join(line for _, line in self.lines()), list[tuple[int, Row | str]]()
+        number, counted, place = self.head[0][0], 0, text.index("[") + 1
+        try:
+            while not text.startswith("]", place := _BETWEEN_OBJECTS.match(text, place).end()):  # type: ignore[union-attr]
+                number, counted = number + text.count("\n", counted, place), place
+                _, place = _JSON.raw_decode(text, place)
+                rows.append((number, _json_row(text[counted:place])))
+            if text[place + 1 :].strip():
+                raise ValueError("more follows its end")
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            raise DataError(f"{self.path}:{number}: this JSON array is broken ({cause}). Write it again.") from error
+        return rows
 
     def possible_headers(self) -> Iterator[Header]:
         for number, line in self.head:
@@ -69,8 +96,8 @@ class Table:
                 yield Header(number, delimiter, [key_of(name) for name in line.split(delimiter)])
 
     def json_rows(self) -> Rows:
-        if self.head and self.head[0][1].lstrip().startswith("["):
-            raise DataError(f"{self.path}: this is one JSON array. Write one object a line, without the brackets.")
+        if self._is_array:
+            return iter(self._array_rows)
         return ((number, _json_row(line)) for number, line in self.lines() if line.strip())
 
     def rows(self, header: Header, quoting: bool = True) -> Rows:
@@ -106,6 +133,14 @@ def key_of(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().strip('"').strip().lower())
 
 
+def split_in(row: Row) -> str | None:
+    """`train`, `dev` or `test`, if the row's `split` is one of their usual names."""
+    match = _SPLIT_VALUE.match(str(row.get("split") or row.get("subset") or row.get("set") or "").strip().lower())
+    if not match or match.string == "validated":  # That is Common Voice's word for checked rows of any split.
+        return None
+    return "train" if match[1] else "dev" if match[2] else "test"
+
+
 def unquoted(field: str) -> str:
     """The field without its quotes if it is wholly quoted, with every inner quote doubled; else as it is."""
     if '"' in field and _QUOTED.fullmatch(field.strip()):
@@ -131,6 +166,9 @@ def _json_row(line: str) -> Row | str:
         row = _JSON.decode(line.strip())
         if "\\ud" in line or "\\uD" in line:
             json.dumps(row, ensure_ascii=False).encode()
+        if "\\" in line and isinstance(row, dict):
+            for bad in filter(None, (CONTROL.search(each) for each in row.values() if isinstance(each, str))):
+                return f"this line has the control character 0x{ord(bad[0]):02X}, which is not text. Remove it."
     except UnicodeError:
         return "this line has half of a surrogate pair. Correct its \\u escapes."
     except (ValueError, RecursionError) as error:

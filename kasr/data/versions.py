@@ -1,11 +1,18 @@
 """Whether a file has changed, for caches."""
 
 import contextlib
+import dataclasses
+import hashlib
 import time
 from collections import Counter
+from pathlib import Path
 
-from kasr.errors import StoreError
+from kasr.data.records import Audio
+from kasr.data.signs.inputs import FeatureFile
+from kasr.data.signs.video import Video, files_of
+from kasr.errors import DataError, StoreError
 from kasr.remote import Location, Url, version_of
+from kasr.version import __version__
 
 #: File systems count time in steps of up to this, so a younger file could change again and look the same.
 SETTLED_SECONDS = 2.0
@@ -33,6 +40,18 @@ class Versions:
             return version
         age = time.time() - int(version.rpartition(" ")[2]) / 1e9
         return None if abs(age) < SETTLED_SECONDS else version
+
+    def key(self, clip: Audio | Video | FeatureFile, settled: bool = False) -> bytes | None:
+        """A digest of a clip's place and its files' versions. None if one is missing or, with `settled`, too young."""
+        try:
+            files = [clip.path] if isinstance(clip, Audio | FeatureFile) else files_of(clip)
+        except DataError:
+            return None
+        versions = [(str(file.absolute()), self.settled(file) if settled else self.of(file)) for file in files]
+        if any(version is None for _, version in versions):
+            return None
+        rest = () if isinstance(clip, Path) else [getattr(clip, each.name) for each in dataclasses.fields(clip)[1:]]
+        return hashlib.sha256(ascii((__version__, versions, rest)).encode()).digest()
 
     def _remote(self, url: Url) -> str:
         folder = url.parent

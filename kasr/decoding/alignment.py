@@ -7,9 +7,11 @@ import numpy as np
 
 from kasr import console
 from kasr.contracts import Normalization
-from kasr.decoding.words import Transcript, Word, WordBuilder
+from kasr.decoding.subtitles import PAUSE_SECONDS
+from kasr.decoding.words import Transcript, Word, WordBuilder, spread
 from kasr.errors import DataError, UsageError, some_of
-from kasr.text import Tokenizer, normalize, token_bytes
+from kasr.text import WORD_START, Tokenizer, normalize, scripts, token_bytes
+from kasr.text.normalization import TAG, describe_tags, dropped_tags
 
 #: How many of the CTC states (two a token) are followed at once, and for how many frames a choice stays open.
 BAND = 4096
@@ -19,21 +21,27 @@ HORIZON = 2048
 WAIT_COSTS = (3.0, 4.0, 5.0)
 #: The same limit for any token, so that words that were never said can be hurried through.
 MISS_COST = 8.0
+#: A word that cannot be spelled lasts at least the first; at most, that again for each character, up to the second.
+GUESS_SECONDS, MAX_GUESS_SECONDS = 0.5, 3.0
 _RECENTRE_EVERY = 64
 
 
 class TextAligner:
-    """Words keep their case and punctuation. Those that the tokens cannot spell share the gap where they belong."""
+    """Words keep their case and punctuation. One that the tokens cannot spell gets the sound beside its neighbour."""
 
     def __init__(self, text: str, tokenizer: Tokenizer, rules: Normalization, frame_seconds: float) -> None:
-        self._written: list[str] = []
-        for word in text.split():
-            if self._written and not (normalize(word, rules) and normalize(self._written[-1], rules)):
-                word = f"{self._written.pop()} {word}"  # A dash is not said, and goes with its neighbour.
-            self._written.append(word)
+        if tags := dropped_tags([text], rules):
+            console.say(describe_tags(tags, "Only a model trained with text.normalize.tags=keep"))
+            text = TAG.sub(" ", text)
+        self._text, self._frame_seconds = " ".join(text.split()), frame_seconds
+        # Where tokens are whole words, those of a script without spaces cannot be spelled a character at a time.
+        whole = all(token.startswith(WORD_START) for token in tokenizer.tokens[:-1])
+        self._written = (
+            self._text.split() if whole and scripts.has_unspaced(text) else scripts.written_words(self._text)
+        )
         said = [normalize(word, rules) for word in self._written]
         unspelled = dict.fromkeys(word for word in said if tokenizer.encode(word) is None)
-        self._parts = [[] if word in unspelled else word.split() for word in said]
+        self._parts = [0 if word in unspelled else len(scripts.words(word)) for word in said]
         if not any(self._parts):
             cause = f"this model can spell none of its words ({some_of(unspelled)})" if unspelled else "it has no words"
             raise UsageError(f"The text cannot be aligned: {cause}. Give what the recording says.")
@@ -41,10 +49,15 @@ class TextAligner:
             console.warn(
                 f"This model cannot spell {some_of(unspelled)}. Such words get a guessed time and confidence 0."
             )
-        self._labels = tokenizer.encode(" ".join(itertools.chain(*self._parts))) or []
+        spoken = " ".join(word for word in said if word not in unspelled)
+        self._labels = tokenizer.encode(spoken if whole else scripts.without_optional_spaces(spoken)) or []
         pieces = [token_bytes(token) for token in tokenizer.tokens[:-1]]
         self._builder, self._aligner = WordBuilder(pieces, frame_seconds), Aligner(self._labels, pieces)
-        self.feed = self._aligner.feed
+        self._is_speech, self._heard = np.array([bool(piece.strip()) for piece in pieces] + [False]), bytearray()
+
+    def feed(self, log_probs: np.ndarray) -> None:
+        self._heard += self._is_speech[log_probs.argmax(-1)].tobytes()
+        self._aligner.feed(log_probs)
 
     def result(self, seconds: float) -> Transcript:
         spans = self._aligner.finish()
@@ -59,17 +72,32 @@ class TextAligner:
         words: list[Word] = []
         skipped: list[str] = []
         for written, parts in zip(self._written, self._parts, strict=True):
-            if own := list(itertools.islice(timed, len(parts))):
-                words += _spread(skipped, words[-1].end if words else 0.0, own[0].start)
+            if own := list(itertools.islice(timed, parts)):
+                words += self._guessed(skipped, words[-1] if words else None, own[0], seconds)
                 words.append(Word(written, own[0].start, own[-1].end, min(each.confidence for each in own)))
             skipped = [] if own else [*skipped, written]
-        words += _spread(skipped, words[-1].end, seconds)
-        return Transcript(" ".join(self._written), tuple(words))
+        words += self._guessed(skipped, words[-1], None, seconds)
+        return Transcript(self._text, tuple(words))
+
+    def _guessed(self, words: Sequence[str], before: Word | None, after: Word | None, seconds: float) -> list[Word]:
+        """They fill a short gap between two words. Of a longer one, they take what is heard next to a neighbour."""
+        start, end = before.end if before else 0.0, after.start if after else seconds
+        most = sum(min(MAX_GUESS_SECONDS, GUESS_SECONDS * (1 + len(word))) for word in words)
+        if not words or (before and after and end - start <= min(most, 2 * PAUSE_SECONDS * len(words))):
+            return spread(words, start, end, 0.0)
+        first, last = (round(time / self._frame_seconds) for time in (start, end))
+        heard = (np.flatnonzero(np.frombuffer(self._heard[first:last], bool)) + 0.5) * self._frame_seconds
+        forward, backward = _reach(heard) if before else 0.0, _reach(end - start - heard[::-1]) if after else 0.0
+        length = min(most, end - start, max(forward, backward, GUESS_SECONDS * len(words)))
+        if before and (not after or forward > backward or (not backward and not before.word.endswith((".", "?", "!")))):
+            return spread(words, start, start + length, 0.0)
+        return spread(words, end - length, end, 0.0)
 
 
-def _spread(words: Sequence[str], start: float, end: float) -> list[Word]:
-    edges = np.linspace(start, end, len(words) + 1).round(3).tolist()
-    return [Word(word, edges[place], edges[place + 1], 0.0) for place, word in enumerate(words)]
+def _reach(times: np.ndarray) -> float:
+    """The last of some rising times that can be reached from 0 without crossing a pause."""
+    pauses = np.flatnonzero(np.diff(times, prepend=0.0, append=np.inf) > PAUSE_SECONDS)
+    return float(times[pauses[0] - 1]) if pauses[0] else 0.0
 
 
 class Aligner:

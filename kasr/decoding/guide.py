@@ -8,11 +8,13 @@ from typing import TypeAlias
 
 from kasr.decoding.ngram import BEGIN, END, UNKNOWN, Context
 from kasr.decoding.vocabulary import MatchedModel, Vocabulary
+from kasr.text import scripts
 
-#: The language model's context, and the last words if they start a hotword phrase.
-State: TypeAlias = tuple[Context, Context]
+#: The language model's context; the last words if they start a hotword phrase; and how many letters the last words
+#: have if they are unknown, up to `TYPICAL_WORD`.
+State: TypeAlias = tuple[Context, Context, int]
 
-#: An unknown word's penalty grows past this many bytes, or words run together would pay it only once.
+#: An unknown word's whole cost grows in proportion past this many letters, or words run together would pay only once.
 TYPICAL_WORD = 6
 _CACHED = 20_000
 _LIMIT = 120.0  # Keeps the product of a few factors within a float's range.
@@ -24,7 +26,8 @@ class Guide:
         lm_weight * (ln P(word | context) - its unknown_penalty) + word_bonus
 
     and each hotword phrase `hotword_weight` for each of its characters. Hotwords and the words of a
-    `lexicon` are never penalised. With a lexicon, or if `closed`, other unknown words get the factor 0.
+    `lexicon` are never penalised. Unknown words in a row cost what they would as one word, so joining them
+    gains nothing. With a lexicon, or if `closed`, other unknown words get the factor 0.
     """
 
     def __init__(
@@ -39,6 +42,8 @@ class Guide:
         hotwords: Sequence[str] = (),
         hotword_weight: float = 0.0,
     ) -> None:
+        # Characters of scripts without spaces count as words, unless a list of words has longer ones.
+        self._unspaced = all(each.by_character for each in (lm and lm.vocabulary, lexicon) if each)
         self._by_character = bool(lm and lm.model.by_character)
         self._lm = lm if lm_weight else None
         self._weight, self._bonus, self._penalty = lm_weight, word_bonus, unknown_penalty
@@ -54,7 +59,7 @@ class Guide:
             for size in range(1, len(text) + 1):
                 self._loans[text[:size]] = max(self._loans.get(text[:size], -math.inf), bonus * size / len(text))
         self._starts = {phrase[:size] for phrase in phrases for size in range(1, len(phrase))}
-        self.start: State = (self._cut((BEGIN,)), ())
+        self.start: State = (self._cut((BEGIN,)), (), 0)
         self.advance = functools.lru_cache(_CACHED)(self._advance)
         self.outlook = functools.lru_cache(_CACHED)(self._outlook)
 
@@ -70,13 +75,19 @@ class Guide:
         return piece.strip() in self._hot_text
 
     def may_end_word(self, piece: bytes) -> bool:
-        return self._by_character or b" " in piece
+        return self._by_character or b" " in piece or (self._unspaced and not piece.isascii())
 
     def split(self, text: bytes) -> tuple[list[bytes], bytes]:
         """The finished words of `text`, and the start of the next."""
         if self._by_character:
             characters, used = codecs.utf_8_decode(text, "replace", False)
             return [character.encode() for character in characters if character != " "], text[used:]
+        if self._unspaced and not text.isascii():
+            characters, used = codecs.utf_8_decode(text, "replace", False)
+            if scripts.has_unspaced(characters):
+                found = [word.encode() for word in scripts.ngram_words(characters)]
+                going_on = not characters.endswith(" ") and not scripts.has_unspaced(characters[-1])
+                return (found[:-1], found[-1] + text[used:]) if going_on else (found, text[used:])
         *words, rest = text.split(b" ")
         return [word for word in words if word], rest
 
@@ -89,23 +100,29 @@ class Guide:
 
     def _advance(self, state: State, word: bytes) -> tuple[State, float]:
         """The state after a finished word, and its factor."""
-        context, recent = state
+        context, recent, run = state
         listed = word in self._hot.log_probs or (self._allowed is not None and word in self._allowed.log_probs)
         if self._allowed and not listed:
             return state, 0.0
         score = self._bonus
         if lm := self._lm:
             name = lm.names.get(word, UNKNOWN)
-            log_prob = lm.model.log_prob(context, name) if name != UNKNOWN or lm.has_unknown else lm.unknown
-            if name == UNKNOWN and not listed:
-                log_prob -= self._unknown(word)
-            score += self._weight * log_prob
-            context = self._cut((*context, name))
+            unknown = name == UNKNOWN and not listed
+            spelled = unknown and not self._by_character and not scripts.has_unspaced(word.decode(errors="replace"))
+            if spelled and run:
+                score = -self._weight * self._overlong(run + _letters(word))
+            else:
+                log_prob = lm.model.log_prob(context, name) if name != UNKNOWN or lm.has_unknown else lm.unknown
+                if unknown:
+                    log_prob -= self._penalty + self._overlong(_letters(word))
+                score += self._weight * log_prob
+                context = self._cut((*context, name))
+            run = min(TYPICAL_WORD, run + _letters(word)) if spelled else 0
         if self._phrases:
             tails = [(*recent[skipped:], word) for skipped in range(len(recent) + 1)]
             score += sum(self._phrases.get(tail, 0.0) for tail in tails)
             recent = next((tail for tail in tails if tail in self._starts), ())
-        return (context, recent), _factor(score)
+        return (context, recent, run), _factor(score)
 
     def _outlook(self, recent: Context, partial: bytes) -> float:
         """An estimate of the factor to come, for an unfinished word or phrase. It only affects pruning."""
@@ -120,15 +137,21 @@ class Guide:
             score += self._bonus
             if lm := self._lm:
                 known = lm.vocabulary.best_from(partial)
-                unknown = lm.unknown - (0.0 if listed else self._unknown(partial))
+                unknown = lm.unknown - (0.0 if listed else self._penalty + self._overlong(_letters(partial)))
                 score += self._weight * (unknown if known is None else max(known, unknown))
         return _factor(score)
 
-    def _unknown(self, word: bytes) -> float:
-        return self._penalty * max(1.0, len(word) / TYPICAL_WORD)
+    def _overlong(self, letters: int) -> float:
+        """What unknown letters cost beyond the first few."""
+        typical = self._penalty - (self._lm.unknown if self._lm else 0.0)
+        return typical * max(0.0, letters / TYPICAL_WORD - 1)
 
     def _cut(self, context: Context) -> Context:
         return context[max(0, len(context) + 1 - self._lm.model.order) :] if self._lm else ()
+
+
+def _letters(word: bytes) -> int:
+    return len(word.decode(errors="ignore"))
 
 
 def _factor(score: float) -> float:

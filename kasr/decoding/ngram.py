@@ -1,12 +1,8 @@
 """Back-off n-gram models, and the ARPA format. Words are UTF-8 bytes, as a token may be part of a character."""
 
 import bisect
-import codecs
-import gzip
-import io
 import math
 import re
-import zlib
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterator
@@ -15,8 +11,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kasr import console, storage
+from kasr import console
 from kasr.errors import KasrError
+from kasr.lines import numbered_lines
 
 BEGIN, END, UNKNOWN = b"<s>", b"</s>", b"<unk>"
 LN_10 = math.log(10)
@@ -89,7 +86,7 @@ class ArpaReader:
         self._path, self._lines = path, enumerate(_lines(path), 1)
         self.counts: list[int] = []
         # Some toolkits write prose first.
-        if not any(line.strip().removeprefix(codecs.BOM_UTF8) == b"\\data\\" for _, line in self._lines):
+        if not any(line.strip() == b"\\data\\" for _, line in self._lines):
             raise KasrError(
                 f"{path}: this is not an ARPA model, a KenLM binary or a Coqui scorer. "
                 "To make a model from text, run `kasr lm build`."
@@ -143,16 +140,5 @@ class ArpaReader:
 
 
 def _lines(path: Path) -> Iterator[bytes]:
-    try:
-        with path.open("rb") as file:
-            head = file.peek(4096)
-            if head.startswith(b"\x1f\x8b"):
-                yield from io.BufferedReader(gzip.GzipFile(fileobj=file))
-            elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                yield from storage.read_text(path).encode().split(b"\n")
-            else:
-                yield from file
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise KasrError(f"{path}: the file is damaged ({error}). Copy or build it again.") from error
-    except OSError as error:
-        raise KasrError(f"{path}: cannot be read: {error.strerror}.") from error
+    """A model's words need not be UTF-8: those of byte tokens are not."""
+    return (line.encode(errors="surrogateescape") for _, line in numbered_lines(path, any_bytes=True))

@@ -1,6 +1,7 @@
 """A language model's words as an acoustic model spells them."""
 
 import bisect
+import functools
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from kasr import console
 from kasr.decoding.ngram import BEGIN, END, LN_10, UNKNOWN, LanguageModel
 from kasr.errors import UsageError, some_of
+from kasr.text import scripts
 
 _SAMPLE = 300
 
@@ -19,6 +21,11 @@ class Vocabulary:
         self.log_probs = log_probs
         self._words = sorted(log_probs)
         self._values = np.array([log_probs[word] for word in self._words])
+
+    @functools.cached_property
+    def by_character(self) -> bool:
+        """Whether none of its words is several characters of a script without spaces."""
+        return all(word.isascii() or len(scripts.ngram_words(word.decode())) == 1 for word in self._words)
 
     def best_from(self, start: bytes) -> float | None:
         """The log-probability of the likeliest word that starts so, if any does."""

@@ -1,5 +1,7 @@
 """What is said about an export, on the screen and in its model card."""
 
+import difflib
+import itertools
 import re
 import textwrap
 from pathlib import Path
@@ -8,12 +10,42 @@ from kasr.bundle import Bundle
 from kasr.scoring.scores import show
 from kasr.tasks import task_of
 
+CARD = "README.md"
+
 
 def summary(folder: Path) -> str:
     bundle = Bundle.read(folder)
     export = bundle.export or {}
     packed = [f"Packed as {zip_beside(folder)}"] if export.get("zip") else []
-    return "\n  ".join([f"Verified {folder / export['file']}", *task_of(bundle.task).findings(bundle), *packed])
+    heading = f"{_unchecked(bundle) or 'Verified'} {folder / export['file']}"
+    return "\n  ".join([heading, *task_of(bundle.task).findings(bundle), *packed])
+
+
+def _unchecked(bundle: Bundle) -> str | None:
+    """Noise says little about what rounding to 8 bits does to real input."""
+    export = bundle.export or {}
+    if export["int8"] and export.get("verification", {}).get("level") == "numerics only":
+        return f"Not checked on {'speech' if bundle.sample_rate else 'real sentences'}:"
+    return None
+
+
+def with_edits(before: str, edited: str, after: str) -> str:
+    """The `edited` card, in which each line that the user left alone has changed as from `before` to `after`."""
+    old, own, new = (text.splitlines(keepends=True) for text in (before, edited, after))
+    blocks = difflib.SequenceMatcher(None, old, own, autojunk=False).get_matching_blocks()
+    places = {block.a + line: block.b + line for block in blocks for line in range(block.size)}
+    for tag, start, end, first, last in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if tag == "equal":
+            continue
+        for line, replacement in itertools.zip_longest(range(start, end), new[first:last]):
+            if line in places:
+                own[places[line]] = replacement or ""
+            elif replacement:  # A new line; or a new figure, which stands beside the user's version of the old.
+                above = max(
+                    (place for each, place in places.items() if each < (end if line is None else line)), default=0
+                )
+                own[above : above + 1] = ["".join(own[above : above + 1]) + replacement]
+    return "".join(own)
 
 
 def zip_beside(folder: Path) -> Path:
@@ -37,7 +69,11 @@ def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
     ]
     dev = bundle.training.get("dev", {})
     scores = [show(metric, dev[metric]) for metric in ("wer", "bleu") if dev.get(metric) is not None]
-    trained = f" On dev data in training it had {' and '.join(scores)}." * bool(scores)
+    seen = bundle.training.get("dev_trained_on")
+    trained = (
+        f" On {'its own training data' if seen else 'dev data in training'} it had {' and '.join(scores)}."
+        * bool(scores)
+    )
     card = {key: _plain(value) for key, value in export["card"].items()}
     title, description = card.pop("name", kind.capitalize()), card.pop("description", None)
     return "\n".join(
@@ -61,6 +97,7 @@ def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
             *task.instructions(bundle),
             "## Verification",
             "",
+            *([f"**{heading}** export it with `--data` to check it.", ""] if (heading := _unchecked(bundle)) else []),
             *(f"- {line}." for line in task.findings(bundle)),
             "",
         ]

@@ -1,34 +1,51 @@
 """Write, reopen, compare, and only then keep."""
 
+import contextlib
 import dataclasses
+import filecmp
+import functools
+import itertools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from kasr import bundle as bundles
-from kasr import console, storage, zips
+from kasr import console, integrity, storage, zips
 from kasr.bundle import Bundle
 from kasr.contracts import Exporter
 from kasr.data.records import Dataset
-from kasr.errors import UsageError
-from kasr.exporting.card import model_card, zip_beside
+from kasr.errors import KasrError, UsageError
+from kasr.exporting.card import CARD, model_card, with_edits, zip_beside
 from kasr.inference import Loaded
 from kasr.tasks import load_export, task_of
 
+_TEXT = (".md", ".py", ".txt")
+#: Exports of format 1 have no checksums.
+_FORMAT_1_SCRIPTS = {"transcribe.py": "175d2260"}
 
-def export_model(model: Loaded, exporter: Exporter, out: Path, sets: Sequence[Dataset]) -> Path:
-    """Exports to `out`, checked on clips from `sets`. If that fails, `out` stays as it was."""
+
+def export_model(
+    model: Loaded, exporter: Exporter, out: Path, sets: Sequence[Dataset], keep_tuning: bool = True
+) -> Path:
+    """Exports to `out`, checked on clips from `sets`. If that fails, `out` stays as it was.
+
+    With `keep_tuning`, a language model that was tuned in the export that it replaces passes to the new one.
+    """
     exporter.check(model.network.model_options, model.network.features_options, model.text)
-    _require_replaceable(out)
+    if out.is_file():
+        raise UsageError(f"{out} is a file. Give --out a folder.")
     packed = zip_beside(out)
-    if exporter.zip and packed.exists() and not zips.is_ours(packed):
-        raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
     model.check()
-    console.say(f"Converting to {exporter.folder_name} and verifying the result.")
     with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:
+        earlier = _replaceable(out)
+        if exporter.zip and packed.exists() and not zips.is_ours(packed):
+            raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
+        console.say(f"Converting to {exporter.folder_name} and verifying the result.")
         written = exporter.write(model, draft)
-        bundle = _described(model.portable().store(draft), exporter, written, draft)
+        size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.suffix not in _TEXT)
+        stored = (model.tuned_as(out) if keep_tuning else model).portable().store(draft)
+        bundle = _described(stored, exporter, written, size, integrity.checksums(draft))
         bundle.write(draft)
         # Where a zip is asked for, it is the copy that has been through one that is run.
         trial = Path(scratch, packed.name)
@@ -38,9 +55,17 @@ def export_model(model: Loaded, exporter: Exporter, out: Path, sets: Sequence[Da
         records = [record for dataset in sets for record in dataset.records]
         export = bundle.export or {}
         reopened = load_export(unpacked.folder if unpacked else draft, bundle)
-        export |= task_of(bundle.task).verify(model, reopened, records, exporter)
-        usage = exporter.usage_of(model.command)
-        storage.write_text(draft / "README.md", model_card(bundle, model.kind, model.network.parameters, usage))
+        with _on_the_cpu():
+            export |= task_of(bundle.task).verify(model, reopened, records, exporter)
+        card = functools.partial(
+            model_card, kind=model.kind, parameters=model.network.parameters, usage=exporter.usage_of(model.command)
+        )
+        storage.write_text(draft / CARD, card(bundle))
+        export["editable"] = {
+            path.name: integrity.checksum(path) for path in sorted(draft.iterdir()) if _is_editable(path)
+        }
+        if earlier:
+            _keep_edits(out, earlier, draft, card)
         export["files"] = sorted(path.name for path in draft.iterdir())
         bundle.write(draft)
         if exporter.zip:
@@ -51,24 +76,61 @@ def export_model(model: Loaded, exporter: Exporter, out: Path, sets: Sequence[Da
     return out
 
 
-def _described(bundle: Bundle, exporter: Exporter, written: dict[str, Any], folder: Path) -> Bundle:
-    path, signatures = folder / written["file"], written["signatures"]
+def _described(
+    bundle: Bundle, exporter: Exporter, written: dict[str, Any], size: int, checksums: dict[str, str]
+) -> Bundle:
+    signatures = written["signatures"]
     export = {
         "format": exporter.name,
         "int8": exporter.int8,
         "file": written["file"],
-        "bytes": sum(file.stat().st_size for file in (path, *path.glob("**/*")) if file.is_file()),
+        "bytes": size,
         "zip": exporter.zip,
         "card": exporter.card.model_dump(exclude_none=True),
     }
     chunk_size = signatures["stream"]["inputs"]["samples"]["shape"][1] if "stream" in signatures else None
-    return dataclasses.replace(bundle, export=export, signatures=signatures, chunk_size=chunk_size)
+    return dataclasses.replace(
+        bundle, export=export, signatures=signatures, chunk_size=chunk_size, probe=None, checksums=checksums
+    )
 
 
-def _require_replaceable(out: Path) -> None:
-    """An earlier export may be replaced, but no file of the user's."""
-    if out.is_file():
-        raise UsageError(f"{out} is a file. Give --out a folder.")
-    earlier = (Bundle.read(out).export or {}).get("files", []) if bundles.is_complete(out) else []
-    if others := [path.name for path in out.glob("*") if path.name not in (*earlier, "__pycache__", ".DS_Store")]:
+def _on_the_cpu() -> Any:
+    """A GPU multiplies with fewer bits by default, so it would be no reference for float32."""
+    import tensorflow as tf
+
+    return tf.device("/CPU:0")
+
+
+def _replaceable(out: Path) -> Bundle | None:
+    """The earlier export, if there is one. No file of the user's may be replaced."""
+    earlier = Bundle.read(out) if bundles.is_complete(out) else None
+    files = (earlier.export or {}).get("files", []) if earlier else []
+    if others := [path.name for path in out.glob("*") if path.name not in (*files, "__pycache__", ".DS_Store")]:
         raise UsageError(f"{out} holds {others[0]}, which an export would replace. Give --out a new or empty folder.")
+    return earlier
+
+
+def _is_editable(path: Path) -> bool:
+    return path.suffix in (".md", ".py") or path.name == "lexicon.txt"
+
+
+def _keep_edits(out: Path, earlier: Bundle, draft: Path, card: Callable[[Bundle], str]) -> None:
+    """The user's edits pass into the new card. Any other file that was edited stays beside its successor."""
+    pristine = (earlier.export or {}).get("editable", _FORMAT_1_SCRIPTS)
+    for path in sorted(filter(_is_editable, out.iterdir())):
+        if pristine.get(path.name) == integrity.checksum(path):
+            continue
+        if path.name == CARD:
+            with contextlib.suppress(KasrError, KeyError):  # It is then kept like any other file.
+                before, edited = card(earlier), storage.read_text(path)
+                storage.write_text(draft / CARD, with_edits(before, edited, storage.read_text(draft / CARD)))
+                continue
+        names = itertools.chain(
+            [path.name], (f"{path.stem}.edited-{number}{path.suffix}" for number in itertools.count(1))
+        )
+        kept = next(
+            draft / name for name in names if not (draft / name).exists() or filecmp.cmp(path, draft / name, False)
+        )
+        if not kept.exists() and kept.name != path.name:
+            console.say(f"{path} was edited, and is kept as {kept.name}.")
+        storage.copy_file(path, kept)

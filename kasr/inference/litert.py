@@ -1,5 +1,7 @@
 """Runs a `.tflite` file in LiteRT."""
 
+import contextlib
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -20,17 +22,17 @@ class LiteRtRunner(Runner):
                 self._signatures = {name: self._interpreter.get_signature_runner(name) for name in names}
         except (ValueError, RuntimeError) as error:
             raise KasrError(f"{path}: LiteRT cannot open this ({error}). Export the model again.") from error
-        self._announced = False
+        self._announced, self._lock = False, threading.Lock()  # An interpreter serves one thread at a time.
 
     def inputs(self, signature: str) -> Specs | None:
         if signature not in self._signatures:
             return None
-        details = self._signatures[signature].get_input_details()
+        with self._lock:
+            details = self._signatures[signature].get_input_details()
         return {name: {"dtype": each["dtype"], "shape": each["shape_signature"]} for name, each in details.items()}
 
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        if self._announced:
-            return self._signatures[signature](**inputs)
-        self._announced = True
-        with console.silenced():  # The first call announces its delegate.
+        # The first call announces its delegate.
+        with self._lock, contextlib.nullcontext() if self._announced else console.silenced():
+            self._announced = True
             return self._signatures[signature](**inputs)

@@ -1,13 +1,17 @@
 """What every model that is ready to use has in common, whatever it takes and however it is run."""
 
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
+import numpy as np
+
 from kasr.bundle import Bundle
 from kasr.contracts import Text
+from kasr.data.clips import Clips, among
 from kasr.data.records import Dataset
 from kasr.data.splits import require_whole
 from kasr.errors import KasrError, UsageError
@@ -65,7 +69,28 @@ class Loaded(ABC):
         return self
 
     def evaluate(self, sets: Sequence[Dataset]) -> Scores:
-        return Scores.of_sets({each.name: self.score(each) for each in require_whole(sets)})
+        """Clips that it was trained on are marked so."""
+        scored = {}
+        for dataset in require_whole(sets):
+            scores = self.score(dataset)
+            pairs = zip(scores.details, among(dataset.records, self.trained), strict=True)
+            details = [dataclasses.replace(each, trained_on=True) if seen else each for each, seen in pairs]
+            scored[dataset.name] = dataclasses.replace(scores, details=details)
+        return Scores.of_sets(scored)
+
+    @functools.cached_property
+    def trained(self) -> np.ndarray:
+        """The identities of its training clips, as far as its run has recorded them."""
+        clips = Clips.around(self.folder)
+        return clips.train["clip"] if clips else np.zeros(0, np.uint64)
+
+    def probe(self) -> np.ndarray | None:
+        """Its output for a fixed input. A model folder stores that, to notice a change in its plugin's code."""
+        return None
+
+    def tuned_as(self, folder: Path) -> Self:
+        """The same model with any language model that was tuned in `folder`, which is about to be replaced."""
+        return self
 
     def store(self, folder: Path) -> Bundle:
         """Writes all but the weights and `kasr.json` into `folder`, and returns what that is to say."""
@@ -87,6 +112,11 @@ class Loaded(ABC):
 
     def translate(self, *args: Any, **kwargs: Any) -> Any:
         self._refuse()
+
+
+def probe_values(*shape: int) -> np.ndarray:
+    """From 0 to 1, and the same in every version of NumPy."""
+    return np.random.RandomState(0).random_sample(shape).astype(np.float32)
 
 
 def load_tokenizer(folder: Path, bundle: Bundle) -> Tokenizer:

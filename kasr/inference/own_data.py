@@ -11,8 +11,7 @@ def own_sets(model: Loaded, role: str) -> list[Dataset]:
     """From the run that the model lies in; a model that was moved out still knows its corpora."""
     sets = []
     if run := model.folder and run_around(model.folder):
-        data = run.data
-        sets = splits.read_dev(data) if role == "dev" else splits.read_sets(data.test, role, data.limit.test)
+        sets = splits.own_sets(run, role)
     elif sources := model.bundle.data.get(role):
         sets = splits.read_sets(sources, role)
     if not sets:

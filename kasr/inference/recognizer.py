@@ -1,32 +1,33 @@
 """A speech model that is ready to use."""
 
+import contextlib
 import copy
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 
 from kasr import console
-from kasr.bundle import Bundle
-from kasr.data.audio import from_array, read_audio, read_blocks
-from kasr.data.blocks import mono_blocks
+from kasr.bundle import Bundle, is_complete
+from kasr.data.audio import read_audio, read_blocks
 from kasr.data.records import Audio, Dataset
+from kasr.data.samples import from_array, mono_blocks
 from kasr.decoding.alignment import TextAligner
 from kasr.decoding.words import Transcript
-from kasr.errors import UsageError
-from kasr.inference.decoder import Decoder, Search
+from kasr.errors import KasrError, UsageError
+from kasr.inference.decoder import TUNED_FOR, Decoder, Search
 from kasr.inference.evaluation import score_clips
-from kasr.inference.loaded import Loaded
+from kasr.inference.loaded import Loaded, probe_values
 from kasr.inference.pieces import WHOLE_SECONDS, log_prob_pieces
 from kasr.inference.runner import Channel, Runner
 from kasr.inference.stream import Stream
 from kasr.remote import locate
 from kasr.scoring import Scores
-from kasr.text import Tokenizer
+from kasr.text import WORD_START, Tokenizer, scripts
 
-Clip: TypeAlias = str | os.PathLike[str] | np.ndarray | tuple[np.ndarray, int]
+Clip: TypeAlias = str | os.PathLike[str] | Audio | np.ndarray | tuple[np.ndarray, int]
 
 BLOCK_SECONDS = 2
 
@@ -67,6 +68,25 @@ class Recognizer(Loaded):
     def score(self, dataset: Dataset) -> Scores:
         return score_clips(self, dataset)
 
+    def monitor(self, dev: Sequence[Dataset]) -> str:
+        """A model that spells gets most words wrong for a long time, so only its CER shows progress."""
+        whole_words = all(token.startswith(WORD_START) for token in self.tokenizer.tokens[:-1])
+        return "wer" if whole_words and not scripts.is_unspaced(self.tokenizer.tokens) else "cer"
+
+    def probe(self) -> np.ndarray:
+        time = np.arange(self.sample_rate) / self.sample_rate
+        sweep = np.sin(2 * np.pi * (200 + 900 * time) * time) * np.sin(3 * np.pi * time) ** 2
+        return self.runner.log_probs([(0.2 * sweep + 0.02 * (probe_values(len(time)) - 0.5)).astype(np.float32)])[0]
+
+    def tuned_as(self, folder: Path) -> Self:
+        with contextlib.suppress(KasrError):  # A damaged folder has nothing to keep.
+            decode = Bundle.read(folder).decode if is_complete(folder) and not self.decoder.tuned_for else {}
+            if decode.get(TUNED_FOR) and decode["lm"] and (folder / decode["lm"]).is_file():
+                return self.with_decoder(
+                    Decoder.stored(decode, folder, self.tokenizer, self.text.normalize, self.bundle.frame_seconds)
+                )
+        return self
+
     def _store(self, folder: Path) -> dict[str, Any]:
         return {"decode": self.decoder.save(folder)}
 
@@ -88,7 +108,7 @@ class Recognizer(Loaded):
         aligner = TextAligner(text, self.tokenizer, self.text.normalize, self.bundle.frame_seconds)
         return aligner.result(self.listen(audio, aligner.feed, sample_rate))
 
-    def listen(self, clip: Clip | Audio, feed: Callable[[np.ndarray], object], sample_rate: int | None = None) -> float:
+    def listen(self, clip: Clip, feed: Callable[[np.ndarray], object], sample_rate: int | None = None) -> float:
         """Gives `feed` the log-probabilities [T, V] of a clip of any length, in pieces. Returns its seconds."""
         rate, heard = self.sample_rate, 0
         if isinstance(clip, str | os.PathLike | Audio):
@@ -132,7 +152,7 @@ class Recognizer(Loaded):
             return "features.normalize needs the whole clip"
         return "its network or its features look at the whole clip"
 
-    def samples(self, clip: Clip | Audio, sample_rate: int | None = None) -> np.ndarray:
+    def samples(self, clip: Clip, sample_rate: int | None = None) -> np.ndarray:
         """The clip as the network takes it."""
         if isinstance(clip, tuple) and len(clip) == 2 and isinstance(clip[0], np.ndarray):
             clip, sample_rate = clip

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kasr import console
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import HDF5_SUFFIXES, FeatureFile, hdf5_keys
 from kasr.data.signs.manifests import names_data
@@ -51,9 +52,12 @@ def sentences_in(source: str, model: Translator, task: str | None) -> Sentences:
     if TASKS[task][0] != "sign":
         if path.exists() and not is_text:
             raise UsageError(f"{source}: {task} takes a text file with a sentence a line.")
-        lines = [line.strip() for line in sys.stdin] if source == "-" else read_lines(path)
+        lines = read_lines(sys.stdin.buffer, "stdin") if source == "-" else read_lines(path)
         names = [f"{'stdin' if source == '-' else source}:{number + 1}" for number in range(len(lines))]
-        return Sentences(task, names, [words for _, words in without_indices(lines)])
+        pairs = without_indices(lines)
+        if any(index for index, _ in pairs):
+            console.say(f"{source}: the lines count from 0 as SLTUNet's do, so their first numbers are not translated.")
+        return Sentences(task, names, [words for _, words in pairs])
     if is_text:
         raise UsageError(f"{source}: this is text, and {task} takes a video or features.")
     file, _, key = source.rpartition(":")
@@ -71,4 +75,4 @@ def _holds_text(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(1024)
-    return b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff")) or path.suffix.lower() == ".txt"
+    return b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff")) or path.suffix.lower() in (".txt", ".gz")

@@ -3,7 +3,7 @@
 import numpy as np
 import soxr
 
-from kasr.data.audio import from_array
+from kasr.data.samples import from_array, require_rate
 from kasr.decoding.words import Transcript
 from kasr.errors import UsageError
 from kasr.inference.decoder import Search
@@ -14,8 +14,7 @@ class Stream:
     """What `model.stream()` returns: one utterance of any length, fed in pieces of any size."""
 
     def __init__(self, channel: Channel, search: Search, model_rate: int, sample_rate: int) -> None:
-        if sample_rate <= 0:
-            raise UsageError(f"Expected a sample rate above 0, found {sample_rate}.")
+        require_rate(sample_rate)
         self._channel, self._search, self._rate = channel, search, model_rate
         self._resampler = soxr.ResampleStream(sample_rate, model_rate, 1) if sample_rate != model_rate else None
         self._waiting, self._samples = np.zeros(0, np.float32), 0

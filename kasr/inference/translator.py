@@ -16,23 +16,24 @@ from kasr.bundle import Bundle
 from kasr.data.records import Dataset, Record
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import FeatureFile
-from kasr.data.signs.preparation import scored_task, texts_of
+from kasr.data.signs.preparation import MAX_TOKENS, scored_task, texts_of
+from kasr.data.signs.video import Video, VideoSegment
 from kasr.decoding.translation import Translation
 from kasr.errors import DataError, UsageError, suggest
 from kasr.inference.loaded import Loaded
 from kasr.inference.runner import Runner
 from kasr.recipe import Decode, check_decode
 from kasr.scoring.alignment import overlap
+from kasr.scoring.glosses import clean_phoenix
 from kasr.scoring.translation import Sentence, TranslationScores, compare_all
 from kasr.text import normalize
 from kasr.text.joint import END, EXTRA, JointTokenizer, desegment
 
-Input: TypeAlias = str | os.PathLike[str] | np.ndarray | FeatureFile
+Input: TypeAlias = str | os.PathLike[str] | np.ndarray | FeatureFile | VideoSegment
 
 BEAM = 4
 #: A batch holds at most this many hypotheses, and this many frames or tokens.
 BATCH_HYPOTHESES, BATCH_FRAMES = 256, 8192
-MAX_SOURCE_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Translator(Loaded):
         """Which of a row's `features` and `video` it can use."""
 
     @abstractmethod
-    def read(self, signing: Path | np.ndarray | FeatureFile, keep: bool = False) -> np.ndarray:
+    def read(self, signing: Video | np.ndarray | FeatureFile, keep: bool = False) -> np.ndarray:
         """What its network takes for one sentence. `keep` says that it will be asked for again."""
 
     @abstractmethod
@@ -141,15 +142,15 @@ class Translator(Loaded):
 
     def network_input(self, source: Input, task: str) -> np.ndarray:
         if TASKS[task][0] == "sign":
-            if not isinstance(source, str | os.PathLike | np.ndarray | FeatureFile):
+            if not isinstance(source, str | os.PathLike | np.ndarray | FeatureFile | VideoSegment):
                 raise UsageError(f"Expected a path or a NumPy array, found {type(source).__name__}.")
             return self.read(Path(source) if isinstance(source, str | os.PathLike) else source)
         if not isinstance(source, str):
             raise UsageError(f"{task} takes a sentence as a str, found {type(source).__name__}.")
         text = normalize(desegment(source).strip().removeprefix(EXTRA), self.text.normalize)
         tokens = self.tokenizer.encode(f"{EXTRA} {text}" if task == "text2text" else text)
-        if len(tokens) > MAX_SOURCE_TOKENS:
-            raise DataError(f"A sentence has {len(tokens):,} tokens; the limit is {MAX_SOURCE_TOKENS:,}. Split it.")
+        if len(tokens) > MAX_TOKENS:
+            raise DataError(f"A sentence has {len(tokens):,} tokens; the limit is {MAX_TOKENS:,}. Split it.")
         return np.array([*tokens, END], np.int32)
 
     def record_input(self, record: Record, task: str) -> np.ndarray:
@@ -170,22 +171,31 @@ class Translator(Loaded):
                 texts = [texts_of(records[index], self.text.normalize)[target] for index in batch]
                 labels = [[*self.tokenizer.encode(text), END] for text in texts]
                 results = self.decode_beside(task, inputs, labels)
-                for index, x, text, tokens, result in zip(batch, inputs, texts, labels, results, strict=True):
-                    sentences[index] = self._sentence(records[index], target, text, len(tokens), len(x), *result)
+                for index, x, tokens, result in zip(batch, inputs, labels, results, strict=True):
+                    sentences[index] = self._sentence(records[index], target, len(tokens), len(x), *result)
                 update(len(sentences))
-        details = [sentences[index] for index in range(len(records))]
-        return TranslationScores(details, task=task, tokenize=self.options.bleu_tokenize)
+        return self.pooled(task, [sentences[index] for index in range(len(records))])
+
+    def pooled(self, task: str, sentences: Sequence[Sentence]) -> TranslationScores:
+        lowercase = self.text.normalize.case != "keep"
+        return TranslationScores(sentences, task=task, tokenize=self.options.bleu_tokenize, lowercase=lowercase)
+
+    def compared(self, record: Record, target: str, output: str, **details: Any) -> Sentence:
+        def tidy(text: str) -> str:
+            return normalize(clean_phoenix(text) if record.cleanup and target == "gloss" else text, self.text.normalize)
+
+        references = [record.targets[target], *(record.references if target == "text" else ())]
+        return compare_all(record.id, references, output, tidy=tidy, spaced=target == "gloss", **details)
 
     def _sentence(
-        self, record: Record, target: str, text: str, tokens: int, frames: int, found: Translation, forced: Forced
+        self, record: Record, target: str, tokens: int, frames: int, found: Translation, forced: Forced
     ) -> Sentence:
-        others = [normalize(each, self.text.normalize) for each in record.references if target == "text"]
         expected, match = (record.spans or {}).get(target, ()), None
         if expected and len(forced.spans) == len(expected):
             scale = record.shape[0] / frames  # An embedder gives fewer frames than the video has.
             match = overlap([(start * scale, end * scale) for start, end in forced.spans], expected, record.shape[0])
         details = {"speaker": record.speaker, "loss": forced.loss, "tokens": tokens}
-        return compare_all(record.id, [text, *others], found.text, match, **details)
+        return self.compared(record, target, found.text, overlap=match, **details)
 
     def _batches(self, sizes: Sequence[int]) -> Iterator[list[int]]:
         """Indices grouped by size, largest first."""

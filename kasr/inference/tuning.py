@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kasr import console
+from kasr import console, integrity
 from kasr.bundle import Bundle
 from kasr.data.records import Dataset
 from kasr.inference.decoder import Decoder
@@ -77,7 +77,9 @@ def store(decoder: Decoder, folder: Path, with_files: bool = True) -> None:
     if bundle.export:
         added = {path.name for path in set(folder.iterdir()) - before}
         bundle.export["files"] = sorted({*bundle.export["files"], *added} - stale)
-    dataclasses.replace(bundle, decode=decode).write(folder)
+    own = {*bundle.checksums, decode["lm"]} - stale if bundle.checksums else set()
+    checksums = {name: integrity.checksum(folder / name) for name in sorted(filter(None, own))}
+    dataclasses.replace(bundle, decode=decode, checksums=checksums).write(folder)
     for path in before:
         if path.name in stale:
             path.unlink()

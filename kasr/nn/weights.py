@@ -1,6 +1,8 @@
 """Weights under the names of their layers, such as `model/block_0/attention/qkv/kernel`."""
 
+import contextlib
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,3 +33,18 @@ def set_weights(network: Any, arrays: Arrays, origin: object = "The weights") ->
         raise KasrError(f"{origin}: these do not match the model: {some_of(wrong)}.")
     for name, weight in weights.items():
         weight.assign(arrays[name])
+
+
+@contextlib.contextmanager
+def borrowed_weights(network: Any, arrays: Arrays) -> Iterator[None]:
+    """The network has these weights until the block ends."""
+    own = {name: weight.numpy() for name, weight in named_weights(network).items()}
+    if own.keys() == arrays.keys() and all(np.array_equal(own[name], arrays[name]) for name in own):
+        yield
+        return
+    own = {name: np.array(array) for name, array in own.items()}
+    set_weights(network, arrays)
+    try:
+        yield
+    finally:
+        set_weights(network, own)

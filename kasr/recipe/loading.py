@@ -37,13 +37,16 @@ def find_recipe(recipe: str | os.PathLike[str]) -> Path:
     raise UsageError(f"{recipe}: no such file or packaged recipe. {suggest(path.stem, packaged)}")
 
 
-def load_recipe(recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Recipe:
+def load_recipe(
+    recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None, stored: bool = False
+) -> Recipe:
+    """`stored` says that kasr resolved and wrote it, perhaps before some of today's keys existed."""
     path = find_recipe(recipe)
     values = _read(path)
     try:
         values = {key: _spelled_out(key, value) for key, value in (dict.fromkeys(_LISTED) | values).items()}
         changes = {key: _spelled_out(key, value) for key, value in (overrides or {}).items()}
-        return _check(apply_overrides(values, changes), path.parent.resolve())
+        return _check(apply_overrides(values, changes), path.parent.resolve(), stored)
     except UsageError as error:
         raise UsageError(f"{recipe}: {error}") from error
 
@@ -80,7 +83,7 @@ def dump_recipe(recipe: Options, folder: Path) -> str:
     return yaml12.dump(recipe.model_dump(mode="json", by_alias=True, context={"base": folder.resolve()}))
 
 
-def choose(kind: str, section: Any, key: str, base: Path = Path()) -> Any:
+def choose(kind: str, section: Any, key: str, base: Path = Path(), stored: bool = False) -> Any:
     """The plugin that `section` names, holding that section's options. `key` is for messages."""
     if isinstance(section, str):
         section = {"name": section}
@@ -90,7 +93,7 @@ def choose(kind: str, section: Any, key: str, base: Path = Path()) -> Any:
         plugin = registry.load(kind, section["name"])
     except UsageError as error:
         raise UsageError(f"{key}.name: {error}") from error
-    return _validated(plugin, section, [key], base)
+    return _validated(plugin, section, [key], base, stored)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -118,7 +121,7 @@ def _spelled_out(key: str, value: Any) -> Any:
     return value
 
 
-def _check(values: dict[str, Any], base: Path) -> Recipe:
+def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
     for key in values:
         if key not in Recipe.model_fields and key in registry.names("commands"):
             raise UsageError(f"{key}: this section makes it a recipe for `kasr {key}`. See `kasr {key} --help`.")
@@ -126,13 +129,13 @@ def _check(values: dict[str, Any], base: Path) -> Recipe:
         if key not in Recipe.model_fields:
             raise UsageError(f"{key}: unknown key. {suggest(str(key), Recipe.model_fields)}")
     values = {key: section for key, section in values.items() if section is not None}
-    model = values["model"] = choose("models", values.get("model", {}), "model", base)
+    model = values["model"] = choose("models", values.get("model", {}), "model", base, stored)
     for key, deciding in {"text": ("name",), "features": ("name",), "train": BATCH_KEYS}.items():
         section = values.setdefault(key, {})
         if isinstance(section, dict) and all(section.get(each) is None for each in deciding):
             values[key] = model.defaults[key] | {name: each for name, each in section.items() if name not in deciding}
     for key in ("text", "features"):
-        values[key] = choose(_SINGLE[key], values[key], key, base)
+        values[key] = choose(_SINGLE[key], values[key], key, base, stored)
     for key, kind in _LISTED.items():
         items = values.get(key, [])
         values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
@@ -155,9 +158,11 @@ def _check(values: dict[str, Any], base: Path) -> Recipe:
     return recipe
 
 
-def _validated(options: type[BaseModel], values: Mapping[str, Any], parents: list[str], base: Path) -> Any:
+def _validated(
+    options: type[BaseModel], values: Mapping[str, Any], parents: list[str], base: Path, stored: bool = False
+) -> Any:
     try:
-        return options.model_validate(dict(values), context={"base": base})
+        return options.model_validate(dict(values), context={"base": base, "stored": stored})
     except ValidationError as error:
         first = error.errors()[0]
         place = [*parents, *map(str, first["loc"])]

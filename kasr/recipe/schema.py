@@ -20,6 +20,7 @@ from kasr.recipe.paths import RecipePath, Source, Sources
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 SignTask = Literal["sign2text", "sign2gloss", "gloss2text", "text2gloss", "text2text"]
 BATCH_KEYS = ("batch_seconds", "batch_size", "batch_tokens")
+MAX_BEAM, MAX_TRANSLATION_BEAM = 10_000, 256
 _FOR_SIGNS = ("task", "length_penalty", "extra_length", "ctc_weight", "bleu_tokenize")
 
 
@@ -54,7 +55,7 @@ class Init(Options):
 
 class Decode(Options):
     beam: PositiveInt | None = None
-    nbest: PositiveInt = 1
+    nbest: int = Field(1, gt=0, le=MAX_BEAM)
     lm: RecipePath | None = None
     lm_weight: NonNegativeFloat | None = None
     word_bonus: float | None = None
@@ -72,13 +73,17 @@ class Decode(Options):
     length_penalty: float = Field(1.0, ge=0, le=10)
     extra_length: NonNegativeInt = 50
     ctc_weight: BelowOne = 0.0
-    bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = "13a"
+    bleu_tokenize: Literal["auto", "13a", "none", "intl", "zh", "char"] = "auto"
 
     def require_for(self, takes: str) -> None:
         """Refuses keys that such a model would ignore."""
         speech = takes == "audio"
+        if (self.beam or 0) > (most := MAX_BEAM if speech else MAX_TRANSLATION_BEAM):
+            raise UsageError(f"decode.beam: the limit is {most:,}, found {self.beam:,}. Far less finds the same text.")
         for key, field in type(self).model_fields.items():
-            if key != "beam" and (key in _FOR_SIGNS) == speech and getattr(self, key) != field.default:
+            # Every model of format 1 has stored 13a, which was the default.
+            given = key != "beam" and getattr(self, key) not in (field.default, "13a")
+            if given and (key in _FOR_SIGNS) == speech:
                 raise UsageError(f"decode.{key} is only for {'sign language' if speech else 'speech'} models.")
 
     @model_validator(mode="after")

@@ -2,14 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from kasr.errors import DataError
+from kasr.text import scripts
+
 BOOTSTRAP_SAMPLES = 1000
+MAX_WORDS = 200_000
+_PIECE_WORDS = 2000
 #: The metrics for which more is better.
 RISING = ("bleu", "chrf")
 
@@ -31,13 +36,13 @@ class Utterance:
     deletions: int
     insertions: int
     character_errors: int
+    words: int
+    characters: int
     speaker: str | None = None
     loss: float | None = None
     tokens: int = 0
-
-    @property
-    def words(self) -> int:
-        return len(self.reference.split())
+    #: Whether the model was trained on this very clip.
+    trained_on: bool = False
 
     @property
     def errors(self) -> int:
@@ -55,25 +60,49 @@ class Utterance:
             "res": self.hypothesis,
             "loss": self.loss,
             "char_distance": self.character_errors,
-            "char_length": len(self.reference),
+            "char_length": self.characters,
             "word_distance": self.errors,
             "word_length": self.words,
-            "cer": self.character_errors / max(1, len(self.reference)),
+            "cer": self.character_errors / max(1, self.characters),
             "wer": self.wer,
         }
 
 
-def compare(name: str, reference: str, hypothesis: str, **details: Any) -> Utterance:
-    import jiwer
+def compare(name: str, reference: str, hypothesis: str, spaced: bool = False, **details: Any) -> Utterance:
+    """With `spaced`, as for glosses, only spaces divide words, whatever the script."""
+    from rapidfuzz.distance import Levenshtein
 
     reference, hypothesis = " ".join(reference.split()), " ".join(hypothesis.split())
-    words, characters = (
-        jiwer.process_words(reference, hypothesis),
-        jiwer.process_characters(reference, hypothesis),
-    )
-    edits = characters.substitutions + characters.deletions + characters.insertions
-    counts = words.substitutions, words.deletions, words.insertions
-    return Utterance(name, reference, hypothesis, *counts, edits, **details)
+    said, heard = ((str.split if spaced else scripts.words)(text) for text in (reference, hypothesis))
+    if max(len(said), len(heard)) > MAX_WORDS:
+        raise DataError(f"{name}: this has over {MAX_WORDS:,} words, which is the limit for one utterance. Divide it.")
+    found = aligned(said, heard)
+    pieces = [
+        [" ".join(side) if spaced else scripts.without_optional_spaces(" ".join(side)) for side in pair]
+        for pair in _between_anchors(said, heard, found.alignments[0])
+    ]
+    edits = sum(Levenshtein.distance(*pair) for pair in pieces)
+    characters = len(reference if spaced else scripts.without_optional_spaces(reference))
+    counts = found.substitutions, found.deletions, found.insertions
+    return Utterance(name, reference, hypothesis, *counts, edits, len(said), characters, **details)
+
+
+def aligned(said: Sequence[str], heard: Sequence[str]) -> Any:
+    """jiwer's counts and alignment of two lists of words."""
+    import jiwer
+
+    return jiwer.process_words(" ".join(said), " ".join(heard))
+
+
+def _between_anchors(said: list[str], heard: list[str], chunks: Sequence[Any]) -> Iterator[tuple[list[str], list[str]]]:
+    """A long text, cut inside runs of equal words, since comparing its characters would take quadratic time."""
+    first = second = 0
+    for chunk in chunks:
+        half = (chunk.ref_end_idx - chunk.ref_start_idx) // 2
+        if chunk.type == "equal" and half >= 2 and chunk.ref_start_idx - first >= _PIECE_WORDS:
+            yield said[first : chunk.ref_start_idx + half], heard[second : chunk.hyp_start_idx + half]
+            first, second = chunk.ref_start_idx + half, chunk.hyp_start_idx + half
+    yield said[first:], heard[second:]
 
 
 @dataclass(frozen=True)
@@ -115,7 +144,7 @@ class Scores:
 
     @property
     def cer(self) -> float:
-        return self._total("character_errors") / max(1, sum(len(each.reference) for each in self.details))
+        return self._total("character_errors") / max(1, self._total("characters"))
 
     @property
     def loss(self) -> float | None:
@@ -124,9 +153,14 @@ class Scores:
         return sum(loss for loss, _ in known) / sum(tokens for _, tokens in known) if known else None
 
     @functools.cached_property
-    def wer_interval(self) -> tuple[float, float]:
-        """The 95% percentile interval of the WER when utterances are drawn again with replacement."""
-        counts = np.array([(each.errors, each.words) for each in self.details])
+    def wer_interval(self) -> tuple[float, float] | None:
+        """The 95% percentile interval of the WER when utterances are drawn again with replacement. One has none."""
+        return self._interval([(each.errors, each.words) for each in self.details])
+
+    def _interval(self, pairs: list[tuple[int, int]]) -> tuple[float, float] | None:
+        if len(pairs) < 2:
+            return None
+        counts = np.array(pairs)
         rng = np.random.default_rng(0)
         totals = np.array([rng.choice(counts, len(counts)).sum(0) for _ in range(BOOTSTRAP_SAMPLES)])
         low, high = np.percentile(totals[:, 0] / np.maximum(1, totals[:, 1]), [2.5, 97.5])
@@ -157,7 +191,7 @@ class Scores:
         """What training logs, and can monitor."""
         return {"loss": self.loss, "wer": self.wer, "cer": self.cer}
 
-    def save_texts(self, folder: Path, label: str) -> list[Path]:
+    def save_texts(self, folder: Path, label: str, replace: bool = True) -> list[Path]:
         """Writes what another scorer would need, if this kind of score calls for that. Returns the files."""
         return []
 
@@ -168,7 +202,12 @@ class Scores:
         """What `--json` prints."""
         result = self.rates()
         result |= {name: self._total(name) for name in ("errors", "substitutions", "deletions", "insertions")}
-        result["wer_interval"] = list(self.wer_interval)
+        result["wer_interval"] = self.wer_interval and list(self.wer_interval)
+        if scripts.is_unspaced(each.reference for each in self.details):
+            interval = self._interval([(each.character_errors, each.characters) for each in self.details])
+            result |= {name: self._total(name) for name in ("characters", "character_errors")}
+            result["cer_interval"] = interval and list(interval)
+        result["trained_on"] = self._total("trained_on")
         result["loss"] = self.loss
         result["speakers"] = {speaker: scores.rates() for speaker, scores in self.speakers.items()}
         result["examples"] = {

@@ -2,34 +2,47 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+import regex
+
 from kasr import storage
 from kasr.scoring.alignment import Overlap
 from kasr.scoring.scores import Scores, Utterance, compare
+from kasr.text import scripts
 
 Pair = tuple[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Sentence(Utterance):
-    """Its `reference` is the one of `references` that needs the fewest edits."""
+    """Its `reference` is the normalised one that needs the fewest edits. BLEU takes the texts as they were written."""
 
     references: tuple[str, ...] = ()
+    output: str = ""
     overlap: Overlap | None = None
 
 
 def compare_all(
-    name: str, references: Sequence[str], hypothesis: str, overlap: Overlap | None = None, **details: Any
+    name: str,
+    references: Sequence[str],
+    hypothesis: str,
+    overlap: Overlap | None = None,
+    tidy: Callable[[str], str] = str,
+    **details: Any,
 ) -> Sentence:
-    nearest = min((compare(name, each, hypothesis, **details) for each in references), key=lambda each: each.errors)
-    return Sentence(**dataclasses.asdict(nearest), references=tuple(references), overlap=overlap)
+    """`tidy` normalises both sides for the error rates."""
+    compared = (compare(name, tidy(each), tidy(hypothesis), **details) for each in references)
+    written = tuple(" ".join(each.splitlines()) for each in references)
+    nearest = dataclasses.asdict(min(compared, key=lambda each: each.errors))
+    return Sentence(**nearest, references=written, output=hypothesis, overlap=overlap)
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +53,8 @@ class TranslationScores(Scores):
 
     details: Sequence[Sentence]
     task: str | None = None
-    tokenize: str = "13a"
+    tokenize: str = "auto"
+    lowercase: bool = False
 
     def __repr__(self) -> str:
         return f"Scores(bleu={self.bleu:.2f}, chrf={self.chrf:.2f}, wer={self.wer:.4f}, utterances={self.utterances})"
@@ -57,7 +71,7 @@ class TranslationScores(Scores):
         return super().metrics() | {"bleu": self.bleu, "chrf": self.chrf}
 
     def to_json(self) -> dict[str, Any]:
-        pairs = [(each.hypothesis, each.references) for each in self.details]
+        pairs = [(self._spaced(each.output), [*map(self._spaced, each.references)]) for each in self.details]
         result = {"task": self.task, **self._bleu, **self._chrf, "otem_2": otem(pairs), "utem_4": utem(pairs)}
         if overlaps := [each.overlap for each in self.details if each.overlap]:
             words = sum(each.words for each in overlaps)
@@ -66,8 +80,11 @@ class TranslationScores(Scores):
             result["complete_coverage"] = sum(each.covered for each in overlaps) / len(overlaps)
         return super().to_json() | result
 
-    def save_texts(self, folder: Path, label: str) -> list[Path]:
-        """For each set, a file of translations and one for each reference, a sentence a line."""
+    def save_texts(self, folder: Path, label: str, replace: bool = True) -> list[Path]:
+        """For each set, a file of translations and one for each reference, a sentence a line.
+
+        Unless `replace`, a name that is taken by other content gets a number.
+        """
         files = {}
         for name, scores in self.sets.items():
             assert isinstance(scores, TranslationScores)
@@ -75,22 +92,41 @@ class TranslationScores(Scores):
             hypotheses, references = scores._streams
             files[folder / f"{stem}.{label}.txt"] = hypotheses
             files |= {folder / f"{stem}.ref{place or ''}.txt": lines for place, lines in enumerate(references)}
+        written = []
         for path, lines in files.items():
-            storage.write_text(path, "".join(f"{line}\n" for line in lines))
-        return list(files)
+            content = "".join(f"{line}\n" for line in lines).encode()
+            choices = itertools.chain([path], (path.with_suffix(f".{number}.txt") for number in itertools.count(2)))
+            written.append(
+                next(each for each in choices if replace or not each.exists() or storage.read_bytes(each) == content)
+            )
+            storage.write_bytes(written[-1], content)
+        return written
+
+    def _spaced(self, text: str) -> str:
+        return " ".join(scripts.words(text.lower() if self.lowercase else text))
+
+    @functools.cached_property
+    def _tokenizer(self) -> str:
+        """13a sees a sentence without spaces as one word. `zh` divides only Chinese characters."""
+        references = [each.references[0] for each in self.details]
+        if self.tokenize != "auto" or not scripts.is_unspaced(references):
+            return self.tokenize.replace("auto", "13a")
+        text = "".join(references)
+        others = len(regex.findall(scripts.UNSPACED, text)) - (chinese := len(regex.findall(r"\p{Han}", text)))
+        return "zh" if others < 0.05 * chinese else "char"
 
     @property
     def _streams(self) -> tuple[list[str], list[list[str]]]:
         """A sentence with fewer references than others repeats its own, which changes no score."""
         rows = [each.references for each in self.details]
         references = [[row[place % len(row)] for row in rows] for place in range(max(map(len, rows)))]
-        return [each.hypothesis for each in self.details], references
+        return [each.output for each in self.details], references
 
     @functools.cached_property
     def _bleu(self) -> dict[str, Any]:
         from sacrebleu.metrics import BLEU
 
-        metric = BLEU(tokenize=self.tokenize, force=True)
+        metric = BLEU(tokenize=self._tokenizer, lowercase=self.lowercase, force=True)
         found = metric.corpus_score(*self._streams)
         counts = found.counts, found.totals, found.sys_len, found.ref_len
         orders = {f"bleu_{n}": BLEU.compute_bleu(*counts, "exp", max_ngram_order=n).score for n in (1, 2, 3, 4)}
@@ -100,7 +136,7 @@ class TranslationScores(Scores):
     def _chrf(self) -> dict[str, Any]:
         from sacrebleu.metrics import CHRF
 
-        metric = CHRF()
+        metric = CHRF(lowercase=self.lowercase)
         return {"chrf": metric.corpus_score(*self._streams).score, "chrf_signature": str(metric.get_signature())}
 
 

@@ -8,6 +8,7 @@ from kasr.data.preparation import Prepared
 from kasr.data.signs.preparation import prepare_signs
 from kasr.inference import Runner
 from kasr.recipe import Recipe
+from kasr.runs import Run
 from kasr.tasks.task import Losses, Task
 from kasr.text import Tokenizer
 
@@ -15,8 +16,8 @@ from kasr.text import Tokenizer
 class SignTask(Task):
     """Its network has `signatures()`, and its batches come from a `SignLoader`."""
 
-    def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
-        return prepare_signs(recipe, tokenizer)
+    def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
+        return prepare_signs(recipe, tokenizer, earlier)
 
     def runner(self, network: Any) -> Runner:
         from kasr.tasks.keras_runner import SignatureRunner

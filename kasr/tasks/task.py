@@ -15,6 +15,7 @@ from kasr.errors import UsageError
 from kasr.inference import Loaded, Runner
 from kasr.inference.loaded import load_tokenizer
 from kasr.recipe import Recipe, choose
+from kasr.runs import Run
 from kasr.text import Tokenizer
 
 Losses = dict[str, tuple[Tensor, Tensor]]
@@ -22,8 +23,8 @@ Losses = dict[str, tuple[Tensor, Tensor]]
 
 class Task(ABC):
     @abstractmethod
-    def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
-        """Reads and checks the data, and learns the tokens unless they are given. Without Keras."""
+    def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
+        """Reads and checks the data, without Keras. A run that goes on is `earlier`, and gives its tokens."""
 
     @abstractmethod
     def open(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None) -> Loaded:

@@ -5,6 +5,8 @@ from kasr.errors import ExportError
 MAX_LOG_PROB_ERROR = 1e-3
 #: Two choices this close are a tie, which float32 rounding may decide either way.
 TIE = 2e-5
+#: A deep model magnifies rounding. Its export may be off by this many times what rounding alone does to it, at most.
+SENSITIVITY_FACTOR, MAX_SENSITIVE_ERROR = 10, 0.1
 #: For int8: the mean share of an output's probability that may move to other classes.
 MAX_PROBABILITY_SHIFT = 0.1
 

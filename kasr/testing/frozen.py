@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 
 from kasr import api, storage
+from kasr.data.audio import wav_bytes
 from kasr.errors import UsageError
 from kasr.nn.weights import get_weights
 from kasr.tasks.model_folder import save_model
@@ -26,7 +26,7 @@ def freeze(name: str, folder: Path, options: Mapping[str, Any] | None = None) ->
         job.model.fit(**job.fit_args, verbose=0)
     save_model(folder / "model", job.model.recognizer, get_weights(job.model.network), step=job.model.step)
     if job.recipe.model.takes == "audio":
-        soundfile.write(folder / "clip.wav", speak("bac", seed=99), RATE)
+        storage.write_bytes(folder / "clip.wav", wav_bytes(speak("bac", seed=99), RATE))
     else:
         write_signing(folder / "clip", sign("b c", seed=99), job.recipe.model.takes)
     text, log_probs = _output(folder, folder / "model")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import soundfile
+
+from kasr.data.audio import wav_bytes
 
 RATE = 16000
 PITCHES = {"a": 400, "b": 1100, "c": 2400}
@@ -28,6 +29,6 @@ def write_tones(folder: Path, texts: Sequence[str] = TEXTS) -> Path:
         writer = csv.writer(file)
         writer.writerow(["wav_filename", "transcript"])
         for index, text in enumerate(texts):
-            soundfile.write(folder / f"{index}.wav", speak(text, index), RATE)
+            (folder / f"{index}.wav").write_bytes(wav_bytes(speak(text, index), RATE))
             writer.writerow([f"{index}.wav", text])
     return manifest

@@ -1,6 +1,5 @@
 """One vocabulary for glosses and text, in subword-nmt's form: a piece that a word goes on from ends in `@@`."""
 
-import contextlib
 import functools
 import io
 import itertools
@@ -13,9 +12,10 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from kasr import storage
+from kasr import console, storage
 from kasr.contracts import Normalization, Share, Text
 from kasr.errors import DataError, UsageError
+from kasr.lines import numbered_lines
 from kasr.recipe.paths import RecipePath
 from kasr.text.tokenizer import Tokenizer, read_tokens
 
@@ -40,7 +40,7 @@ class JointTokenizer(Tokenizer):
         self._codes = codes
         self._ids = {token: index for index, token in enumerate(self.tokens[:-1]) if token not in SPECIALS}
         self._joined_end = _HEADER in codes[:1]  # Before 0.2, the end of a word was a symbol of its own.
-        pairs = [tuple(line.split()) for line in codes if not line.startswith("#version")]
+        pairs = [tuple(line.split(" ")) for line in codes if not line.startswith("#version")]
         self._ranks = {pair: rank for rank, pair in reversed(list(enumerate(pairs)))}
         self._plain = functools.lru_cache(100_000)(self._word)
 
@@ -95,7 +95,7 @@ class JointBpe(Text):
 
     takes: ClassVar[tuple[str, ...]] = ("features", "video")
 
-    normalize: Normalization = Field(default_factory=lambda: Normalization(punctuation="keep"))
+    normalize: Normalization = Field(default_factory=lambda: Normalization(punctuation="keep", tags="keep"))
     merges: NonNegativeInt | None = 1000
     vocabulary: RecipePath | None = None
     codes: RecipePath | None = None
@@ -107,7 +107,7 @@ class JointBpe(Text):
     def _keep_punctuation(cls, values: object) -> object:
         """Glosses have hyphens, so another key of `normalize` must not bring the default for speech along."""
         if isinstance(values, dict) and isinstance(values.get("normalize"), dict):
-            return values | {"normalize": {"punctuation": "keep"} | values["normalize"]}
+            return values | {"normalize": {"punctuation": "keep", "tags": "keep"} | values["normalize"]}
         return values
 
     def fit(self, texts: Sequence[str]) -> JointTokenizer:
@@ -116,12 +116,12 @@ class JointBpe(Text):
         if self.dropout and not codes and (self.vocabulary or not self.merges):
             raise UsageError("text.dropout skips merges, so it needs text.codes, or merges to be learnt.")
         if self.vocabulary:
-            return JointTokenizer((line.split()[0] for _, line in storage.read_lines(self.vocabulary)), codes)
+            return JointTokenizer((fields[0] for _, fields in _fields(self.vocabulary)), codes)
         if self.merges is None and not codes:
             return JointTokenizer(sorted(words))
         codes = codes or _learn_codes(words, self.merges or 0)
         letters = [letter + end for letter in sorted(set("".join(words))) for end in (WORD_END, "")]
-        pieces = [*letters, *("".join(line.split()) for line in codes if not line.startswith("#version"))]
+        pieces = [*letters, *(line.replace(" ", "") for line in codes if not line.startswith("#version"))]
         tokens = [piece.removesuffix(WORD_END) if piece.endswith(WORD_END) else piece + GOES_ON for piece in pieces]
         if _HEADER not in codes[:1]:
             tokens += [token.removesuffix(GOES_ON) for token in tokens]
@@ -133,11 +133,18 @@ class JointBpe(Text):
 
 def _read_codes(path: Path) -> list[str]:
     codes = []
-    for number, line in storage.read_lines(path):
-        if len(line.split()) != 2:
-            raise DataError(f"{path}:{number}: expected two pieces to merge, as subword-nmt writes, found {line!r}.")
-        codes.append(" ".join(line.split()))
+    for number, fields in _fields(path):
+        if len(fields) != 2 and not (len(fields) == 3 and fields[2].isdecimal()):  # fastBPE adds a count.
+            found = " ".join(fields)
+            raise DataError(f"{path}:{number}: expected two pieces to merge, as subword-nmt writes, found {found!r}.")
+        codes.append(" ".join(fields[:2]))
     return codes
+
+
+def _fields(path: Path) -> list[tuple[int, list[str]]]:
+    """To subword-nmt, a no-break space is a letter."""
+    lines = numbered_lines(path, any_bytes=path.name == CODES_FILE)
+    return [(number, fields) for number, line in lines if (fields := re.findall(r"[^ \t]+", line))]
 
 
 def _learn_codes(words: Counter[str], merges: int) -> list[str]:
@@ -146,6 +153,6 @@ def _learn_codes(words: Counter[str], merges: int) -> list[str]:
     from subword_nmt.learn_bpe import learn_bpe
 
     codes = io.StringIO()
-    with contextlib.redirect_stderr(io.StringIO()):
+    with console.silenced():
         learn_bpe([f"{word} {count}" for word, count in words.items()], codes, merges, is_dict=True)
     return codes.getvalue().split("\n")[:-1]

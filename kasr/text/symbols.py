@@ -12,6 +12,7 @@ from kasr.contracts import Text
 from kasr.errors import KasrError, UsageError
 from kasr.recipe.paths import absolute
 from kasr.text.alphabet import read_alphabet
+from kasr.text.normalization import TAG, marks_in
 from kasr.text.tokenizer import WORD_START, Tokenizer, read_tokens
 
 
@@ -59,8 +60,14 @@ class Characters(Text):
             letters = "".join(labels)
             plain = len(letters) == len(labels) and not letters.lower().endswith(".txt")
             values = values | {"alphabet": (alphabet := letters if plain else labels)}
-        if alphabet and isinstance(alphabet, str | list) and isinstance(rules := values.get("normalize", {}), dict):
-            values = values | {"normalize": _rules_that_keep("".join(map(str, alphabet))) | rules}
+        stored = (info.context or {}).get("stored")
+        if (
+            alphabet
+            and not stored
+            and isinstance(alphabet, str | list)
+            and isinstance(rules := values.get("normalize", {}), dict)
+        ):
+            values = values | {"normalize": rules_that_keep(list(map(str, alphabet))) | rules}
         return values
 
     def fit(self, texts: Sequence[str]) -> Tokenizer:
@@ -78,13 +85,15 @@ class Characters(Text):
         return _spelled(read_tokens(folder)[:-1])
 
 
-def _rules_that_keep(letters: str) -> dict[str, str]:
-    """The normalisation under which every one of these letters can occur."""
-    rules = {}
+def rules_that_keep(labels: Sequence[str]) -> dict[str, str]:
+    """The normalisation under which every one of these labels can occur."""
+    rules, letters = {}, "".join(labels)
     if letters != letters.lower():
         rules["case"] = "upper" if letters == letters.upper() else "keep"
-    if any(unicodedata.category(letter).startswith("P") for letter in letters.replace("'", "")):
-        rules["punctuation"] = "keep"
+    if any(map(TAG.fullmatch, labels)) or any({*pair} <= {*labels} for pair in ("[]", "<>", "{}")):
+        rules["tags"] = "keep"
+    if marks := marks_in("".join(label for label in labels if not TAG.fullmatch(label))):
+        rules["keep"] = marks
     return rules
 
 

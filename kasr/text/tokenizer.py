@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from kasr import storage
+from kasr.lines import numbered_lines
 
 WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 BLANK = "<blank>"
@@ -40,4 +41,4 @@ def token_bytes(token: str) -> bytes:
 
 def read_tokens(folder: Path) -> list[str]:
     """Every token of `tokens.txt`, the blank included."""
-    return storage.read_text(folder / TOKENS_FILE).removesuffix("\n").split("\n")
+    return [token for _, token in numbered_lines(folder / TOKENS_FILE, any_bytes=True)]

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 
 from kasr import callbacks as kasr_callbacks
-from kasr import cluster, console
+from kasr import cluster, console, storage
 from kasr.bundle import Bundle
 from kasr.callbacks.upload import Upload
 from kasr.data.preparation import Prepared
-from kasr.errors import ExportError, Interrupted, some_of
-from kasr.recipe import Recipe
+from kasr.errors import ExportError, Interrupted, UsageError, some_of
+from kasr.recipe import Recipe, dump_recipe
 from kasr.runs import TRANSLATIONS, Run, checkpoints, model_folder
 from kasr.staging import StagedRun
 from kasr.tasks import task_of
@@ -31,6 +31,8 @@ class Job:
 
     def __init__(self, recipe: Recipe, data: Prepared, run: Run, reset_learning_rate: bool = False) -> None:
         self.recipe, self.run = recipe, run
+        #: Why it cannot go on with the run that is in its folder, if so.
+        self.refusal: UsageError | None = None
         self._data, self._reset_learning_rate = data, reset_learning_rate
         devices.limit_op_threads(recipe.train.op_threads)
         place = cluster.current()
@@ -45,6 +47,7 @@ class Job:
             bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
             recognizer = new_model(bundle, data.tokenizer, precision=recipe.train.precision)
         recognizer.check()
+        recognizer.trained = data.clips.train["clip"]
         self._introduce(recognizer.network.parameters)
         resuming = bool(workers.gather(bool(checkpoints(run.folder)))[0, 0])
         if not resuming:
@@ -112,9 +115,18 @@ class Job:
         with contextlib.ExitStack() as stack:
             if chief:
                 run.continued(self.recipe, self._reset_learning_rate)
+                if self.refusal:
+                    raise self.refusal
                 stack.enter_context(run.locked())
-            if not self._workers.gather(chief and run.is_finished_for(self.recipe))[0, 0]:
+            changed = self._data.changed_sets(run) if chief else set()
+            if not self._workers.gather(chief and "dev" not in changed and run.is_finished_for(self.recipe))[0, 0]:
                 self._train(callbacks)
+            elif changed:
+                console.say("Scoring the test rows as they are now.")
+                storage.write_text(run.recipe_file, dump_recipe(self.recipe, run.folder))
+                run.update(scores=self._test_scores())
+                self._data.clips.write(run.folder)
+                run.update()  # A remote run uploads the record too.
         self._workers.gather(True)  # The others wait for the chief, and so fail if it does.
         if self.model.interrupted:
             raise Interrupted(f"Stopped and saved at step {self.model.step}. Run the same command to resume.")
@@ -130,12 +142,18 @@ class Job:
         except ExportError as error:
             failure = error  # The test score is still worth having.
         if chief and not model.interrupted and (model.stopped_early or model.step >= model.last_step):
-            scores = load_model(model_folder(run)).evaluate(self._data.test) if self._data.test else None
-            if scores:
-                scores.save_texts(run.folder / TRANSLATIONS, "best")
-            run.update(finished=not failure, step=model.step, scores=scores and scores.to_json())
+            run.update(finished=not failure, step=model.step, scores=self._test_scores())
         if failure:
             raise ExportError(f"{failure} The trained model is whole, in {run.folder}.") from failure
+
+    def _test_scores(self) -> dict[str, Any] | None:
+        if not self._data.test:
+            return None
+        model = load_model(model_folder(self.run))
+        model.trained = self._data.clips.train["clip"]
+        scores = model.evaluate(self._data.test)
+        scores.save_texts(self.run.folder / TRANSLATIONS, "best")
+        return scores.to_json()
 
     def _introduce(self, parameters: int) -> None:
         data = self._data
@@ -164,7 +182,7 @@ class Job:
         fingerprint = self._data.fingerprint()
         if checkpoints(self.run.folder):
             if before["data_fingerprint"] != fingerprint:
-                console.warn("The training data has changed since this run began. It goes on with the new data.")
+                console.say("The run goes on with the rows that are left of its training data, in a new order.")
             if before["total_steps"] != loader.total_steps:
                 console.say(_describe_lengthening(self.recipe, before["total_steps"], loader.total_steps))
         self.run.start(
@@ -173,6 +191,7 @@ class Job:
             total_steps=loader.total_steps,
             data_fingerprint=fingerprint,
         )
+        self._data.clips.write(self.run.folder)
 
 
 def _describe_lengthening(recipe: Recipe, old: int, new: int) -> str:

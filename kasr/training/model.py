@@ -18,6 +18,7 @@ from kasr.data.records import Dataset
 from kasr.errors import KasrError, UsageError, some_of
 from kasr.inference import Loaded
 from kasr.nn import collector
+from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights, named_weights, set_weights
 from kasr.storage import Arrays
 from kasr.tasks import task_of
@@ -107,6 +108,7 @@ class TrainingModel(keras.Model):
             )
         finally:
             self._opening_data = False
+            self.pipeline.close()
             for callback in ours:
                 callback.after_fit()
 
@@ -195,13 +197,34 @@ class TrainingModel(keras.Model):
             else "not finite"
         )
         if logs["rejected"] and not finding_loss_scale:
-            clips = (each.id for step in range(self.previous_step, self.step) for each in self.loader.records(step))
-            console.warn(f"Step {self.step} was {fault} and changed nothing. Its clips: {some_of(clips, 20)}.")
+            console.warn(f"Step {self.step} was {fault} and changed nothing. {self._blame(fault != 'not finite')}")
         if self._rejected_in_a_row >= MAX_REJECTED_IN_A_ROW:
             raise KasrError(
                 f"{self._rejected_in_a_row} steps in a row were {fault}. "
                 "Lower train.learning_rate, or set train.precision=float32."
             )
+
+    def _blame(self, too_large: bool) -> str:
+        """Runs each clip of the latest steps alone, and names those that are not finite, or else the largest."""
+        norms: list[tuple[float, str]] = []
+        variables = [variable.value for variable in self.updater.variables]
+        for step in range(self.previous_step, self.step):
+            for part, indices in enumerate(self.loader.plan.step(step)):
+                for place, index in enumerate(indices):
+                    batch = self.loader.load(step, part, place, len(indices))
+                    with tf.GradientTape() as tape, step_scope(None):
+                        losses = self.call({name: tf.constant(array) for name, array in batch.items()})
+                        loss = tf.add_n([total / tf.maximum(count, 1.0) for total, count in losses.values()])
+                    norm = float(tf.linalg.global_norm(tape.gradient(loss, variables)) + 0 * loss)
+                    norms.append((norm if math.isfinite(norm) else math.inf, self.loader.examples[index].record.id))
+            self.loader.take_skipped(step)
+        if too_large:
+            return f"Its clip with the largest gradient: {max(norms)[1]}."
+        if not (faulty := [name for norm, name in norms if norm == math.inf]):
+            return f"No clip fails alone. Its clips: {some_of((name for _, name in norms), 20)}."
+        return (
+            f"{'All its clips fail' if len(faulty) == len(norms) > 1 else 'The clips at fault'}: {some_of(faulty, 20)}."
+        )
 
 
 def _boundary_callbacks(model: TrainingModel) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """The `tf.data` pipeline around a task's batches."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -23,12 +24,23 @@ class Pipeline:
         self._specs = {name: tf.TensorSpec(*spec) for name, spec in loader.specs.items()}
         #: TensorFlow turns an exception in the loader into a traceback in text, so the real one is kept here.
         self.error: KasrError | None = None
+        self._loading, self._open, self._changed = 0, False, threading.Condition()
         self.dataset = self._shares()
+
+    def close(self) -> None:
+        """Waits for the loads that are under way, and starts no others until there is a new iterator.
+
+        Python kills a thread that is still loading when it exits, and any lock that it holds then hangs the process.
+        """
+        with self._changed:
+            self._open = False
+            self._changed.wait_for(lambda: not self._loading)
 
     def _shares(self) -> Any:
         """One element for each of this machine's replicas, of each batch in turn."""
 
         def first() -> np.int64:
+            self._open, self.error = True, None
             return np.int64(self._position() * self._parts * len(self._own))
 
         def indices(_: Tensor) -> Any:
@@ -51,9 +63,17 @@ class Pipeline:
     def _load(self, index: np.int64) -> list[np.ndarray]:
         batch, place = divmod(int(index), len(self._own))
         step, part = divmod(batch, self._parts)
+        with self._changed:
+            if not self._open:
+                raise StopIteration
+            self._loading += 1
         try:
             arrays = self._loader.load(step, part, self._own[place], self._replicas)
         except KasrError as error:
             self.error = error
             raise
+        finally:
+            with self._changed:
+                self._loading -= 1
+                self._changed.notify_all()
         return [arrays[name] for name in self._specs]

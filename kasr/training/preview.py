@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import tensorflow as tf
 from matplotlib.figure import Figure
 
 from kasr import console, storage
 from kasr.contracts import Span, Stage
+from kasr.data.audio import wav_bytes
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example
 from kasr.nn.front_end import FrontEnd, Hook
@@ -50,9 +50,8 @@ def write_preview(recipe: Recipe, examples: list[Example], folder: Path) -> None
         record, versions = examples[index].record, list(_versions(loader, front_end, index, epoch))
         stem = f"{number:02d}-{record.audio.path.stem[:40]}"
         for version in versions:
-            sound = io.BytesIO()
-            soundfile.write(sound, version.samples.clip(-1, 1), recipe.features.sample_rate, format="WAV")
-            storage.write_bytes(folder / f"{stem}.{version.name}.wav", sound.getvalue())
+            sound = wav_bytes(version.samples, recipe.features.sample_rate)
+            storage.write_bytes(folder / f"{stem}.{version.name}.wav", sound)
         storage.write_bytes(folder / f"{stem}.png", _picture(recipe, f"{record.id}: {record.text}", versions))
         console.say(f"Wrote {folder / stem}.png and {len(versions)} WAV. {versions[-1].title}.")
     if not recipe.augment:

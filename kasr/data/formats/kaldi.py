@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterator
 
 from kasr.data.formats.bases import Base
-from kasr.data.lines import numbered_lines
+from kasr.data.formats.commands import audio_of, segment_of
 from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import seconds_in, unquoted
 from kasr.errors import DataError
+from kasr.lines import numbered_lines
 from kasr.remote import Location
 
 RECORDINGS = "wav.scp"
@@ -43,7 +44,7 @@ def read_kaldi(folder: Location) -> Iterator[Record | Problem]:
                 if recording not in recordings:
                     raise ValueError(f"the recording {recording} is not in {RECORDINGS}. Add it there.")
                 (number, rest), place = recordings[recording], recordings_file
-            audio = Audio(base.locate(_file_name(rest, name)), start, duration, channel)
+            audio = segment_of(_recording(rest, name, base), start, duration, channel)
         except ValueError as error:
             yield Problem(str(place), number, str(error))
             continue
@@ -79,14 +80,11 @@ def _segment(rest: str) -> tuple[str, float, float | None, int | None]:
     return fields[0], start, None if end == -1 else round(end - start, 9), int(fields[3]) if fields[3:] else None
 
 
-def _file_name(rest: str, utterance: str) -> str:
+def _recording(rest: str, utterance: str, base: Base) -> Audio:
     if rest.endswith("|") or rest.startswith("|"):
-        raise ValueError(
-            f"the audio of {utterance} is a piped command, which kasr never runs. Name the file itself: "
-            "FLAC, SPHERE, MP3 and any sample rate are read as they are."
-        )
+        return audio_of(rest, base.locate)
     if re.search(r"\.ark:\d+$", rest):
         raise ValueError(f"the audio of {utterance} is inside a Kaldi archive. Write it to a file with wav-copy.")
     if not rest:
         raise ValueError(f"{utterance} has no audio file. Put its path after the ID.")
-    return unquoted(rest)
+    return Audio(base.locate(unquoted(rest)))

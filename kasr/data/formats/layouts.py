@@ -9,7 +9,9 @@ from pathlib import Path
 
 from kasr.data.formats.kaldi import RECORDINGS, read_kaldi
 from kasr.data.formats.lhotse import read_lhotse
+from kasr.data.formats.nemo import MANIFEST, read_tarred
 from kasr.data.formats.pairs import pair_up, read_pairs
+from kasr.data.formats.parquet import read_parquet
 from kasr.data.formats.webdataset import read_shard
 from kasr.data.manifests import PATH_KEYS, speech_records
 from kasr.data.records import AUDIO_SUFFIXES, Problem, Record
@@ -23,7 +25,8 @@ Reader = Callable[[], Iterable[Record | Problem]]
 #: The name of the only split of a folder that is not divided.
 WHOLE = "all"
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst")
-_SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|val|test)(?:ing|ation)?(?![a-z])")
+_TABLE = re.compile(r"\.(jsonl?|ndjson|csv|tsv)(\.gz)?$")
+SPLIT_NAME = re.compile(r"(?<![a-z])(train|dev|valid|val|test)(?:ing|ation)?(?![a-z])")
 
 
 def read_file(path: Location, needs_text: bool = True) -> Iterable[Record | Problem]:
@@ -39,11 +42,18 @@ def read_file(path: Location, needs_text: bool = True) -> Iterable[Record | Prob
         raise DataError(f"{path}: this is a workbook. Save its sheet as CSV, in UTF-8.")
     if name.endswith(_TARS):
         return read_shard(path, needs_text)
+    if name.endswith(".parquet"):
+        return read_parquet(path, needs_text)
     if name in (RECORDINGS, "text", "segments") and (path.parent / RECORDINGS).is_file():
         return read_kaldi(path.parent)
     table = Table(path)
     lhotse = table.is_json and not table.json_keys & set(PATH_KEYS) and read_lhotse(table)
-    return lhotse or sign_records(table) or speech_records(table, needs_text)
+    return (
+        lhotse
+        or (table.is_json and read_tarred(table, needs_text))
+        or sign_records(table)
+        or speech_records(table, needs_text)
+    )
 
 
 def read_files(paths: Iterable[Location], needs_text: bool = True) -> Iterator[Record | Problem]:
@@ -59,13 +69,18 @@ def _listed(folder: Location, names: Sequence[str], needs_text: bool) -> dict[st
     """The layouts that files at the top of the folder give away."""
     if RECORDINGS in names:
         return {WHOLE: functools.partial(read_kaldi, folder)}
-    manifests = [name for name in names if name.endswith((".jsonl", ".jsonl.gz"))]
+    tables = [name for name in names if _TABLE.search(name.lower())]
+    manifests = [name for name in tables if ".json" in name]
+    manifests = [name for name in manifests if ".jsonl" in name] or manifests
     files = (
         [name for name in names if name in ("train.tsv", "dev.tsv", "test.tsv")]
         or [name for name in names if name == "validated.tsv"]  # It repeats the rows of those three.
         or [name for name in manifests if "cuts" in name]
         or [name for name in manifests if "supervisions" in name]
-        or [name for name in names if name.lower().endswith(".tar")]
+        or [name for name in names if name == MANIFEST]
+        or [name for name in names if name.lower().endswith((".tar", ".parquet"))]
+        or [name for name in tables if name.startswith(("metadata.", "ss-corpus-"))][:1]
+        or _split_manifests(tables)
     )
     groups: dict[str, list[Location]] = {}
     for name in files:
@@ -73,18 +88,27 @@ def _listed(folder: Location, names: Sequence[str], needs_text: bool) -> dict[st
     return {split: functools.partial(read_files, paths, needs_text) for split, paths in groups.items()}
 
 
+def _split_manifests(tables: Sequence[str]) -> list[str]:
+    """Those named after a split. Of train.jsonl and train.csv, which hold the same rows, only the first."""
+    named = [name for name in tables if SPLIT_NAME.search(name.lower())]
+    ordered = sorted(named, key=lambda name: ".json" not in name.lower())
+    return sorted({_TABLE.sub("", name.lower()): name for name in reversed(ordered)}.values())
+
+
 def _below(folder: Location, names: Sequence[str], needs_text: bool) -> dict[str, Reader]:
     """Subfolders such as `train` and `test`, which must not be mixed; or else audio with text beside it."""
     inside: dict[str, list[str]] = {}
     for name in names:
         top, slash, rest = name.partition("/")
-        if slash and _SPLIT.match(top.lower()):
+        if slash and SPLIT_NAME.match(top.lower()):
             inside.setdefault(top, []).append(rest)
     splits: dict[str, Reader] = {}
     for top, own in inside.items():
         found = _listed(folder / top, [name for name in own if "/" not in name], needs_text)
         if readers := list((found or _paired(folder / top, own, needs_text)).values()):
             splits[top] = functools.partial(_joined, readers)
+    if not splits and (shards := [name for name in names if name.lower().endswith(".parquet")]):
+        return _listed(folder, shards, needs_text)  # The Hub keeps them in data/.
     if not splits:
         return _paired(folder, names, needs_text)
     return splits | _paired(
@@ -103,7 +127,7 @@ def _joined(readers: Sequence[Reader]) -> Iterator[Record | Problem]:
 
 
 def _split_of(name: str) -> str:
-    match = _SPLIT.search(name.lower())
+    match = SPLIT_NAME.search(name.lower())
     return WHOLE if not match else "dev" if match[1].startswith("val") else match[1]
 
 

@@ -1,16 +1,19 @@
 """Lhotse's manifests: cuts, or recordings with their supervisions. Each supervision is an utterance."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from kasr import console
 from kasr.data.formats.bases import Base
+from kasr.data.formats.commands import audio_of, segment_of
 from kasr.data.records import Audio, Problem, Record
-from kasr.data.tables import Row, Table, records_of, seconds_in
+from kasr.data.tables import Row, Rows, Table, records_of, seconds_in
 from kasr.errors import DataError
 from kasr.remote import Location, is_url
 
 _RECORDINGS, _SUPERVISIONS = "recordings", "supervisions"
+_PERTURBATIONS = ("Speed", "Tempo", "Volume")
 
 
 def read_lhotse(table: Table) -> Iterator[Record | Problem] | None:
@@ -29,7 +32,7 @@ def _partner(path: Location, kind: str, other: str) -> Location:
     before, found, after = path.name.rpartition(kind)
     name = f"{before}{other}{after}" if found else f"{other}.jsonl"
     plain = name.removesuffix(".gz")
-    for choice in (name, plain, f"{plain}.gz"):
+    for choice in (name, plain, f"{plain}.gz", f"{other}.json"):
         if (path.parent / choice).is_file():
             return path.parent / choice
     raise DataError(f"{path}: Lhotse's {kind} need their {other}. Put {name} beside this file, or give the cuts.")
@@ -51,7 +54,23 @@ def _cuts(table: Table) -> Iterator[Record | Problem]:
             except ValueError as error:
                 yield Problem(file, line, str(error))
 
-    return records_of(table.json_rows(), table.path, read)
+    return records_of(_originals(table.json_rows(), table.path, lambda cut: cut.get("recording")), table.path, read)
+
+
+def _originals(rows: Rows, path: Location, recording_of: Callable[[Row], Any]) -> Rows:
+    """Without the copies that Lhotse's `perturb_speed`, `perturb_tempo` and `perturb_volume` add."""
+    copies = 0
+    for line, row in rows:
+        recording = None if isinstance(row, str) else recording_of(row)
+        transforms = recording.get("transforms") if isinstance(recording, dict) else None
+        if isinstance(transforms, list) and any(
+            isinstance(each, dict) and each.get("name") in _PERTURBATIONS for each in transforms
+        ):
+            copies += 1
+        else:
+            yield line, row
+    if copies:
+        console.say(f"{path}: left out {copies:,} copies at another speed or volume. A recipe's `augment` makes those.")
 
 
 def _supervised(supervisions: Table, recordings: Table) -> Iterator[Record | Problem]:
@@ -70,7 +89,8 @@ def _supervised(supervisions: Table, recordings: Table) -> Iterator[Record | Pro
             raise ValueError(f"the recording {name} is not in {recordings.path.name}. Add it there.")
         return [_record(supervision, known[name], 0.0, base, file, line)]
 
-    yield from records_of(supervisions.json_rows(), supervisions.path, read)
+    rows = _originals(supervisions.json_rows(), supervisions.path, lambda row: known.get(str(row.get("recording_id"))))
+    yield from records_of(rows, supervisions.path, read)
 
 
 def _record(supervision: Row, recording: Row, cut_start: float, base: Base, file: str, line: int) -> Record:
@@ -83,24 +103,23 @@ def _record(supervision: Row, recording: Row, cut_start: float, base: Base, file
     duration: float | None = _time(supervision, "duration")
     if not start and duration == seconds_in(recording.get("duration"), "duration"):
         duration = None
-    name, channel = _source(recording, supervision.get("channel", "0"))
+    whole, channel = _source(recording, supervision.get("channel", "0"), base)
     speaker = sys.intern(str(supervision.get("speaker") or "")) or None
-    audio = Audio(base.locate(name), start, duration, channel)
+    audio = segment_of(whole, start, duration, channel)
     return Record.speech(audio, text.strip(), file=file, line=line, speaker=speaker)
 
 
-def _source(recording: Row, wanted: Any) -> tuple[str, int | None]:
+def _source(recording: Row, wanted: Any, base: Base) -> tuple[Audio, int | None]:
     """The file that has the wanted channel, and which of its channels that is. None stands for all of them."""
     wanted = wanted if isinstance(wanted, list) else [wanted]
     for source in _objects(recording, "sources"):
         channels, kind, name = source.get("channels", ["0"]), source.get("type"), source.get("source")
         if not wanted or not isinstance(channels, list) or wanted[0] not in channels:
             continue
-        if kind == "command":
-            raise ValueError("the recording is a command, which kasr never runs. Name the file itself.")
-        if not isinstance(name, str) or not (kind == "file" or is_url(name)):
+        if not isinstance(name, str) or not (kind in ("file", "command") or is_url(name)):
             raise ValueError(f"the recording's source is of the type {kind}. Give a file, or an s3:// or gs:// URL.")
-        return name, None if all(each in wanted for each in channels) else channels.index(wanted[0])
+        whole = audio_of(name, base.locate) if kind == "command" else Audio(base.locate(name))
+        return whole, None if all(each in wanted for each in channels) else channels.index(wanted[0])
     raise ValueError(f"the recording has no source for channel {', '.join(map(str, wanted))}. Correct the channel.")
 
 

@@ -4,9 +4,9 @@ import posixpath
 import sys
 from collections.abc import Iterator, Sequence
 
-from kasr.data.lines import numbered_lines
 from kasr.data.records import AUDIO_SUFFIXES, Audio, Problem, Record
 from kasr.errors import DataError
+from kasr.lines import numbered_lines
 from kasr.remote import Location
 
 TEXT_SUFFIXES = (".txt", ".lab")

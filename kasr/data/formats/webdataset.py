@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import io
 import json
 import re
 import tarfile
@@ -10,11 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from kasr import storage
-from kasr.data.lines import MAX_LINE_CHARACTERS
 from kasr.data.manifests import ANY_TEXT, SPEAKER_KEYS
 from kasr.data.records import AUDIO_SUFFIXES, Audio, Member, Problem, Record
 from kasr.data.versions import Versions
 from kasr.errors import DataError, KasrError
+from kasr.lines import MAX_LINE_CHARACTERS, numbered_lines
 from kasr.remote import Location
 
 MAX_MEMBERS, MAX_CLIP_BYTES, MAX_SHARDS = 2_000_000, 2**30, 1_000_000
@@ -59,11 +60,16 @@ def read_shard(path: Location, needs_text: bool = True) -> Iterator[Record | Pro
             yield Problem(file, None, f"{sample.key} has a transcript and no audio. Pack its audio with it.")
 
 
-def _cached_index(path: Location) -> list[_Sample]:
+def audio_members(path: Location) -> dict[str, Member]:
+    """A tar's audio files, by name."""
+    return {each.audio[0]: Member(*each.audio) for each in _cached_index(path, whole_names=True) if each.audio}
+
+
+def _cached_index(path: Location, whole_names: bool = False) -> list[_Sample]:
     """Indexing a remote tar downloads most of it, so the result is kept for as long as the tar is unchanged."""
     if (version := Versions().settled(path)) is None:
-        return _index(path)
-    name = hashlib.sha256(ascii(str(path.absolute())).encode()).hexdigest()[:32]
+        return _index(path, whole_names)
+    name = hashlib.sha256(ascii((str(path.absolute()), whole_names)).encode()).hexdigest()[:32]
     kept = storage.cache_folder("checks") / f"{name}.index"
 
     def seal(content: bytes) -> bytes:
@@ -73,14 +79,14 @@ def _cached_index(path: Location) -> list[_Sample]:
         data = kept.read_bytes()
         if data[:32] == seal(data[32:]):
             return [_Sample(*fields) for fields in json.loads(data[32:])]
-    samples = _index(path)
+    samples = _index(path, whole_names)
     content = json.dumps([(each.key, each.audio, each.text, each.speaker, each.problem) for each in samples]).encode()
     with contextlib.suppress(KasrError):
         storage.write_bytes(kept, seal(content) + content, durable=False)
     return samples
 
 
-def _index(path: Location) -> list[_Sample]:
+def _index(path: Location, whole_names: bool) -> list[_Sample]:
     samples: dict[str, _Sample] = {}
     try:
         with path.open("rb") as opened:
@@ -92,7 +98,7 @@ def _index(path: Location) -> list[_Sample]:
                 for count, member in enumerate(tar):
                     if count >= MAX_MEMBERS:
                         raise DataError(f"{path}: there are over {MAX_MEMBERS:,} files in it. Split it into shards.")
-                    _add(samples, member, file)
+                    _add(samples, member, file, whole_names)
                     end = tar.offset
             # tarfile takes a cut between members, or a damaged header, for the end.
             file.seek(end)
@@ -105,14 +111,14 @@ def _index(path: Location) -> list[_Sample]:
     return list(samples.values())
 
 
-def _add(samples: dict[str, _Sample], member: tarfile.TarInfo, file: Any) -> None:
+def _add(samples: dict[str, _Sample], member: tarfile.TarInfo, file: Any, whole_names: bool) -> None:
     name = member.name.encode(errors="replace").decode().removeprefix("./")
     folder, slash, base = name.rpartition("/")
     is_audio = base.lower().endswith(AUDIO_SUFFIXES)
     if member.isdir() or base.startswith(".") or not (is_audio or base.lower().endswith((".txt", ".json"))):
         return
     # WebDataset's key ends at the name's first dot, so that `a.normalized.txt` belongs to `a.wav`.
-    key = folder + slash + base.partition(".")[0]
+    key = name if whole_names else folder + slash + base.partition(".")[0]
     sample, most = samples.setdefault(key, _Sample(key)), MAX_CLIP_BYTES if is_audio else MAX_LINE_CHARACTERS
     if not member.isfile() or member.issparse():
         sample.problem = f"{name} is a link or a sparse file. Pack the file itself."
@@ -126,7 +132,7 @@ def _add(samples: dict[str, _Sample], member: tarfile.TarInfo, file: Any) -> Non
         file.seek(member.offset_data)
         content = file.read(member.size)
         try:
-            _describe(sample, name, storage.decode_text(content, name))
+            _describe(sample, name, "\n".join(line for _, line in numbered_lines(io.BytesIO(content), name)))
         except KasrError as error:
             sample.problem = str(error)
 

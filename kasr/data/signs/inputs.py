@@ -1,6 +1,5 @@
-"""Sign features in `.npy` and HDF5 files, and the measuring of a row's features or video."""
+"""Sign features in `.npy` and HDF5 files."""
 
-import dataclasses
 import functools
 import re
 from collections import Counter
@@ -11,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from kasr.data.records import Dataset, Record
-from kasr.data.signs.video import measure_video, natural_order
+from kasr.data.records import Dataset, Record, digest_of
+from kasr.data.signs.video import natural_order
 from kasr.errors import DataError, some_of
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+#: Of one sentence. Attention takes memory in the square of the frames.
+MAX_FRAMES, MAX_VALUES = 8192, 2**25
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +34,20 @@ class _Hdf5:
     def __init__(self, path: Path) -> None:
         import h5py
 
+        self.keys: set[str] = set()
         try:
             self.file = h5py.File(path, "r", locking=False)
-            self.keys = set(self.file)
+            self.file.visititems_links(self._note)
         except (OSError, RuntimeError) as error:
             raise DataError(f"{path}: this is not an HDF5 file that can be read ({error}).") from error
         numbered = [match for key in self.keys if (match := re.fullmatch(r"(\d+)_(\d{1,3})", key))]
         self.copies = 1 + max((int(match[2]) for match in numbered), default=-1)
+
+    def _note(self, name: str, link: Any) -> None:
+        import h5py
+
+        if not isinstance(self.file.get(name), h5py.Group):
+            self.keys.add(name)
 
 
 @functools.lru_cache(16)
@@ -56,8 +64,12 @@ def _hdf5(path: Path) -> _Hdf5:
 
 
 def hdf5_keys(path: Path) -> list[str]:
-    """One for each sentence, however many copies it has."""
-    return sorted({re.sub(r"^(\d+)_\d{1,3}$", r"\1", key) for key in _hdf5(path).keys}, key=natural_order)
+    """Every array's key. In SLTUNet's layout, where videos count from 0 and each has the same copies, one a video."""
+    opened = _hdf5(path)
+    videos = [str(index) for index in range(len(opened.keys) // max(1, opened.copies))]
+    if opened.keys == {f"{video}_{copy}" for video in videos for copy in range(opened.copies)}:
+        return videos
+    return sorted(opened.keys, key=natural_order)
 
 
 def _copies(features: FeatureFile | np.ndarray) -> list[Any]:
@@ -84,38 +96,41 @@ def _copies(features: FeatureFile | np.ndarray) -> list[Any]:
         raise DataError(f"{features}: this cannot be read ({error}).") from error
 
 
-def _shape(array: Any, features: FeatureFile | np.ndarray) -> tuple[int, int]:
+def _read(array: Any, features: FeatureFile | np.ndarray) -> np.ndarray:
+    name = "The array" if isinstance(features, np.ndarray) else features
     shape: Any = getattr(array, "shape", None) or ()
     if len(shape) != 2 or not all(shape) or array.dtype.kind not in "fiub":
-        name = "the array" if isinstance(features, np.ndarray) else features
         raise DataError(f"{name}: expected numbers of the shape (frames, size), found the shape {shape}.")
-    return shape
+    if shape[0] > MAX_FRAMES:
+        raise DataError(f"{name} has {shape[0]:,} frames, and the limit is {MAX_FRAMES:,}. Cut it into sentences.")
+    if shape[0] * shape[1] > MAX_VALUES:
+        raise DataError(f"{name} has {shape[0] * shape[1]:,} values, and the limit is {MAX_VALUES:,}. Use fewer.")
+    try:
+        with np.errstate(over="ignore"):
+            values = np.array(array, np.float32)
+    except OSError as error:
+        raise DataError(f"{name}: this cannot be read ({error}).") from error
+    if not (finite := np.isfinite(values).all(1)).all():
+        raise DataError(
+            f"{name} has values that are not finite, in {np.count_nonzero(~finite):,} of its {len(values):,} frames. "
+            "Fill in the missing ones."
+        )
+    return values
 
 
 def read_features(features: FeatureFile | np.ndarray, copy: int = 0) -> np.ndarray:
-    """float32 [T, size]. `copy` counts round the augmented copies, if there are any."""
+    """float32 [T, size], checked. `copy` counts round the augmented copies, if there are any."""
     copies = _copies(features)
-    array = copies[copy % len(copies)]
-    _shape(array, features)
-    return np.array(array, np.float32)
+    return _read(copies[copy % len(copies)], features)
 
 
-def measure_signs(record: Record) -> Record:
-    if "features" in record.inputs:
-        features = record.inputs["features"]
-        shapes = [_shape(array, features) for array in _copies(features)]
-        if len(sizes := sorted({size for _, size in shapes})) > 1:
-            raise DataError(f"{features}: its copies have the feature sizes {some_of(sizes)}. Embed it again.")
-        record = dataclasses.replace(record, shape=shapes[0])
-    elif "video" in record.inputs:
-        frames, seconds = measure_video(record.inputs["video"])
-        record = dataclasses.replace(record, shape=(frames,), seconds=seconds)
-    for target, spans in (record.spans or {}).items():
-        if not record.shape or max(end for _, end in spans) > record.shape[0]:
-            raise DataError(
-                f"{target}_spans go past the row's {sum(record.shape[:1])} frames. Count in frames, from 0."
-            )
-    return record
+def measure_features(features: FeatureFile | np.ndarray) -> tuple[int, int, int]:
+    """Its frames, their size, and its identity. Every copy is checked."""
+    first, *others = _copies(features)
+    values = _read(first, features)
+    if len(sizes := {values.shape[1], *(_read(array, features).shape[1] for array in others)}) > 1:
+        raise DataError(f"{features}: its copies have the feature sizes {some_of(sorted(sizes))}. Embed it again.")
+    return len(values), values.shape[1], digest_of(values.shape, values.tobytes())
 
 
 def common_size(records: Iterable[Record]) -> int | None:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kasr.data.manifests import PATH_KEYS
+from kasr.data.manifests import PATH_KEYS, segment_in
 from kasr.data.records import Problem, Record
 from kasr.data.signs.inputs import FeatureFile
-from kasr.data.tables import Rows, Table, records_of
+from kasr.data.signs.video import VideoSegment
+from kasr.data.tables import Rows, Table, records_of, split_in
 from kasr.errors import DataError
 from kasr.recipe.paths import names_corpus, parallel_files
 from kasr.remote import Location
@@ -25,7 +26,7 @@ _PHOENIX_FRAMES = Path("features", "fullFrame-210x260px")
 def names_data(source: str) -> bool:
     """Whether a command's INPUT is DATA, rather than one video or file of features."""
     if os.path.exists(source):
-        return Path(source).suffix.lower() in (".jsonl", ".json", ".ndjson", ".csv", ".tsv")
+        return source.lower().removesuffix(".gz").endswith((".jsonl", ".json", ".ndjson", ".csv", ".tsv"))
     return bool(parallel_files(source)) or names_corpus(source)
 
 
@@ -53,7 +54,25 @@ def _is_sign(keys: set[str]) -> bool:
 def _records(rows: Rows, path: Location) -> Iterator[Record | Problem]:
     if not isinstance(path, Path):
         raise DataError(f"{path}: sign language is read from local files only. Copy it here, or mount the bucket.")
-    return records_of(rows, path, lambda row, line: [_record(row, path, line)])
+    segments: dict[Any, Any] = {}
+
+    def read(row: dict[str, Any], line: int) -> list[Record]:
+        record = _record(row, path, line)
+        # Times beside features only say where they came from, unless rows use them to divide one array.
+        if (
+            "features" in record.inputs
+            and segments.setdefault(record.inputs["features"], times := _times(row)) != times
+        ):
+            raise ValueError(
+                "features have no times to cut by, and another row has this array. Save each sentence's own."
+            )
+        return [record]
+
+    return records_of(rows, path, read)
+
+
+def _times(row: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(row.get(key) for key in ("start", "end", "offset"))
 
 
 def _text(row: dict[str, Any], key: str) -> str:
@@ -75,7 +94,9 @@ def _record(row: dict[str, Any], path: Path, line: int) -> Record:
     elif "orth" in row and "name" in row:
         inputs |= _phoenix_video(path, _text(row, "name"))
     elif video:
-        inputs["video"] = path.parent / video
+        start, duration = segment_in(row)
+        whole = path.parent / video
+        inputs["video"] = whole if start is None else VideoSegment(whole, start, duration and start + duration)
     elif source := _text(row, "source"):
         inputs["source"] = source
     if len(inputs) + len(targets) < 2 or ("source" in inputs and "text" not in targets):
@@ -84,12 +105,16 @@ def _record(row: dict[str, Any], path: Path, line: int) -> Record:
     given = inputs.get("features", inputs.get("video"))
     name = _text(row, "id") or _text(row, "name") or (Path(str(given)).name if given else f"{path.name}:{line}")
     speaker = _text(row, "speaker") or _text(row, "signer") or None
-    return Record(name, inputs, targets, speaker, str(path), line, references=tuple(texts[1:]), spans=spans or None)
+    cleanup = "phoenix" if "orth" in row and "name" in row else _text(row, "cleanup") or None
+    if cleanup not in (None, "phoenix"):
+        raise ValueError(f"expected phoenix as cleanup, found {cleanup!r}.")
+    rest = {"references": tuple(texts[1:]), "spans": spans or None, "split": split_in(row), "cleanup": cleanup}
+    return Record(name, inputs, targets, speaker, str(path), line, **rest)  # type: ignore[arg-type]
 
 
 def _phoenix_video(path: Path, name: str) -> dict[str, Path]:
     """The CSV names a folder that the release lacks, so its own layout is used. Without frames, the text serves."""
-    split = re.search(r"(train|dev|test)\.corpus", path.name)
+    split = re.search(r"(train|dev|test)[\w-]*\.corpus", path.name)
     for root in path.absolute().parents[:3] if split else ():
         if (folder := root / _PHOENIX_FRAMES / (split[1] if split else "")).is_dir():
             return {"video": folder / name / "1" if (folder / name / "1").is_dir() else folder / name}

@@ -6,26 +6,32 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kasr import storage
 from kasr.data.records import Problem, Record
 from kasr.data.signs.inputs import FeatureFile, hdf5_keys
 from kasr.errors import DataError, UsageError
+from kasr.lines import numbered_lines
 from kasr.text.joint import EXTRA, desegment
 
 _INDEXED = re.compile(r"(-1|\d+)(?:\s+(.*)|$)")
 
 
-def read_lines(path: Path) -> list[str]:
-    """Every line, blank ones too, with its subwords joined."""
-    text = storage.read_text(path).removesuffix("\n")
-    return [desegment(line.strip()) for line in text.split("\n")] if text else []
+def read_lines(source: Any, name: object = None) -> list[str]:
+    """Every line of a path or an open file, blank ones too, with its subwords joined."""
+    return [desegment(line.strip()) for _, line in numbered_lines(source, name)]
 
 
-def without_indices(lines: list[str]) -> list[tuple[str | None, str]]:
-    """Each line's video index, if every line that is not blank begins with one, and the rest."""
+def without_indices(lines: list[str], indexed: bool = False) -> list[tuple[str | None, str]]:
+    """Each line's video index, and the rest.
+
+    Unless the file is known to be `indexed`, a first number is a word, except in SLTUNet's own layout: there every
+    line has one, and they count several videos from 0, or are the -1 of extra text.
+    """
     matches = [_INDEXED.fullmatch(line) for line in lines]
     if all(match or not line for match, line in zip(matches, lines, strict=True)):
-        return [(match[1], match[2] or "") if match else (None, "") for match in matches]
+        videos = {int(match[1]) for match in matches if match} - {-1}
+        extra = any(match and (match[2] or "").startswith(EXTRA) for match in matches)
+        if indexed or extra or (len(videos) > 1 and videos == set(range(len(videos)))):
+            return [(match[1], match[2] or "") if match else (None, "") for match in matches]
     return [(None, line) for line in lines]
 
 
@@ -47,7 +53,9 @@ def read_parallel(files: Mapping[str, str]) -> Iterator[Record | Problem]:
         for number, line in enumerate(sources, 1):
             if line and not _INDEXED.fullmatch(line):
                 raise DataError(f"{source}:{number}: with features, each line begins with its video's index, or -1.")
-    for number, ((index, words), *texts) in enumerate(zip(without_indices(sources), *targets, strict=False), 1):
+    for number, ((index, words), *texts) in enumerate(
+        zip(without_indices(sources, bool(features)), *targets, strict=False), 1
+    ):
         texts, inputs, glosses = list(filter(None, texts)), dict[str, Any](), {}
         if index == "-1" or words.startswith(EXTRA):
             inputs["source"] = words.removeprefix(EXTRA).strip()

@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from kasr.bundle import Bundle
-from kasr.data.preparation import Prepared, filter_lengths, read_splits
-from kasr.data.records import Dataset, Record
+from kasr.data.preparation import Prepared, filter_lengths
+from kasr.data.records import Dataset, Problem, Record
 from kasr.data.signs.contracts import TASKS, SignFeatures
 from kasr.data.signs.inputs import common_size, of_size
+from kasr.data.splits import divide
 from kasr.errors import DataError, KasrError, UsageError
 from kasr.recipe import Recipe
-from kasr.runs import model_folder
+from kasr.runs import Run, model_folder
 from kasr.text import normalize
 from kasr.text.joint import EXTRA, UNKNOWN
+
+#: Of one sentence.
+MAX_TOKENS = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +77,9 @@ def embedder_bundle(source: Path) -> tuple[Path, Bundle]:
     return folder, bundle
 
 
-def prepare_signs(recipe: Recipe, tokenizer: Any = None) -> Prepared:
-    train, scored, rows, notes = read_splits(recipe.data)
+def prepare_signs(recipe: Recipe, tokenizer: Any = None, earlier: Run | None = None) -> Prepared:
+    divided, clips = divide(recipe.data, recipe.text.normalize, earlier)
+    train, scored, notes = divided.train, [divided.dev, divided.test, divided.report], divided.notes
     if any("audio" in record.inputs for record in train.records):
         raise DataError(f"data.train: this is speech, and {recipe.model.name} is for sign language.")
     features, signs = recipe.features, {"video"}
@@ -105,6 +110,13 @@ def prepare_signs(recipe: Recipe, tokenizer: Any = None) -> Prepared:
     if unused := len(pairs) - len(examples):
         notes.append(f"Left out {unused:,} training rows that serve none of the tasks.")
     tokenizer = tokenizer or recipe.text.fit([text for each in examples for text in each.texts.values()] or ["a"])
+    examples = [each for each in examples if not _too_long(each.record, each.texts, tokenizer, train)]
+    for dataset in (dataset for sets in scored for dataset in sets):
+        dataset.records[:] = [
+            each
+            for each in dataset.records
+            if not _too_long(each, texts_of(each, recipe.text.normalize), tokenizer, dataset)
+        ]
     for example in examples:
         example.labels.extend(tokenizer.encode(example.texts.get("text", example.texts.get("gloss"))))
     counts = Counter(task for example in examples for task in example.tasks)
@@ -114,16 +126,27 @@ def prepare_signs(recipe: Recipe, tokenizer: Any = None) -> Prepared:
     if unknown := sum(UNKNOWN in tokenizer.encode(" ".join(each.texts.values())) for each in examples):
         notes.append(f"{unknown:,} training rows have <unk>. Check text.vocabulary, and text.normalize.case.")
 
-    prepared = Prepared(
-        tokenizer, examples, scored[0], scored[1], scored[2], train.problems, notes=notes, training_rows=rows
-    )
-    prepared.held_out_rows = rows - len(train.records) - len(train.problems)
+    divided.train, (divided.dev, divided.test, divided.report) = train, scored
+    prepared = Prepared.of(divided, clips, tokenizer, examples)
     prepared.derived = {
         "model": recipe.model.model_copy(update={"tasks": tasks}),
         "features": features if watched else features.model_copy(update={"size": None, "embedder": None}),
         "text": recipe.text.model_copy(update={"vocabulary": None, "codes": None}),
     }
     return prepared
+
+
+def _too_long(record: Record, texts: dict[str, str], tokenizer: Any, dataset: Dataset) -> bool:
+    """If so, it becomes one of the data's problems."""
+    if problem := too_many_tokens(record, max(len(tokenizer.encode(text)) for text in texts.values())):
+        dataset.problems.append(problem)
+    return problem is not None
+
+
+def too_many_tokens(record: Record, tokens: int) -> Problem | None:
+    if tokens > MAX_TOKENS:
+        return record.problem(f"{record.id} has {tokens:,} tokens, and the limit is {MAX_TOKENS:,}. Split it.")
+    return None
 
 
 def _derived_features(features: SignFeatures, train: Dataset) -> SignFeatures:

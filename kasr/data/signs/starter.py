@@ -48,7 +48,7 @@ def sign_sections(source: str, dataset: Dataset) -> Sections:
         )
         stride = int(np.clip(rate // FRAMES_PER_WORD, 1, 8))
         raw = {"deltas": True, "stack": 3 * stride} if size <= RAW_SIZE else {"stack": stride}
-        features = {"name": "sign", "frame_rate": 25, **raw, "stride": stride}
+        features = {"name": "sign", "frame_rate": records[0].frame_rate or 25, **raw, "stride": stride}
         sections["features"] = features, "frame_rate only sets the times in subtitles."
         sections["augment"] = [{"name": "sign_tempo"}], ""
     epochs = int(np.clip(200_000 // len(records), 30, 200))

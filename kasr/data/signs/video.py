@@ -1,14 +1,21 @@
 """Videos and folders of frames, as RGB arrays."""
 
 import contextlib
+import hashlib
+import itertools
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from kasr.data.ffmpeg import opened
+from kasr import console, storage
+from kasr.data.containers import open_bytes, parts_of
+from kasr.data.ffmpeg import Frames, opened
+from kasr.data.records import digest_of
 from kasr.errors import DataError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
@@ -16,10 +23,33 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 FOLDER_FRAME_RATE = 25.0
 #: A translator takes one sentence, and a whole film would not fit in memory.
 MAX_SECONDS = 300
+#: A decoder holds back at most so many frames to put them in order.
+_REORDERED = 16
+
+
+@dataclass(frozen=True, slots=True)
+class VideoSegment:
+    """The frames that are shown from `start` until `end`, in seconds."""
+
+    path: Path
+    start: float
+    end: float | None
+
+    def __str__(self) -> str:
+        return f"{self.path}@{self.start:g}"
+
+
+Video: TypeAlias = Path | VideoSegment
 
 
 def natural_order(name: object) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
+
+
+def files_of(video: Video) -> list[Path]:
+    """The video's file, or its frames' files."""
+    path = video.path if isinstance(video, VideoSegment) else video
+    return _images(path) or [path]
 
 
 def _images(path: Path) -> list[Path] | None:
@@ -32,60 +62,137 @@ def _images(path: Path) -> list[Path] | None:
     images = [each for each in found if each.suffix.lower() in IMAGE_SUFFIXES and not each.name.startswith(".")]
     if not images:
         raise DataError(f"{path}: there are no frames in it. Expected files that end in {', '.join(IMAGE_SUFFIXES)}.")
-    return sorted(images, key=natural_order)
+    # In t_0.04 and t_0.2 the digits after the point are a fraction, but in take1.9 and take1.10 they count.
+    counts = sorted(int(digits) for each in images for digits in re.findall(r"\d\.(\d+)", each.stem)[-1:])
+    if all(after == before + 1 for before, after in itertools.pairwise(counts)):
+        return sorted(images, key=natural_order)
+
+    def padded(number: re.Match[str]) -> str:
+        return f"{number[1].zfill(20)}.{(number[2] or '').ljust(20, '0')}"
+
+    return sorted(images, key=lambda each: re.sub(r"(\d+)(?:\.(\d+))?", padded, each.stem))
 
 
-@contextlib.contextmanager
-def _stream(path: Path) -> Iterator[Any]:
-    with opened(path, "a video", "MP4") as file:
-        if not file.streams.video:
-            raise DataError(f"{path}: the file has no picture.")
-        yield file.streams.video[0]
+def measure_video(video: Video) -> tuple[int, float, int]:
+    """The frames that are shown, their seconds, and the video's identity."""
+    if isinstance(video, Path) and (images := _images(video)):
+        _require_sentence(video, len(images), len(images) / FOLDER_FRAME_RATE)
+        return len(images), len(images) / FOLDER_FRAME_RATE, digest_of(*map(_checked_image, images))
+    digests, times, end = _shown(video, lambda frame, packet: hashlib.sha256(packet).digest(), warn=True)
+    return len(times), end - times[0], digest_of(*sorted(digests))
 
 
-def _rate(stream: Any) -> float:
-    return float(stream.average_rate or stream.guessed_rate or FOLDER_FRAME_RATE)
-
-
-def _limited(path: Path, frames: int, seconds: float) -> tuple[int, float]:
-    if not frames:
-        raise DataError(f"{path}: the video has no frames.")
-    if seconds > MAX_SECONDS:
-        raise DataError(f"{path}: it lasts {seconds:.0f} s, and the limit is {MAX_SECONDS}. Cut it into sentences.")
-    return frames, seconds
-
-
-def measure_video(path: Path) -> tuple[int, float]:
-    """Its frames and seconds, without decoding it."""
-    if images := _images(path):
-        return _limited(path, len(images), len(images) / FOLDER_FRAME_RATE)
-    with _stream(path) as stream:
-        frames = stream.frames or sum(packet.size > 0 for packet in stream.container.demux(stream))
-        return _limited(path, frames, frames / _rate(stream))
-
-
-def read_video(path: Path, size: int, frame_rate: float) -> np.ndarray:
-    """uint8 [T, size, size, 3], upright. A video file's frames are dropped or repeated to match `frame_rate`."""
+def read_video(video: Video, size: int, frame_rate: float) -> np.ndarray:
+    """uint8 [T, size, size, 3], as a player shows it. A file's frames are dropped or repeated to match `frame_rate`."""
     from PIL import Image, ImageOps
 
     def square(image: Any) -> np.ndarray:
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
 
-    measure_video(path)
-    frames, times = [], []
-    if images := _images(path):
+    if isinstance(video, Path) and (images := _images(video)):
+        _require_sentence(video, len(images), len(images) / FOLDER_FRAME_RATE)
+        frames = []
         for file in images:
-            try:
-                with Image.open(file) as image:
-                    frames.append(square(ImageOps.exif_transpose(image)))
-            except (OSError, Image.DecompressionBombError) as error:
-                raise DataError(f"{file}: this is not an image that can be read.") from error
+            with _image(file) as image:
+                frames.append(square(ImageOps.exif_transpose(image)))
         return np.stack(frames)
-    with _stream(path) as stream:
-        rate = _rate(stream)
-        for frame in stream.container.decode(stream):
-            times.append(len(frames) / rate if frame.time is None else frame.time)
-            frames.append(np.rot90(square(frame.to_image()), round(frame.rotation / 90)))
-    _, seconds = _limited(path, len(frames), times[-1] - times[0] + 1 / rate if frames else 0)
-    wanted = times[0] + (np.arange(max(1, round(seconds * frame_rate))) + 0.5) / frame_rate
+    frames, times, end = _shown(video, lambda frame, packet: _upright(square(frame.to_image()), frame))
+    wanted = times[0] + (np.arange(max(1, round((end - times[0]) * frame_rate))) + 0.5) / frame_rate
     return np.stack([frames[place] for place in np.searchsorted(times, wanted, "right") - 1])
+
+
+@contextlib.contextmanager
+def _image(file: Path) -> Iterator[Any]:
+    from PIL import Image
+
+    try:
+        with Image.open(file) as image:
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DataError(f"{file}: this is not an image that can be read.") from error
+
+
+def _checked_image(file: Path) -> bytes:
+    with _image(file) as image:
+        image.load()
+    return hashlib.sha256(storage.read_bytes(file)).digest()
+
+
+def _upright(picture: np.ndarray, frame: Any) -> np.ndarray:
+    """Applies the display matrix, which takes the point (x, y) to (a x + c y, b x + d y)."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return picture
+    a, b, _, c, d = struct.unpack_from("=5i", matrix)
+    if abs(b) > abs(a):
+        picture, a, d = picture.swapaxes(0, 1), c, b
+    return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+
+
+def _shown(video: Video, keep: Callable[[Any, Any], Any], warn: bool = False) -> tuple[list[Any], list[float], float]:
+    """What `keep` makes of each frame and its packet, the frames' times, and when the last of them ends."""
+    segment = video if isinstance(video, VideoSegment) else VideoSegment(video, 0.0, None)
+    path, kept, times = segment.path, [], list[float]()
+    if not path.is_file() and _images(path):
+        raise DataError(f"{path}: a folder of frames has no times to cut by. Give each sentence a folder of its own.")
+    with open_bytes(path, None, path, "video") as file:
+        if len(parts_of(file, path)) > 1:
+            raise DataError(f"{path}: this is several videos joined byte by byte. Join them with ffmpeg's concat.")
+        with opened(file, f"{path}: this is not a video that can be read. Convert it to MP4.") as container:
+            if not container.streams.video:
+                raise DataError(f"{path}: the file has no picture.")
+            frames = Frames(container.streams.video[0], file, path)
+            end = 0.0
+            for time, end, frame, packet in _timed(frames, segment.start):
+                middle = (time + end) / 2
+                if segment.end is not None and middle >= segment.end:
+                    break
+                if middle >= segment.start:
+                    times.append(time)
+                    kept.append(keep(frame, packet))
+                    last = end
+                    _require_sentence(video, 1, end - times[0])
+            else:
+                stop = segment.start if segment.end is None else segment.end
+                if end and (not times or stop > end + max(0.05, last - times[-1])):
+                    raise DataError(
+                        f"{path}: {segment.start:g} s to {stop:g} s is not inside the video's {end:.2f} s. "
+                        "Correct the times, or remove them if the file is already cut."
+                    )
+    _require_sentence(video, len(times), 0)
+    if warn and frames.damaged:
+        console.warn(f"{video}: {frames.damaged} of its frames are damaged. The frame before stands in for each.")
+    return kept, times, last
+
+
+def _timed(frames: Frames, start: float) -> Iterator[tuple[float, float, Any, Any]]:
+    """When each frame begins and ends, with the frame and its packet; from a key frame before `start`."""
+    stream = frames.stream
+    period = 1 / float(stream.guessed_rate or FOLDER_FRAME_RATE)
+    # AVI counts frames as they are decoded, so the first is shown at 0 whatever its timestamp.
+    first = next(iter(frames), None) if stream.container.format.name == "avi" else None
+    origin = first[0].time or 0.0 if first else frames.origin
+    if first or start > 1:
+        stream.container.seek(int((max(0, start - 1) + frames.origin) / stream.time_base), stream=stream)
+    # Frames come in the order in which they are shown, but AVI's timestamps come in the order of decoding.
+    waiting: list[tuple[Any, Any]] = []
+    stamps: list[float] = []
+    for count, pair in enumerate(itertools.chain(frames, [None])):
+        if pair:
+            waiting.append(pair)
+            stamps = sorted([*stamps, count * period if pair[0].time is None else pair[0].time - origin])
+        while len(waiting) > (_REORDERED if pair else 0):
+            (frame, packet), time = waiting.pop(0), stamps.pop(0)
+            if stamps:
+                period = stamps[0] - time
+            elif frame.duration and frame.duration * stream.time_base > period / 2:
+                period = float(frame.duration * stream.time_base)
+            yield time, time + period, frame, packet
+
+
+def _require_sentence(video: Video, frames: int, seconds: float) -> None:
+    if not frames:
+        raise DataError(f"{video}: the video has no frames.")
+    if seconds > MAX_SECONDS:
+        raise DataError(f"{video}: it lasts over the limit of {MAX_SECONDS} s. List its sentences, with start and end.")

@@ -11,6 +11,7 @@ from kasr.data.preparation import Example, Prepared, prepare
 from kasr.data.records import Record
 from kasr.inference import Loaded, Recognizer, Runner
 from kasr.recipe import Recipe
+from kasr.runs import Run
 from kasr.tasks.ctc import card, verification
 from kasr.tasks.task import Losses, Task
 from kasr.text import Tokenizer
@@ -19,8 +20,8 @@ from kasr.text import Tokenizer
 class CtcTask(Task):
     """Audio in, text out."""
 
-    def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None) -> Prepared:
-        return prepare(recipe, tokenizer)
+    def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
+        return prepare(recipe, tokenizer, earlier)
 
     def open(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None) -> Recognizer:
         return Recognizer(bundle, tokenizer, runner, folder)

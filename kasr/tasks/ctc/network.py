@@ -18,7 +18,7 @@ from kasr.nn.signatures import Signature
 from kasr.nn.streaming import Carry
 from kasr.tasks.ctc.augmenter import augmenter
 from kasr.tasks.ctc.signatures import StreamSignature, transcribe_signature
-from kasr.tasks.keras_runner import SignatureRunner
+from kasr.tasks.keras_runner import SignatureRunner, traced
 from kasr.tasks.task import Losses
 
 
@@ -86,7 +86,7 @@ class KerasRunner(SignatureRunner):
         self._forward = tf.function(forward, input_signature=inputs, autograph=False)
 
     def log_probs(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-        log_probs, lengths = (tensor.numpy() for tensor in self._forward(*pad_rows(clips)))
+        log_probs, lengths = (tensor.numpy() for tensor in traced(self._forward)(*pad_rows(clips)))
         return [row[:length] for row, length in zip(log_probs, lengths, strict=True)]
 
 

@@ -16,12 +16,13 @@ from kasr.inference import Recognizer
 from kasr.inference.pieces import WHOLE_SECONDS
 from kasr.inference.runner import Runner, Specs
 from kasr.scoring import Scores, compare
-from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, TIE, require_int8_match
+from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, MAX_SENSITIVE_ERROR, SENSITIVITY_FACTOR, TIE, require_int8_match
 from kasr.text import normalize
 
 #: For int8: how far any other output may be off, as a share of its largest value.
 MAX_INT8_ERROR = 0.25
 MAX_CLIPS = 200
+SENSITIVITY_TRIALS = 3
 NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
 
 
@@ -106,7 +107,11 @@ def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], ex
             shifts.append(np.abs(np.exp(found) - np.exp(expected)).sum(-1) / 2)
             pair = source.decode(expected, len(clip)).text, export.decode(found, len(clip)).text
             if not exporter.int8:
-                _require_float_match(name, errors[-1], pair, _only_ties_differ(expected, found))
+                close = errors[-1] <= MAX_LOG_PROB_ERROR and pair[0] == pair[1]
+                sensitivity = 0.0 if close else _sensitivity(source, clip, expected, exporter.floor)
+                _require_float_match(
+                    name, errors[-1], sensitivity, pair, _only_ties_differ(expected, found, sensitivity)
+                )
             if record:
                 texts.append(pair)
             update(index)
@@ -154,19 +159,27 @@ def _run(export: Recognizer, clip: np.ndarray, shape: tuple[int, ...], name: str
     return found
 
 
-def _only_ties_differ(expected: np.ndarray, found: np.ndarray) -> bool:
+def _sensitivity(source: Recognizer, clip: np.ndarray, expected: np.ndarray, floor: float) -> float:
+    """How far Keras's own output moves when the samples change in their last bit, so that every layer rounds anew."""
+    rng = np.random.default_rng(0)
+    nudged = (
+        np.nextafter(clip, rng.choice(np.array([-2, 2], np.float32), len(clip))) for _ in range(SENSITIVITY_TRIALS)
+    )
+    return max(float(np.abs(np.maximum(source.runner.log_probs([each])[0], floor) - expected).max()) for each in nudged)
+
+
+def _only_ties_differ(expected: np.ndarray, found: np.ndarray, sensitivity: float) -> bool:
     chosen = found.argmax(-1)
     gaps = expected.max(-1) - expected[np.arange(len(chosen)), chosen]
-    return bool((chosen != expected.argmax(-1)).any() and gaps.max() <= TIE)
+    return bool((chosen != expected.argmax(-1)).any() and gaps.max() <= max(TIE, 2 * sensitivity))
 
 
-def _require_float_match(name: str, error: float, texts: tuple[str, str], tied: bool) -> None:
-    if not error <= MAX_LOG_PROB_ERROR:
+def _require_float_match(name: str, error: float, sensitivity: float, texts: tuple[str, str], tied: bool) -> None:
+    limit = min(MAX_SENSITIVE_ERROR, max(MAX_LOG_PROB_ERROR, SENSITIVITY_FACTOR * sensitivity))
+    if not error <= limit:
         raise ExportError(
             f"On {name}, the export's log-probabilities differ from Keras's by {error:.2g}; "
-            f"the limit is {MAX_LOG_PROB_ERROR:g}. It was not kept."
-            + " A large model can magnify rounding that much; --int8 is judged by its WER instead."
-            * (error < 10 * MAX_LOG_PROB_ERROR)
+            f"the limit is {limit:.2g}. It was not kept."
         )
     if texts[0] != texts[1] and not tied:
         raise ExportError(f"On {name}, Keras says {texts[0]!r} and the export {texts[1]!r}. It was not kept.")

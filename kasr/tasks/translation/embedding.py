@@ -11,7 +11,7 @@ import numpy as np
 from kasr import console, storage
 from kasr.bundle import MARKER, WEIGHTS
 from kasr.data.cache import ClipCache, cache_folder
-from kasr.data.records import Audio
+from kasr.data.signs.video import Video
 from kasr.recipe import Data
 
 FOLDER = "embedder"
@@ -28,11 +28,11 @@ class Embedding:
 
         return load_model(self.folder)
 
-    def kept(self, video: Path, copy: int = 0) -> np.ndarray:
+    def kept(self, video: Video, copy: int = 0) -> np.ndarray:
         """Its features, computed once. A `copy` above 0 is a random view, always the same one."""
-        return self._cache(Audio(video, copy))
+        return self._cache(video, copy)
 
-    def fill(self, videos: Sequence[Path], copies: int, data: Data) -> None:
+    def fill(self, videos: Sequence[Video], copies: int, data: Data) -> None:
         """Embeds a run's training videos. That is slow, so they go to disk unless `data.cache` says memory."""
         if data.cache != "memory":
             self._cache_folder = cache_folder(data.model_copy(update={"cache": "disk"}))
@@ -51,6 +51,4 @@ class Embedding:
     @functools.cached_property
     def _cache(self) -> ClipCache:
         digest = hashlib.sha256(storage.read_bytes(self.folder / WEIGHTS) + storage.read_bytes(self.folder / MARKER))
-        return ClipCache(
-            lambda clip: self.model.embed(clip.path, int(clip.offset)), digest.hexdigest(), self._cache_folder
-        )
+        return ClipCache(lambda video, copy: self.model.embed(video, copy), digest.hexdigest(), self._cache_folder)

@@ -31,8 +31,7 @@ class SignFrontEnd(keras.layers.Layer):
         """The normaliser builds itself when first called."""
 
     def adapt(self, sentences: Iterable[np.ndarray]) -> None:
-        channels = (self._with_deltas(tf.constant(each[None])).numpy()[0] for each in sentences)
-        self.normalizer.adapt(each for each in channels if np.isfinite(each).all())
+        self.normalizer.adapt(self._with_deltas(tf.constant(each[None])).numpy()[0] for each in sentences)
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x, _ = self.normalizer(mask_padding(self._with_deltas(x), lengths), lengths)

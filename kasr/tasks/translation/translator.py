@@ -13,16 +13,17 @@ from kasr.bundle import Bundle, is_complete
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import HDF5_SUFFIXES, FeatureFile, read_features
 from kasr.data.signs.preparation import embedder_bundle
+from kasr.data.signs.video import Video
 from kasr.decoding.sequence import CtcPrefixes, Hypothesis, Mixture, Scorer, beam_search
 from kasr.decoding.translation import SignedWord, Translation, attended_spans, ordered_spans, word_places
 from kasr.errors import DataError, UsageError
 from kasr.inference import Runner
+from kasr.inference.loaded import probe_values
 from kasr.inference.translator import Forced, Translator
 from kasr.runs import run_around
 from kasr.tasks.translation.embedding import FOLDER, Embedding
 from kasr.tasks.translation.steps import CachedDecoder, Encoded, Followed, encode, follow
-
-MAX_FRAMES = 8192
+from kasr.text.joint import END
 
 
 class AttentionTranslator(Translator):
@@ -55,27 +56,34 @@ class AttentionTranslator(Translator):
         if self.options.ctc_weight and not (self.bundle.model["ctc_weight"] and "sign2gloss" in self.tasks):
             raise UsageError("decode.ctc_weight is for sign2gloss, in a model that has a model.ctc_weight above 0.")
 
-    def read(self, signing: Path | np.ndarray | FeatureFile, keep: bool = False) -> np.ndarray:
+    def read(self, signing: Video | np.ndarray | FeatureFile, keep: bool = False) -> np.ndarray:
         name = "The array" if isinstance(signing, np.ndarray) else signing
-        if not isinstance(signing, Path) or signing.suffix.lower() in (".npy", *HDF5_SUFFIXES):
-            x = read_features(FeatureFile(signing) if isinstance(signing, Path) else signing)
+        if isinstance(signing, Path) and signing.suffix.lower() in (".npy", *HDF5_SUFFIXES):
+            signing = FeatureFile(signing)
+        if not isinstance(signing, Video):
+            x = read_features(signing)
         elif self.embedding:
-            x = self.embedding.kept(signing) if keep else self.embedding.model.embed(signing)
-        elif signing.exists():
+            x = read_features(self.embedding.kept(signing) if keep else self.embedding.model.embed(signing))
+        elif isinstance(signing, Path) and not signing.exists():
+            raise DataError(f"{signing}: no such file.")
+        else:
             raise UsageError(
                 f"{signing}: this model has no embedder, so it takes features. For a video, name one with --embedder."
             )
-        else:
-            raise DataError(f"{signing}: no such file.")
         if x.shape[1] != self.bundle.features["size"]:
             raise DataError(
                 f"{name} has the feature size {x.shape[1]}, and the model takes {self.bundle.features['size']}."
             )
-        if len(x) > MAX_FRAMES:
-            raise DataError(f"{name} has {len(x):,} frames, and the limit is {MAX_FRAMES:,}. Cut it into sentences.")
-        if not np.isfinite(x).all():
-            raise DataError(f"{name} has values that are not finite. Fill in the missing ones.")
         return x
+
+    def probe(self) -> np.ndarray:
+        outputs = []
+        for task in self.tasks:
+            source, target = TASKS[task]
+            tokens = [min(END + 1, self.tokenizer.blank_id - 1), END]
+            x = probe_values(24, self.bundle.features["size"]) if source == "sign" else np.array(tokens, np.int32)
+            outputs.append(follow(self.runner, encode(self.runner, [x], target), [tokens])[0].log_probs)
+        return np.concatenate(outputs)
 
     def decode(self, task: str, inputs: Sequence[np.ndarray]) -> list[Translation]:
         encoded, found = self.search(task, inputs)

@@ -11,9 +11,8 @@ from kasr import console
 from kasr.contracts import Exporter
 from kasr.data.records import Record
 from kasr.data.signs.contracts import TASKS
-from kasr.data.signs.preparation import tasks_of, texts_of
+from kasr.data.signs.preparation import tasks_of
 from kasr.errors import ExportError
-from kasr.scoring.translation import TranslationScores, compare_all
 from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, TIE, require_int8_match
 from kasr.tasks.translation.steps import follow
 from kasr.tasks.translation.translator import AttentionTranslator
@@ -122,10 +121,8 @@ def _scores(
     model: AttentionTranslator, task: str, rows: Sequence[Record], results: Sequence[_Compared]
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"sentences": len(rows), "same": sum(each.texts[0] == each.texts[1] for each in results)}
-    references = [texts_of(record, model.text.normalize)[TASKS[task][1]] for record in rows]
     for side, name in enumerate(("keras", "export")):
-        pairs = zip(references, results, strict=True)
-        details = [compare_all("", [reference], each.texts[side]) for reference, each in pairs]
-        scores = TranslationScores(details, tokenize=model.options.bleu_tokenize)
+        pairs = zip(rows, results, strict=True)
+        scores = model.pooled(task, [model.compared(row, TASKS[task][1], each.texts[side]) for row, each in pairs])
         found |= {f"{name}_wer": scores.wer, f"{name}_bleu": scores.bleu}
     return found

@@ -3,8 +3,8 @@
 import io
 from typing import Annotated
 
+import av
 import numpy as np
-import soundfile
 import soxr
 
 from kasr.contracts import Range, WaveformAugmentation
@@ -37,8 +37,10 @@ class Codec(WaveformAugmentation):
         opus_rate = next((each for each in OPUS_RATES if each >= rate), OPUS_RATES[-1])
         encoded = _encode(_at_rate(_with_tail(samples, rate), rate, opus_rate), opus_rate, bitrate)
         # Ogg's header gives the encoder's delay, which the reader takes off.
-        decoded, decoded_rate = soundfile.read(io.BytesIO(encoded), dtype="float32")
-        return _at_rate(decoded, decoded_rate, rate)[: len(samples)]
+        with av.open(io.BytesIO(encoded), "r") as file:
+            frames = list(file.decode(audio=0))
+        decoded = np.concatenate([frame.to_ndarray()[0] for frame in frames])
+        return _at_rate(decoded, frames[0].sample_rate, rate)[: len(samples)]
 
 
 def _with_tail(samples: np.ndarray, rate: int) -> np.ndarray:
@@ -51,8 +53,6 @@ def _at_rate(samples: np.ndarray, old: int, new: int) -> np.ndarray:
 
 
 def _encode(samples: np.ndarray, rate: int, bitrate: int) -> bytes:
-    import av
-
     file = io.BytesIO()
     with av.open(file, "w", format="ogg") as container:
         stream = container.add_stream("libopus", rate=rate, layout="mono", format="flt", bit_rate=bitrate)

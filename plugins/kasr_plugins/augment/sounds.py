@@ -34,7 +34,9 @@ def sound(count: int, rate: int, rng: np.random.Generator) -> np.ndarray:
     size = 1 << max(8, (count - 1).bit_length())
     source = rng.standard_normal(size, np.float32)
     if rng.uniform() < 0.5:
-        pitch = _log_uniform(rng, 40, 1500) * 2 ** (_curve(size, rate / _log_uniform(rng, 1, 15), rng) * rng.uniform(0, 0.4))
+        pitch = _log_uniform(rng, 40, 1500) * 2 ** (
+            _curve(size, rate / _log_uniform(rng, 1, 15), rng) * rng.uniform(0, 0.4)
+        )
         sawtooth = (np.cumsum(pitch / rate) % 1 - 0.5).astype(np.float32)
         source = np.diff(sawtooth, prepend=sawtooth[0]) + source * gain(rng.uniform(-60, -20))
     octaves = np.log2(np.maximum(np.fft.rfftfreq(size, 1 / rate), 30) / 1000)

@@ -15,6 +15,7 @@ from kasr.data import Archive, Corpus, Problem, Record
 from kasr.errors import DataError
 
 ARCHIVE = "auslan.tar.xz"
+FRAME_RATE = 100
 DAYS = {"train": range(1, 8), "dev": range(8, 9), "test": range(9, 10)}
 _NAME = re.compile(r"(?:.*/)?tctodd([1-9])/([^./][^/]*)-\d+\.tsd")
 _SAME_SIGN = {"her": "his_hers"}
@@ -50,7 +51,11 @@ class Auslan(Corpus):
                     yield Problem(str(folder / name), None, "expected equally many numbers on each line.")
                     continue
                 yield Record(
-                    name, {"features": frames}, {"gloss": _SAME_SIGN.get(match[2], match[2])}, file=str(folder / name)
+                    name,
+                    {"features": frames},
+                    {"gloss": _SAME_SIGN.get(match[2], match[2])},
+                    file=str(folder / name),
+                    frame_rate=FRAME_RATE,
                 )
 
 

@@ -13,6 +13,7 @@ from kasr.errors import DataError
 
 TRACKS = "hands_condensed.csv"
 DEV_EVERY = 8
+FRAME_RATE = 30
 
 
 class Boston104(Corpus):
@@ -39,7 +40,13 @@ class Boston104(Corpus):
                     targets = {"gloss": " ".join(row["word"] for row in rows)}
                     speaker = rows[0]["speaker"]
                     yield Record(
-                        f"video-{video}", {"features": hands}, targets, speaker, str(path), spans={"gloss": spans}
+                        f"video-{video}",
+                        {"features": hands},
+                        targets,
+                        speaker,
+                        str(path),
+                        spans={"gloss": spans},
+                        frame_rate=FRAME_RATE,
                     )
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import io
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +9,10 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import soundfile
 
 from kasr import storage
 from kasr.data import Archive, Audio, Corpus, Problem, Record
-from kasr.data.audio import read_audio
+from kasr.data.audio import read_audio, wav_bytes
 from kasr.errors import DataError
 from kasr_plugins.corpora.digit_strings import FROZEN_LAKE, ROLES, SUBSETS, belongs, role_of, spelled
 from kasr_plugins.corpora.fsdd import DIGITS, Fsdd
@@ -83,9 +81,8 @@ class _Joiner:
     def joined(self, parts: Sequence[Path], stem: str) -> Path:
         path = self._folder / f"{stem}_{hashlib.sha256(b''.join(map(self._digest, parts))).hexdigest()[:12]}.wav"
         if not (path.is_file() and path.stat().st_size):
-            samples, buffer = np.concatenate([self._samples(part) for part in parts]), io.BytesIO()
-            soundfile.write(buffer, (samples * 32768).round().clip(-32768, 32767).astype(np.int16), RATE, format="WAV")
-            storage.write_bytes(path, buffer.getvalue(), durable=False)
+            samples = np.concatenate([self._samples(part) for part in parts])
+            storage.write_bytes(path, wav_bytes(samples, RATE), durable=False)
         return path
 
 

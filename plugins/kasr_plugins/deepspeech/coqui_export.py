@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -29,15 +30,20 @@ class ClientRunner(Runner):
                 self._features, self._acoustic = halves(storage.read_bytes(path))
         except (ValueError, RuntimeError) as error:
             raise KasrError(f"{path}: LiteRT cannot open this ({error}). Export the model again.") from error
+        self._lock = threading.Lock()  # An interpreter serves one thread at a time.
 
     def inputs(self, signature: str) -> Specs | None:
         return {"samples": {"dtype": "float32", "shape": [1, None]}} if signature == "transcribe" else None
 
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        with self._lock:
+            return self._transcribe(inputs["samples"][0])
+
+    def _transcribe(self, samples: np.ndarray) -> dict[str, np.ndarray]:
         (window,), (_, steps, span, _) = self._features.shapes["input_samples"], self._acoustic.shapes["input_node"]
         facts = self._features(input_samples=np.zeros(window, np.float32))
         hop = int(facts["metadata_sample_rate"][0] * facts["metadata_feature_win_step"][0]) // 1000
-        samples = np.round(inputs["samples"][0] * 32768) / 32768  # The client takes 16-bit audio.
+        samples = np.round(samples * 32768) / 32768  # The client takes 16-bit audio.
         samples = np.pad(samples, (0, max(0, window - len(samples))))
         starts = range(0, len(samples) - window + 1, hop)
         frames = np.concatenate([self._features(input_samples=samples[at : at + window])["mfccs"][0] for at in starts])

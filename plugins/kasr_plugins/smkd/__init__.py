@@ -35,11 +35,13 @@ class Smkd(SignModel):
     }
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "video", "resize": 8, "crop": 8, "tempo": 0.0}
     head: ClassVar[str] = "classifier"
+    formerly: ClassVar[Mapping[str, Any]] = {"pixels": "symmetric"}
 
     tasks: Annotated[tuple[Literal["sign2gloss"], ...], BeforeValidator(listed)] = Field(("sign2gloss",), min_length=1)
     depth: Literal[18, 34] = 34
     stages: int = Field(4, ge=1, le=4)
     weights: str | None = "imagenet"
+    pixels: Literal["preset", "symmetric"] = "preset"
     embedding_size: PositiveInt = 1024
     lstm_size: PositiveInt = 512
     lstm_layers: PositiveInt = 2

@@ -65,7 +65,7 @@ def _records(inputs: Sequence[str]) -> list[Record]:
     found = Dataset("the videos", [], [])
     for source in inputs:
         if names_data(source):
-            dataset = read_source(source, "train")
+            dataset = read_source(source, "train", whole=True)
             found.records.extend(dataset.records)
             found.problems.extend(dataset.problems)
         else:
@@ -92,7 +92,8 @@ def _listed(path: Path) -> Iterator[Record]:
 
 
 def _labels(record: Record, frames: int) -> dict[str, Any]:
-    labels: dict[str, Any] = dict(record.targets) | ({"speaker": record.speaker} if record.speaker else {})
+    labels: dict[str, Any] = dict(record.targets)
+    labels |= {key: value for key in ("speaker", "split", "cleanup") if (value := getattr(record, key))}
     if record.references:
         labels["text"] = [record.text, *record.references]
     for target, spans in (record.spans or {}).items():

@@ -1,5 +1,6 @@
 """SMKD's network and losses."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,27 @@ BLOCKS = {18: [2, 2, 2, 2], 34: [3, 4, 6, 3]}
 KERNEL = 5
 #: The frames that the two unpadded convolutions use up at each end.
 MARGIN = 6
+IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+class Pixels(layers.Layer):
+    """Scales each colour as the ResNet's batch norm expects. That is timm's way, unless a preset has its own."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+
+    def build(self, x_shape: Any) -> None:
+        self.scale, self.offset = (
+            self.add_weight((3,), "zeros", trainable=False, name=name) for name in ("scale", "offset")
+        )
+        self.set(1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION)
+
+    def set(self, scale: Any, offset: Any) -> None:
+        self.scale.assign(np.broadcast_to(scale, 3).astype(np.float32))
+        self.offset.assign(np.broadcast_to(offset, 3).astype(np.float32))
+
+    def call(self, x: Tensor) -> Tensor:
+        return x * self.scale + self.offset
 
 
 class TemporalBlock(layers.Layer):
@@ -72,6 +94,7 @@ class SmkdNetwork(keras.Model):
                     stackwise_num_strides=[1, 2, 2, 2][: options.stages],
                     block_type="basic_block",
                 )
+            self.pixels = Pixels(name="pixels") if options.pixels == "preset" else lambda x: x / 127.5 - 1
             self.blocks = [TemporalBlock(options.embedding_size, name=f"temporal_{place}") for place in range(2)]
             self.lstms = [
                 layers.Bidirectional(
@@ -87,7 +110,7 @@ class SmkdNetwork(keras.Model):
         # Only real frames go through the ResNet. Its batch norm keeps ImageNet's statistics, so that a
         # frame's vector does not depend on its batch.
         used = ops.maximum(lengths, 1)
-        images = ops.cast(tf.boolean_mask(frames, valid_frames(used, ops.shape(frames)[1])), "float32") / 127.5 - 1
+        images = self.pixels(ops.cast(tf.boolean_mask(frames, valid_frames(used, ops.shape(frames)[1])), "float32"))
         vectors = ops.mean(self.backbone(images, training=False), (1, 2))
 
         # Each clip is padded with its own first and last frame.
@@ -131,6 +154,13 @@ class SmkdNetwork(keras.Model):
                     f"model.weights: {preset} is not a ResNet-{self.model_options.depth}. Set model.depth."
                 )
             layer.set_weights(found)
+        with (
+            contextlib.suppress(ValueError, FileNotFoundError),
+            console.silenced(),
+        ):  # A bare backbone has no converter.
+            converter = keras_hub.layers.ResNetImageConverter.from_preset(preset)
+            if converter and converter.scale is not None and isinstance(self.pixels, Pixels):
+                self.pixels.set(converter.scale, converter.offset or 0.0)
 
 
 def smkd_losses(network: SmkdNetwork, batch: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:

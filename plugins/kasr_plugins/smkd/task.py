@@ -14,15 +14,16 @@ from kasr.bundle import Bundle
 from kasr.contracts import Tensor
 from kasr.data.cache import ClipCache, cache_folder
 from kasr.data.loader import pad_rows
-from kasr.data.records import Audio, Record
+from kasr.data.records import Record
 from kasr.data.signs.contracts import VideoFrames
 from kasr.data.signs.inputs import FeatureFile
 from kasr.data.signs.loader import SignLoader
-from kasr.data.signs.video import read_video
+from kasr.data.signs.video import Video, VideoSegment, read_video
 from kasr.decoding.ctc import GreedySearch, negative_log_likelihood
 from kasr.decoding.translation import SignedWord, Translation
 from kasr.errors import UsageError
 from kasr.inference import Runner
+from kasr.inference.loaded import probe_values
 from kasr.inference.translator import Forced, Translator
 from kasr.recipe import Recipe
 from kasr.tasks.signs import SignTask
@@ -42,16 +43,21 @@ class Embedder(Translator):
     def signs(self) -> set[str]:
         return {"video"}
 
-    def embed(self, video: str | os.PathLike[str], copy: int = 0) -> np.ndarray:
+    def embed(self, video: str | os.PathLike[str] | VideoSegment, copy: int = 0) -> np.ndarray:
         """float32 [frames / 4, size]. A `copy` above 0 is a random view as in training, always the same one."""
-        return self._run([self.read(Path(video), copy=copy)])[0][0]
+        return self._run([self.read(video if isinstance(video, VideoSegment) else Path(video), copy=copy)])[0][0]
 
-    def read(self, signing: Path | np.ndarray | FeatureFile, keep: bool = False, copy: int = 0) -> np.ndarray:
-        if not isinstance(signing, Path) or signing.suffix.lower() == ".npy":
+    def read(self, signing: Video | np.ndarray | FeatureFile, keep: bool = False, copy: int = 0) -> np.ndarray:
+        if not isinstance(signing, Video) or str(signing).lower().endswith(".npy"):
             raise UsageError("An embedder takes a video or a folder of frames, not features.")
         options: VideoFrames = self.bundle.options("features", "features")
         frames = read_video(signing, options.resize, options.frame_rate)
         return options.view(frames, np.random.default_rng([zlib.crc32(frames.tobytes()), copy]) if copy else None)
+
+    def probe(self) -> np.ndarray:
+        side = self.bundle.features["crop"]
+        features, log_probs = self._run([(255 * probe_values(4, side, side, 3)).astype(np.uint8)])[0]
+        return np.concatenate([features, log_probs], 1)
 
     def decode(self, task: str, inputs: Sequence[np.ndarray]) -> list[Translation]:
         return [self._glosses(log_probs) for _, log_probs in self._run(inputs)]
@@ -104,14 +110,14 @@ class EmbeddingTask(SignTask):
     def batches(self, recipe: Recipe, examples: Sequence[Any], model: Any, loaded: Sequence[str]) -> SignLoader:
         options: VideoFrames = recipe.features
 
-        def decode(video: Audio) -> np.ndarray:
-            return read_video(Path(str(video)), options.resize, options.frame_rate)
+        def decode(video: Video) -> np.ndarray:
+            return read_video(video, options.resize, options.frame_rate)
 
         settings = f"video {options.resize} {options.frame_rate}"
         frames = decode if recipe.data.cache == "none" else ClipCache(decode, settings, cache_folder(recipe.data))
 
         def read(record: Record, rng: np.random.Generator) -> np.ndarray:
-            return options.view(frames(Audio(record.inputs["video"])), rng)
+            return options.view(frames(record.inputs["video"]), rng)
 
         return SignLoader(recipe, examples, model.tokenizer, read, np.zeros((options.crop, options.crop, 3), np.uint8))
 

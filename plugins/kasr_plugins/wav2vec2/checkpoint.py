@@ -10,9 +10,18 @@ import numpy as np
 from kasr import storage
 from kasr.errors import KasrError, some_of
 from kasr.text import WORD_START
+from kasr.text.symbols import rules_that_keep
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-SETTINGS = (CONFIG, "vocab.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json", INDEX)
+SETTINGS = (
+    CONFIG,
+    "vocab.json",
+    "added_tokens.json",
+    "tokenizer_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    INDEX,
+)
 
 #: Each option's key in config.json. transformers' defaults are the base layout, as kasr's are.
 _OPTIONS = {
@@ -89,6 +98,10 @@ def read_vocabulary(folder: Path, classes: int) -> Vocabulary:
         token = settings.get(f"{role}_token") or default
         return token["content"] if isinstance(token, dict) else token
 
+    # Tokens that were added after the vocabulary was made. Those without an output can never be said.
+    decoder = settings.get("added_tokens_decoder") or {}
+    added = read_settings(folder, "added_tokens.json") | {each["content"]: int(row) for row, each in decoder.items()}
+    ids = {token: row for token, row in added.items() if row < classes and row not in ids.values()} | ids
     blank = ids.get(named("pad"), read_settings(folder, CONFIG).get("pad_token_id") or 0)
     special = {named(role) for role in ("bos", "eos", "unk")}
     kept = {
@@ -107,6 +120,8 @@ def read_vocabulary(folder: Path, classes: int) -> Vocabulary:
     tokens = [WORD_START if token == delimiter or token.isspace() else token for token in kept]
     cased = len({token.lower() for token in tokens}) < len(set(tokens))
     normalize = {"case": "keep" if cased else "lower", "punctuation": "keep" if {".", ","} <= {*tokens} else "remove"}
+    own = rules_that_keep([token for token in tokens if token != "'"])
+    normalize |= {key: own[key] for key in ("keep", "tags") if key in own}
     tokens = tokens if cased else [token.lower() for token in tokens]
     return Vocabulary(tokens, [*kept.values(), blank], {"name": "char", "normalize": normalize})
 

@@ -3,6 +3,7 @@
 import re
 import tempfile
 import textwrap
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ from kasr_plugins.wav2vec2 import checkpoint
 from kasr_plugins.wav2vec2.weights import translate
 
 PREFIX = "hf:"
+RETRY_WAITS = (1, 4, 15)
 
 
 class HuggingFace(Importer):
@@ -77,19 +79,49 @@ def _folder(source: str, files: Sequence[str]) -> Path:
     match = re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:@(.+))?", source)
     if not match:
         raise UsageError(f"{source}: expected hf:ORG/NAME, as in hf:facebook/wav2vec2-base-960h.")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     if quieten := not (console.on_terminal() or are_progress_bars_disabled()):
         disable_progress_bars()
     try:
-        return Path(snapshot_download(match[1], revision=match[2], allow_patterns=list(files)))
-    except Exception as error:  # Besides its own, the client lets its HTTP library's errors through.
-        cause = textwrap.shorten(str(error.__cause__ or error), 160).rstrip(".") or type(error).__name__
-        raise KasrError(
-            f"{source}: cannot be fetched from the Hugging Face Hub ({cause}). Check the name and the connection, "
-            "set HF_TOKEN for a private model, or download it elsewhere and give its folder."
-        ) from error
+        waits = iter(RETRY_WAITS)
+        while True:
+            try:
+                folder = Path(snapshot_download(match[1], revision=match[2], allow_patterns=list(files)))
+                # When the Hub fails, its client gives whatever it has of the model, so the file is asked for by name.
+                if not (folder / files[-1]).exists() and files[-1].endswith(".safetensors"):
+                    hf_hub_download(match[1], files[-1], revision=match[2])
+                return folder
+            except Exception as error:  # Besides its own, the client lets its HTTP library's errors through.
+                cause = error.__cause__ or error
+                status = next(
+                    filter(
+                        None, (getattr(getattr(each, "response", None), "status_code", 0) for each in (error, cause))
+                    ),
+                    0,
+                )
+                if not (status == 429 or status >= 500) or (seconds := next(waits, None)) is None:
+                    raise KasrError(_explain(source, cause, isinstance(error, RemoteEntryNotFoundError))) from error
+                console.say(f"The Hugging Face Hub answered {status}. Trying again in {seconds} s.")
+                time.sleep(seconds)
     finally:
         if quieten:
             enable_progress_bars()
+
+
+def _explain(source: str, cause: BaseException, lacks_weights: bool) -> str:
+    if lacks_weights:
+        name = source.partition("@")[0]
+        return (
+            f"{source} has no {checkpoint.WEIGHTS}: its weights are a PyTorch pickle (pytorch_model.bin), "
+            "which kasr does not open. "
+            "The Hub's bot adds safetensors as a pull request; find it under the model's Community tab, or "
+            f"make one at huggingface.co/spaces/safetensors/convert, and name that revision, as in {name}@refs/pr/1."
+        )
+    shown = textwrap.shorten(str(cause), 160).rstrip(".") or type(cause).__name__
+    return (
+        f"{source}: cannot be fetched from the Hugging Face Hub ({shown}). Check the name and the connection, "
+        "set HF_TOKEN for a private model, or download it elsewhere and give its folder."
+    )

@@ -1,0 +1,67 @@
+"""The shell commands that Kaldi and Lhotse give as audio. None is run: a plain conversion stands for its file."""
+
+import dataclasses
+import posixpath
+import re
+import shlex
+from collections.abc import Callable
+
+from kasr.data.records import Audio
+from kasr.remote import Location
+
+#: For each program, the options that change nothing that matters: those alone, and those that take a value.
+_HARMLESS = {
+    "cat": ("", ""),
+    "flac": ("-[cdsf]+|--decode|--stdout|--silent|--totally-silent", ""),
+    "sph2pipe": ("-[pua]", "-f"),
+    "sox": (
+        "-[qGDR]|-V\\d?|--no-dither|--guard|dither",
+        "-[trcbe]|--type|--rate|--channels|--bits|--encoding|rate|channels",
+    ),
+    "ffmpeg": (
+        "-y|-vn|-nostdin|-nostats|-hide_banner|-i|pipe:[01]?",
+        "-a[rcb]|-f|-acodec|-c:a|-b:a|-loglevel|-v|-threads|-sample_fmt",
+    ),
+}
+_PIPES = ("-", "/dev/stdout", "/dev/stdin")
+
+
+def audio_of(command: str, locate: Callable[[str], Location]) -> Audio:
+    """Raises `ValueError` for a command that does more than convert one file, or pick a channel or a span of it."""
+    refusal = ValueError(
+        "the audio is a piped command, which kasr never runs, and not a plain conversion of one file. "
+        "Write its output to a file, and name that."
+    )
+    try:
+        words = shlex.split(re.sub(r"2>\s*/dev/null", "", command).replace("|", " | "))
+    except ValueError:
+        raise refusal from None
+    files, changes, program = [], dict[str, float](), None
+    while words:
+        word = words.pop(0)
+        if word == "|" or not program:
+            program = None if word == "|" else posixpath.basename(word)
+            if program and program not in _HARMLESS:
+                raise refusal
+            continue
+        alone, with_value = _HARMLESS[program]
+        value = words[0] if words else ""
+        if (program, word) in (("sph2pipe", "-c"), ("sox", "remix")) and re.fullmatch(r"[1-9]\d?", value):
+            changes["channel"] = int(words.pop(0)) - 1
+        elif (program, word) == ("sph2pipe", "-t") and (span := re.fullmatch(r"(\d+\.?\d*):(\d+\.?\d*)", value)):
+            changes |= {"offset": float(span[1]), "duration": round(float(span[2]) - float(span[1]), 9)}
+            words.pop(0)
+        elif word and value and re.fullmatch(with_value, word) and value != "raw":
+            words.pop(0)
+        elif word not in _PIPES and not re.fullmatch(alone, word):
+            files.append(word)
+    if len(files) != 1 or re.search(r"^-|[$`;<>*]", files[0]):
+        raise refusal
+    return dataclasses.replace(Audio(locate(files[0])), **changes)  # type: ignore[arg-type]
+
+
+def segment_of(whole: Audio, start: float, duration: float | None, channel: int | None) -> Audio:
+    """A segment of what a command, or a plain file, gives."""
+    if duration is None and whole.duration is not None:
+        duration = whole.duration - start
+    return Audio(whole.path, whole.offset + start, duration, channel if whole.channel is None else whole.channel)

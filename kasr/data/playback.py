@@ -1,0 +1,231 @@
+"""A file's sound as a player gives it: each frame at its presentation time, and silence where there is none."""
+
+import bisect
+import functools
+import hashlib
+import itertools
+import statistics
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import av
+import numpy as np
+import soxr
+
+from kasr.data.containers import Part, Window, open_bytes, parts_of
+from kasr.data.ffmpeg import Frames, opened
+from kasr.data.records import Audio
+from kasr.data.samples import MAX_RATE, MIN_RATE, as_float, mono
+from kasr.errors import DataError
+from kasr.remote import version_of
+
+#: Timestamps are rounded, and Vorbis's stray by up to half a block. A smaller jump than this is no gap.
+JITTER_SECONDS = 0.04
+MAX_GAP_SECONDS = 3600
+#: A lossy decoder needs this much before a segment to reach the state that it would have had.
+PREROLL_SECONDS = 0.5
+#: Manifests round their durations.
+SEGMENT_SLACK_SECONDS = 0.05
+_MARK_SECONDS, _ANCHOR_FRAMES = 2, 31
+_LOSSLESS = ("pcm_", "flac", "alac", "wavpack", "shorten")
+#: Broadcast streams restart their clocks, so their timestamps do not give a place in the file.
+_BROADCAST = ("mpeg", "mpegts")
+
+
+@dataclass
+class _Index:
+    """What earlier segments have shown of a file.
+
+    Where timestamps are too coarse to seek to a sample, `marks` has some frames' place, their timestamp, and the
+    time of sample 0.
+    """
+
+    parts: list[Part] | None = None
+    marks: list[tuple[int, int, float]] = field(default_factory=list)
+
+
+@functools.lru_cache(20_000)
+def _index_of(source: object, version: str) -> _Index:
+    return _Index()
+
+
+class Playback:
+    """Iterating gives a clip in pieces [N, channels], at the `rate` and with the channels that its file begins with."""
+
+    def __init__(self, audio: Audio) -> None:
+        self.audio, self.rate = audio, 0
+        #: The file's length as its header has it.
+        self.seconds: float | None = None
+        #: Whatever could not be played as it was written.
+        self.warnings: list[str] = []
+        #: For a lossy codec, a digest of the clip's packets. Its samples depend on the decoder's rounding.
+        self.packets: Any = None
+        self._place, self._start, self._stop, self._channels = 0, 0, sys.maxsize, 0
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        audio = self.audio
+        with open_bytes(audio.path, audio.member, audio, "audio") as file:
+            segment = audio.offset or audio.duration
+            index = _index_of((audio.path.absolute(), audio.member), version_of(audio.path)) if segment else _Index()
+            parts = index.parts = index.parts or parts_of(file, audio)
+            for part in parts:
+                for samples in self._part(file.part(part.start, part.size), part, index if len(parts) == 1 else None):
+                    first, self._place = self._place, self._place + len(samples)
+                    if len(inside := samples[max(0, self._start - first) : self._stop - first]):
+                        yield inside
+                    if self._place >= self._stop > self._start:
+                        return
+        if not self._place:
+            raise DataError(f"{audio}: the file holds no samples. Replace or remove it.")
+        stop = self._place if audio.duration is None else self._stop
+        if self._start >= min(stop, self._place) or stop > self._place + SEGMENT_SLACK_SECONDS * self.rate:
+            raise DataError(
+                f"{audio}: {self._start / self.rate:g} s to {stop / self.rate:g} s is not inside the file's "
+                f"{self._place / self.rate:g} s. Correct the offset or duration."
+            )
+
+    def _part(self, file: Window, part: Part, index: _Index | None) -> Iterator[np.ndarray]:
+        refusal = f"{self.audio}: this is not audio that can be read. {_remedy(file.at(0, 1024))}"
+        # FFmpeg would otherwise search a WAV's samples for other formats, which takes longer than reading them.
+        wav = {"max_probe_packets": "1", "ignore_length": str(int(part.unfinished))}
+        options = wav if file.at(0, 4) in (b"RIFF", b"RF64", b"riff") else {}
+        for seeking in (True, False):
+            file.seek(0)
+            with opened(file, refusal, options) as container:
+                if not container.streams.audio:
+                    raise DataError(f"{self.audio}: the file has no sound track.")
+                if not container.streams.audio[0].codec_context:
+                    raise DataError(refusal)
+                frames = Frames(container.streams.audio[0], file, self.audio)
+                rest = iter(frames)
+                if not (head := list(itertools.islice(rest, 1))):
+                    if frames.damaged:
+                        raise DataError(refusal)
+                    return
+                first, _ = head[0]
+                if not self.rate:
+                    self._begin(first, frames)
+                    self.seconds = frames.stated if index and not part.unfinished else None
+                rest = itertools.chain(head, rest)
+                # Subtitles count from the first picture, which may come before the sound.
+                late = max(0.0, (first.time or 0) - frames.origin) if _has_picture(container) else 0.0
+                zero = (first.time or 0) - late - self._place / self.rate
+                if seeking and index and self.audio.offset > 2 * PREROLL_SECONDS:
+                    if not (found := self._seek(frames, rest, late, index)):
+                        continue
+                    rest, self._place, zero = found
+                if part.unfinished:
+                    self.warnings.append("its header was never finished, so all that follows it is read as sound")
+                yield from self._timed(frames, rest, zero, None if not index or self._is_exact(frames) else index.marks)
+                return
+
+    def _begin(self, frame: Any, frames: Frames) -> None:
+        audio, rate = self.audio, frame.sample_rate
+        if not MIN_RATE <= rate <= MAX_RATE:
+            raise DataError(
+                f"{audio}: its header claims a sample rate of {rate:,} Hz, and kasr reads {MIN_RATE:,} to "
+                f"{MAX_RATE:,}. Write the file again with its real rate."
+            )
+        self.rate, self._channels, self._start = rate, frame.layout.nb_channels, round(audio.offset * rate)
+        if audio.duration is not None:
+            self._stop = self._start + round(audio.duration * rate)
+        if not frames.stream.codec_context.name.startswith(_LOSSLESS):
+            self.packets = hashlib.sha256()
+
+    def _is_exact(self, frames: Frames) -> bool:
+        return frames.stream.time_base * self.rate <= 1 and frames.stream.container.format.name not in _BROADCAST
+
+    def _seek(
+        self, frames: Frames, rest: Iterator[Any], late: float, index: _Index
+    ) -> tuple[Iterator[Any], int, float] | None:
+        """Frames from shortly before the clip, the place of the first, and the time of sample 0. None if that fails."""
+        stream, count = frames.stream, _ANCHOR_FRAMES if self.packets else 1
+
+        def jump(seconds: float) -> Iterator[Any]:
+            try:
+                stream.container.seek(int((seconds - PREROLL_SECONDS) / stream.time_base), stream=stream)
+            except av.FFmpegError:
+                return iter(())
+            return iter(frames)
+
+        if self._is_exact(frames):
+            zero = self._anchor(list(itertools.islice(rest, count))) - round(late * self.rate)
+            rest = jump((zero + self._start) / self.rate)
+            head = list(itertools.islice(rest, count))
+            frames.damaged = 0  # A decoder may refuse the first packets after a jump.
+            if not head or head[0][0].sample_rate != self.rate or (place := self._anchor(head) - zero) > self._start:
+                return None
+            return itertools.chain(head, rest), place, zero / self.rate
+        if not (after := bisect.bisect(index.marks, (self._start,))):
+            return None
+        place, stamp, zero_time = index.marks[after - 1]
+        rest = itertools.dropwhile(lambda pair: (pair[0].pts or 0) < stamp, jump(float(stamp * stream.time_base)))
+        if (first := next(rest, None)) is None or first[0].pts != stamp or place > self._start:
+            return None
+        frames.damaged = 0
+        return itertools.chain([first], rest), place, zero_time
+
+    def _anchor(self, head: list[Any]) -> int:
+        """The timestamp of the first frame in samples, as most of these frames tell it."""
+        before = itertools.accumulate((frame.samples for frame, _ in head), initial=0)
+        told = [round((frame.time or 0) * self.rate) - size for (frame, _), size in zip(head, before, strict=False)]
+        return statistics.mode(each for each in told if abs(each - told[0]) < JITTER_SECONDS * self.rate)
+
+    def _timed(
+        self, frames: Frames, rest: Iterator[Any], zero: float, marks: list[tuple[int, int, float]] | None
+    ) -> Iterator[np.ndarray]:
+        """The frames' samples, with silence for each gap. `zero` is the time of the file's sample 0."""
+        clock, damaged = self._place / self.rate, 0
+        broadcast = frames.stream.container.format.name in _BROADCAST
+        for rate, run in itertools.groupby(rest, lambda pair: pair[0].sample_rate):
+            resampler = soxr.ResampleStream(rate, self.rate, self._channels) if rate != self.rate else None
+            marks = None if resampler else marks
+            for frame, packet in run:
+                late = 0.0 if frame.time is None else frame.time - zero - clock
+                if hurt := frames.damaged > damaged:
+                    damaged = frames.damaged
+                    self.warnings.append(f"the sound at {clock:.2f} s is damaged, and is read as silence")
+                if late < -JITTER_SECONDS or (broadcast and late > 10):
+                    zero += late  # The clock was set anew, as where two files were joined.
+                elif late > MAX_GAP_SECONDS:
+                    raise DataError(f"{self.audio}: its timestamps jump {late:,.0f} s, so it is damaged. Convert it.")
+                elif late > (0 if hurt or not clock else JITTER_SECONDS):
+                    for left in range(round(late * rate), 0, -rate):
+                        silence = np.zeros((min(left, rate), self._channels), np.float32)
+                        clock += len(silence) / rate
+                        yield resampler.resample_chunk(silence) if resampler else silence
+                if (
+                    marks is not None
+                    and frame.pts
+                    and self._place >= (marks[-1][0] if marks else 0) + _MARK_SECONDS * rate
+                ):
+                    marks.append((self._place, frame.pts, zero))
+                samples = self._samples(frame)
+                if self.packets and self._place + len(samples) > self._start:
+                    self.packets.update(packet)
+                clock += frame.samples / rate
+                yield resampler.resample_chunk(samples) if resampler else samples
+            if resampler:
+                yield resampler.resample_chunk(np.zeros((0, self._channels), np.float32), last=True)
+        if frames.damaged > damaged:
+            self.warnings.append(f"the sound after {clock:.2f} s is damaged or cut short, and is lost")
+
+    def _samples(self, frame: Any) -> np.ndarray:
+        array = frame.to_ndarray()
+        samples = as_float(array.T if frame.format.is_planar else array.reshape(frame.samples, -1))
+        if samples.shape[1] != self._channels:
+            return mono(samples)[:, None].repeat(self._channels, 1)
+        return samples
+
+
+def _has_picture(container: Any) -> bool:
+    """Cover art does not count."""
+    return any(not each.disposition & av.stream.Disposition.attached_pic for each in container.streams.video)
+
+
+def _remedy(head: bytes) -> str:
+    if head.startswith(b"NIST_1A"):
+        return "Convert this kind of SPHERE with `sph2pipe -p -f wav IN.sph OUT.wav`."
+    return "Convert it to WAV or FLAC."
