@@ -58,7 +58,7 @@ def build_lm(
     word_rules = rules.model_copy(update={"tags": "keep"}) if keep_tags else rules
     # A model whose tokens are whole words says them whole, whatever the script.
     whole = tokenizer and all(token.startswith(WORD_START) for token in tokenizer.tokens[:-1])
-    tags, rows = list[str](), list[str]()
+    tags, rows = list[str](), list[int]()
 
     def sentences() -> Iterator[list[str]]:
         for row in (row for source in sources for row in read_sentences(source, ids)):
@@ -78,7 +78,9 @@ def build_lm(
             )
 
     built = KneserNey(sentences(), order, prune, max_words)
-    built.write(out, "" if keep_held_out or held_out else leaks.sample_comment(rows))
+    built.write(out)
+    if not storage.is_stream(out):
+        leaks.remember_rows(out, [] if keep_held_out or held_out else rows)
     if tags:
         console.say(describe_tags(tags, "But for <s> and </s>, --keep-tags"))
     counts = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(built.counts, 1))
@@ -123,7 +125,7 @@ def tune_lm(
         raise UsageError("This model has no language model to tune. Name one with --lm.")
     sets, lm = sets or own_sets(recognizer, "dev"), recognizer.decoder.options.lm
     if clips := _clips_of(loaded.folder, loaded.text.normalize):
-        require_fair_tuning(_head(lm).partition("\n")[0], lm, records_in(sets), clips)
+        require_fair_tuning(lm, records_in(sets), clips)
     decoder, found = tune(recognizer, sets, trials, max_weight, max_bonus)
     if loaded.folder and is_converted(loaded.folder):
         # Everything on this machine shares the converted copy, so its plain results must not change.

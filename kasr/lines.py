@@ -80,7 +80,7 @@ def numbered_lines(source: Location | Any, name: object = None, *, any_bytes: bo
     except UnicodeError as error:
         raise DataError(f"{name}: this begins as UTF-16, but is damaged. {_REMEDY}") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise DataError(f"{name}: this is not a whole gzip file ({error}). Copy it again.") from error
+        raise DataError(f"{name}: this is damaged, or not a whole gzip file ({error}). Copy it again.") from error
     except OSError as error:
         raise DataError(f"{name}: cannot be read: {error.strerror}.") from error
 

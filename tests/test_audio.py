@@ -3,8 +3,14 @@ import pytest
 import soundfile
 
 from kasr.data import Audio
-from kasr.data.audio import audio_seconds, from_array, read_audio
+from kasr.data.audio import read_audio
+from kasr.data.samples import from_array
+from kasr.data.scanning import scan
 from kasr.errors import DataError, UsageError
+
+
+def audio_seconds(audio):
+    return scan(audio).seconds
 
 
 def sine(rate, seconds=0.5):

@@ -9,10 +9,9 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from scipy.io import wavfile
 from support import cli, write_recipe
 
-from kasr.data import Audio, doubts, scanning, versions
+from kasr.data import Audio, faults, scanning, versions
 from kasr.data.audio import decode
 from kasr.data.checking import check_data
 from kasr.data.preparation import prepare
@@ -35,13 +34,6 @@ def add_rows(manifest, *rows):
 
 def findings(*arguments):
     return json.loads(cli("check", *arguments, "--json", status=1).stdout)
-
-
-def by_ffmpeg(path):
-    with av.open(str(path)) as file:
-        to_float = av.AudioResampler(format="fltp")
-        frames = [each for frame in file.decode(audio=0) for each in to_float.resample(frame)]
-        return np.concatenate([frame.to_ndarray().T for frame in frames]), frames[0].sample_rate
 
 
 @pytest.mark.parametrize("kind", ["WAV", "AIFF", "AU", "NIST", "RF64", "W64", "FLAC", "OGG", "MP3"])
@@ -97,17 +89,17 @@ def test_overlap_is_found_by_sound_and_no_row_to_score_is_dropped(manifest):
     assert (overlap["line"], silent["line"]) == (3, 4)
     assert f"also in the training data, as 3.wav ({manifest}:5)" in overlap["message"]
     data = prepare(load_recipe(recipe, {"data.test": "test.csv"}))
-    assert (len(data.examples), len(data.test[0].records)) == (8, 3)
-    assert "also trained on (1)" in data.notes[-1]
+    assert (len(data.examples), len(data.test[0].records)) == (7, 3)
+    assert "Left out of training: 1 clips that are also dev or test data." in data.notes
 
 
 def test_clips_past_the_limits_are_refused(manifest):
-    soundfile.write("days.wav", np.resize(NOISE, 90000), 1)
-    soundfile.write("hour.wav", NOISE[: doubts.MAX_TRAINING_SECONDS * 10 + 10], 10)
+    soundfile.write("days.wav", np.zeros(25 * 3600 * 1000, np.int16), 1000, format="FLAC")
+    soundfile.write("hour.wav", np.resize(NOISE, faults.MAX_TRAINING_SECONDS * 1000 + 1000), 1000)
     add_rows(manifest, "days.wav,ab", "hour.wav,ab")
     days, hour = findings(write_recipe(Path("r.yaml"), manifest))["problems"]
     assert "over 24 hours" in days["message"]
-    assert "lasts 1,801 s" in hour["message"]
+    assert "lasts 301 s" in hour["message"]
 
 
 def test_the_cache_spares_decoding_notices_changes_and_survives_damage(manifest, tmp_path, monkeypatch):
@@ -140,18 +132,20 @@ def test_the_cache_spares_decoding_notices_changes_and_survives_damage(manifest,
     assert ([each.line for each in changed.problems], again) == ([5], ["3.wav"])
 
 
-def test_every_real_format_decodes_as_ffmpeg_does(real_data):
+def test_every_real_format_decodes_as_libsndfile_does(real_data):
     files = [path for path in real_data("formats").iterdir() if path.is_file() and path.suffix != ".mp4"]
     files += real_data("common-voice").glob("*/clips/*")
     assert len(files) == 63
     for path in files:
-        samples, rate = decode(Audio(path))
-        # FFmpeg has no big-endian floats.
-        expected, expected_rate = wavfile.read(path)[::-1] if "float-be" in path.name else by_ffmpeg(path)
-        assert scanning.scan(Audio(path))[0] == pytest.approx(len(expected) / expected_rate, abs=0.03), path
-        if rate == expected_rate:  # FFmpeg gives Opus at 48 kHz, whatever was encoded.
-            size = min(len(samples), len(expected))
-            np.testing.assert_allclose(samples[:size], expected[:size], atol=2e-3, err_msg=str(path))
+        if "float-be" in path.name:  # FFmpeg has no big-endian floats.
+            with pytest.raises(DataError, match="Convert it to WAV or FLAC"):
+                decode(Audio(path))
+        elif "no total number" not in path.name:  # libsndfile cannot read that.
+            (samples, rate), (expected, expected_rate) = decode(Audio(path)), soundfile.read(path, always_2d=True)
+            assert len(samples) / rate == pytest.approx(len(expected) / expected_rate, abs=0.05), path
+            if rate == expected_rate:  # FFmpeg gives Opus at 48 kHz, whatever was encoded.
+                size = min(len(samples), len(expected))
+                np.testing.assert_allclose(samples[:size], expected[:size], atol=2e-3, err_msg=str(path))
 
 
 @pytest.mark.parametrize("language", ["en", "de"])

@@ -62,9 +62,19 @@ class Faulty(Toy):
         return FaultyNetwork(self, classes)
 
 
+MESSAGES = {
+    "lengths": "frames promised",
+    "padding": "padding changed the logits or a statistic in training",
+    "stateless": "two passes with one seed differ",
+    "save_and_load": "Give every layer that has weights a name",
+    "learning": "the WER on the training clips is still",
+    "streaming": "a stream differs from the whole clip",
+}
+
+
 @pytest.mark.parametrize("check", [check for check in testing.CHECKS if check != "export"])
 def test_each_check_catches_its_fault(check, tmp_path):
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match=MESSAGES[check]):
         testing.run_check(check, "faulty", tmp_path, {"fault": check})
 
 

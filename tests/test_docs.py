@@ -56,10 +56,17 @@ def test_the_migration_guides_recipes_are_valid_and_its_keys_exist(tmp_path):
     assert set(named) - known == {"model.tflite"}
 
 
-@pytest.mark.parametrize("name", registry.names("commands"))
-def test_every_command_and_flag_is_documented(name):
+def commands():
+    for name in registry.names("commands"):
+        command = registry.load("commands", name)
+        subcommands = {f"{name} {each}": own for each, own in getattr(command, "commands", {}).items()}
+        yield from (subcommands or {name: command}).items()
+
+
+@pytest.mark.parametrize(("name", "command"), [pytest.param(*pair, id=pair[0]) for pair in commands()])
+def test_every_command_and_flag_is_documented(name, command):
     row = re.search(rf"^\| `kasr {name}\b.*", page("commands.md"), re.MULTILINE)[0]
-    flags = {flag for each in registry.load("commands", name).params for flag in each.opts if flag.startswith("--")}
+    flags = {flag for each in command.params for flag in each.opts + each.secondary_opts if flag.startswith("--")}
     assert set(re.findall(r"--[\w-]+", row.split("` |")[0])) == flags - {"--verbose"}
 
 

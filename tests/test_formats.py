@@ -13,7 +13,8 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kasr.data import Audio, lines
+from kasr import lines
+from kasr.data import Audio
 from kasr.data.audio import read_audio
 from kasr.data.sources import read_source
 from kasr.errors import DataError, KasrError
@@ -32,7 +33,7 @@ few = settings(max_examples=25)
 
 def encoded(rows, form):
     encoding, end = form
-    return "".join(row + end for row in rows).encode(encoding)
+    return ("\ufeff" * (encoding == "utf-16-be") + "".join(row + end for row in rows)).encode(encoding)
 
 
 def save(path, rows, form=PLAIN):
@@ -157,10 +158,10 @@ def test_lhotse(texts, form, suffix, kind):
 
 
 def test_lhotse_refuses_what_it_would_misread():
-    spoken, faster = [supervision("a")], recording(transforms=[{"name": "Speed", "kwargs": {"factor": 1.1}}])
+    spoken, echoing = [supervision("a")], recording(transforms=[{"name": "ReverbWithImpulseResponse"}])
     causes = {
         "never runs": cut(spoken, recording=recording("command")),
-        "transform Speed": cut(spoken, recording=faster),
+        "transform Reverb": cut(spoken, recording=echoing),
         "MixedCut has no recording": {"id": "m", "tracks": [], "type": "MixedCut"},
         "no supervision": cut([]),
         "no transcript": cut([supervision(None)]),

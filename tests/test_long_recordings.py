@@ -18,8 +18,9 @@ import kasr
 from kasr import console
 from kasr.bundle import Bundle
 from kasr.contracts import Normalization
-from kasr.data.audio import audio_seconds, read_audio
+from kasr.data.audio import read_audio
 from kasr.data.records import Audio
+from kasr.data.scanning import scan
 from kasr.decoding.alignment import WAIT_COSTS, Aligner, TextAligner
 from kasr.decoding.subtitles import subtitles
 from kasr.decoding.words import Word
@@ -27,7 +28,7 @@ from kasr.errors import DataError, UsageError
 from kasr.inference import Recognizer, Runner
 from kasr.testing.tones import RATE, speak
 
-LEVEL_RATE, HOP = 800, 32
+LEVEL_RATE, HOP = 1000, 40
 TOKENS = ["▁", "a", "b", "c"]
 
 
@@ -193,7 +194,7 @@ def test_a_part_of_a_compressed_file():
     write_with_ffmpeg("a.m4a", np.tile(speak("abc"), 14))
     whole = read_audio(Audio(Path("a.m4a")), RATE)
     np.testing.assert_array_equal(read_audio(Audio(Path("a.m4a"), 4.5, 6), RATE), whole[72000:168000])
-    assert audio_seconds(Audio(Path("a.m4a"), 10)) == (len(whole) - 10 * RATE) / RATE
+    assert scan(Audio(Path("a.m4a"), 10)).seconds == (len(whole) - 10 * RATE) / RATE
     with pytest.raises(DataError, match="is not inside"):
         read_audio(Audio(Path("a.m4a"), 12, 5), RATE)
 

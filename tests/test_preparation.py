@@ -8,11 +8,9 @@ import soundfile
 from support import cli, fit, write_recipe
 
 import kasr
-from kasr.data import Audio, Dataset, Record
 from kasr.data.preparation import prepare
-from kasr.data.splits import hold_out
 from kasr.errors import DataError
-from kasr.recipe import Data, load_recipe
+from kasr.recipe import load_recipe
 from kasr.testing import write_tones
 
 FRAME = 640  # samples in one of the toy model's output frames
@@ -34,8 +32,9 @@ def test_a_repeated_letter_needs_a_third_frame_in_training_but_is_always_scored(
     add_row(manifest, "two.wav", "aa", 2 * FRAME)
     add_row(manifest, "three.wav", "aa", 2 * FRAME + 1)
     job = kasr.build(write_recipe(tmp_path / "r.yaml", manifest))
-    first, *rest = capsys.readouterr().err.splitlines()
+    first, overfitting, *rest = capsys.readouterr().err.splitlines()
     assert first.startswith("Training toy on CPU:0: ")
+    assert "only an overfitting check" in overfitting
     assert "1 of 10 training rows skipped" in rest[0]
     assert "tones.csv:10: the text is too long for two.wav: it needs 3 output frames" in rest[1]
     assert [each.record.id for each in job.model.loader.examples][-2:] == ["7.wav", "three.wav"]
@@ -95,6 +94,7 @@ def test_filters_count_what_they_drop_and_leave_dev_alone(recipe):
     assert sorted(data.notes) == [
         "Dropped 1 of 8 training utterances as shorter than data.min_seconds (0.5).",
         "Dropped 3 of 8 training utterances as longer than data.max_characters (2).",
+        "tones.csv is the training data, so its scores are only an overfitting check.",
     ]
     assert len(data.dev[0].records) == 8
     with pytest.raises(DataError, match=r"(?s)No training utterance is left.*max_seconds"):
@@ -104,18 +104,3 @@ def test_filters_count_what_they_drop_and_leave_dev_alone(recipe):
 def test_limits(recipe, tones):
     data = prepare(load_recipe(recipe, {"data.train": [tones, tones, tones], "data.limit": {"train": 11, "dev": 2}}))
     assert (len(data.examples), len(data.dev[0].records)) == (11, 2)
-
-
-@pytest.mark.parametrize("speakers", [0, 1, 20])
-def test_a_dev_share_is_held_out_by_speaker_where_it_can_be(tmp_path, speakers):
-    records = [
-        Record.speech(
-            Audio(tmp_path / f"{i}.wav"), "a", file=tmp_path, speaker=f"s{i % speakers}" if speakers else None
-        )
-        for i in range(200)
-    ]
-    train, dev, note = hold_out(Dataset("all", records, []), Data(train="x"))
-    assert (len(train.records), len(dev.records)) == (180, 20)
-    assert len({each.id for each in train.records + dev.records}) == 200
-    apart = not {each.speaker for each in train.records} & {each.speaker for each in dev.records}
-    assert apart == ("2 speakers" in note) == (speakers == 20)

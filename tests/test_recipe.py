@@ -54,7 +54,7 @@ def test_any_scalar_survives_being_written(value):
         ("train.devices=two", "train.devices: expected 'auto' or a number"),
         ("model.heads=7", "multiple of heads (7)"),
         ("augment.0.factor=fast", "augment.0.factor: expected a number, or a range"),
-        ("augment.7.p=1", "'7' is not a place in this list of 2"),
+        ("augment.7.p=1", "'7' is not a place in this list of 5"),
         ("train.epochs.x=1", "cannot be set inside the single value"),
         ("data.train=null", "data.train"),
         ("train", "Write KEY=VALUE"),
@@ -82,10 +82,10 @@ def test_a_bad_file_is_explained(tmp_path, text, message):
 
 
 def test_overrides():
-    overrides = ["text.size=40", "text.name=bpe", "augment.0.p=0.5", "augment.2.name=speed", "train.batch_size=4"]
+    overrides = ["text.size=40", "text.name=bpe", "augment.0.p=0.5", "augment.5.name=speed", "train.batch_size=4"]
     recipe = load_recipe("demo", parse_overrides(overrides))
     assert (recipe.text.name, recipe.text.size) == ("bpe", 40)
-    assert [each.p for each in recipe.augment] == [0.5, 1, 1]
+    assert [each.p for each in recipe.augment] == [0.5, 0.3, 0.1, 1, 1, 1]
     assert (recipe.train.batch_size, recipe.train.batch_seconds) == (4, None)
 
 

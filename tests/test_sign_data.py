@@ -93,7 +93,8 @@ def resize_row(file):
 def test_a_missing_key_and_a_wrong_size_are_named_before_training(sltunet_files, tmp_path, damage, message):
     with h5py.File("train.h5", "r+") as file:
         damage(file)
-    write_rows(tmp_path / "dev.jsonl", [{"features": "train.h5", "key": 0, "text": "regen"}])
+    np.save("dev.npy", np.full((4, 6), 99))
+    write_rows(tmp_path / "dev.jsonl", [{"features": "dev.npy", "text": "regen"}])
     write_sign_recipe(tmp_path / "r.yaml", FILES)
     with pytest.raises(kasr.KasrError, match=message):
         kasr.train("r.yaml", {"data.dev": "dev.jsonl"})
@@ -226,7 +227,8 @@ def test_data_trains_the_tasks_that_it_has(tmp_path, keys, tasks):
 
 
 def test_batches_hold_a_row_for_each_task_and_draw_among_the_copies(sltunet_files, tmp_path):
-    write_rows(tmp_path / "dev.jsonl", [{"features": "train.h5", "key": 0, "text": "regen"}])
+    np.save("dev.npy", np.full((4, 6), 99))
+    write_rows(tmp_path / "dev.jsonl", [{"features": "dev.npy", "text": "regen"}])
     text = {"merges": 0}
     recipe = load_recipe(write_sign_recipe(tmp_path / "r.yaml", FILES, text=text), {"data.dev": "dev.jsonl"})
     data = prepare_signs(recipe)

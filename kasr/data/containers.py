@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import re
 import shutil
@@ -12,13 +13,14 @@ from typing import Any, NamedTuple
 
 from kasr.data.records import Member
 from kasr.errors import DataError
-from kasr.remote import Location, Url
+from kasr.remote import Location, RemoteFile, Url
 
 #: What programs that write to a pipe put in the header.
 _PLACEHOLDER_SIZES = range(0x7F000000, 2**64 + 9)
 #: For AIFF, AVI, RF64 and Wave64: the size's type and place, and the bytes that it does not count.
 _SIZE_FIELDS = {b"FORM": (">I", 4, 8), b"RIFF": ("<I", 4, 8), b"RF64": ("<Q", 20, 8), b"riff": ("<Q", 16, 0)}
 _OGG_HEADER, _OGG_FIRST_PAGE = 27, 2
+_FLAC_HEADER, _SEARCH_BYTES = re.compile(rb"fLaC[\0\x80]\0\0\x22"), 1 << 20
 
 
 class Part(NamedTuple):
@@ -57,6 +59,10 @@ class Window:
     def tell(self) -> int:
         return self._place
 
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self._file, RemoteFile)
+
     def part(self, start: int, size: int) -> "Window":
         return Window(self._file, self._start + start, size)
 
@@ -90,6 +96,8 @@ def parts_of(file: Window, name: object) -> list[Part]:
     try:
         if head[:4] == b"RIFF" and head[8:] == b"WAVE":
             return list(_wav_parts(file))
+        if head[:4] == b"fLaC" and not file.is_remote:  # The search would download all of it for one segment.
+            return list(_flac_parts(file))
         if head[4:8] == b"ftyp":
             return list(_mp4_parts(file))
         return list(_ogg_parts(file) if head[:4] == b"OggS" else _sized_parts(file))
@@ -115,6 +123,13 @@ def _sized_parts(file: Window) -> Iterator[Part]:
 
 def _kind(head: bytes) -> bytes:
     return head[:4] + head[8:12]
+
+
+def _flac_parts(file: Window) -> Iterator[Part]:
+    starts = [0]
+    for place in range(1, file.size, _SEARCH_BYTES):
+        starts += [place + match.start() for match in _FLAC_HEADER.finditer(file.at(place, _SEARCH_BYTES + 7))]
+    return (Part(start, end - start) for start, end in itertools.pairwise([*starts, file.size]))
 
 
 def _mp4_parts(file: Window) -> Iterator[Part]:

@@ -1,20 +1,16 @@
 """Keeps a run's dev and test transcripts out of the language models that are tuned and scored on them."""
 
-import heapq
-import re
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from kasr import integrity, storage
 from kasr.data.clips import Clips, among
 from kasr.data.records import Record, digest_of
-from kasr.errors import UsageError
-
-#: An ARPA file's first line lists the digests of this many of the rows that it was built from: the smallest.
-SAMPLE = 256
-_PREFIX = "# Some of the rows that kasr built this from:"
+from kasr.errors import KasrError, UsageError
 
 
 class HeldOutFilter:
@@ -40,20 +36,29 @@ class HeldOutFilter:
         return self._left[digest] >= 0
 
 
-def row_digest(record: Record) -> str:
-    return f"{digest_of(record.id, record.text):016x}"[:12]
+def row_digest(record: Record) -> int:
+    return digest_of(record.id, record.text)
 
 
-def sample_comment(digests: Sequence[str]) -> str:
-    return f"{_PREFIX} {' '.join(heapq.nsmallest(SAMPLE, set(digests)))}\n" if digests else ""
+def remember_rows(lm: Path, digests: Sequence[int]) -> None:
+    """Notes in the user's cache which rows of DATA a language model was built from, if any."""
+    with contextlib.suppress(KasrError, OSError):
+        if digests:
+            storage.write_bytes(_note_of(lm), np.array(digests, "<u8").tobytes(), durable=False)
+        else:
+            _note_of(lm).unlink(missing_ok=True)
 
 
-def require_fair_tuning(first_line: str, lm: Path, records: Sequence[Record], clips: Clips) -> None:
+def _note_of(lm: Path) -> Path:
+    return storage.cache_folder("language-models") / f"{lm.stat().st_size}-{integrity.checksum(lm)}"
+
+
+def require_fair_tuning(lm: Path, records: Sequence[Record], clips: Clips) -> None:
     """Refuses to tune on the run's test clips, or on held-out rows that the language model has learnt."""
     unseen = [record for record, seen in zip(records, among(records, clips.train["clip"]), strict=True) if not seen]
     if count := int((among(unseen, clips.test["clip"]) & ~among(unseen, clips.dev["clip"])).sum()):
         raise UsageError(f"{count:,} of these rows are the run's test data, so tuning would flatter it. Give dev data.")
-    learnt = set(re.findall(r"\w+", first_line.removeprefix(_PREFIX))) if first_line.startswith(_PREFIX) else set()
+    learnt = set(np.fromfile(note, "<u8").tolist()) if (note := _note_of(lm)).exists() else set()
     if leaked := [record for record in unseen if row_digest(record) in learnt]:
         raise UsageError(
             f"{lm} was built from rows that it would be tuned on, such as {leaked[0].id}, so it would be trusted too "

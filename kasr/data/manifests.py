@@ -1,15 +1,16 @@
 """Manifests: JSON lines with NeMo's keys, tables with Coqui's or Common Voice's columns, and SOVA's lines."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-from kasr.data.formats.bases import Base
 from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import Header, Row, Rows, Table, records_of, seconds_in, split_in, unquoted
 from kasr.errors import DataError
-from kasr.remote import Location
+from kasr.remote import Location, locate
 
 PATH_KEYS = ("wav_filename", "audio_filepath", "audio_filename")
 TEXT_KEYS = ("transcript", "text")
@@ -21,6 +22,21 @@ _ROUNDING_SECONDS = (1.0, 0.55, 0.15)
 _AUDIO_THEN_TEXT = re.compile(
     r'"?(?P<name>[^"]+?\.(wav|flac|mp3|ogg|opus|m4a|sph|aiff?|au))"? *(?P<delimiter>[,;\t|])(?P<text>.*)', re.IGNORECASE
 )
+
+
+class _Base:
+    """Paths count from the manifest. Until one is found there, they may count from the working folder, as NeMo's do."""
+
+    def __init__(self, folder: Location) -> None:
+        self._folder, self._settled = folder, not isinstance(folder, Path)
+
+    def locate(self, name: str) -> Location:
+        path = locate(name, self._folder)
+        if not self._settled and isinstance(path, Path) and not name.startswith("/"):
+            self._settled = os.path.isfile(path)
+            if not self._settled and os.path.isfile(name):
+                return Path(os.path.abspath(name))
+        return path
 
 
 def read_manifest(path: Location, needs_text: bool = True) -> Iterator[Record | Problem]:
@@ -43,7 +59,7 @@ def speech_records(
         rows = table.rows(header, quoting=not (common_voice and header.delimiter == "\t"))
         places = (folder / name for name in ("clips", "audios") if common_voice)
         clips = next((place for place in places if place.is_dir()), None)
-    base, is_json = Base(folder, levels_up=0), table.is_json
+    base, is_json = _Base(folder), table.is_json
 
     def read(row: Row, line: int) -> list[Record]:
         name, text = _first(row, ANY_PATH), _first(row, ANY_TEXT) if needs_text else ""

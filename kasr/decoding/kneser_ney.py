@@ -66,9 +66,9 @@ class KneserNey:
     def words(self) -> list[str]:
         return [self._words[index] for index in np.flatnonzero(self._levels[0].kept)[len(MARKERS) :]]
 
-    def write(self, path: Path, comment: str = "") -> None:
+    def write(self, path: Path) -> None:
         """As ARPA, gzipped if the name ends in `.gz`."""
-        data = comment.encode() + b"".join(part.encode() for part in self._arpa())
+        data = b"".join(part.encode() for part in self._arpa())
         storage.write_bytes(path, gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
 
     def _interpolate(self) -> None:

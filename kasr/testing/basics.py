@@ -1,5 +1,6 @@
 """What the checks of every kind of model share."""
 
+import unittest
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,10 @@ from kasr.training.job import Job
 
 LEARNING_STEPS = 150
 TOLERANCE = 1e-4
+
+
+class NotApplicable(unittest.SkipTest):
+    """The check has nothing to test in this model. pytest and unittest report that as a skip."""
 
 
 def tiny_job(

@@ -13,7 +13,7 @@ from kasr.inference.translator import Translator
 from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights
 from kasr.tasks.translation.steps import encode, follow
-from kasr.testing.basics import close, exported, reloaded, require, require_unchanged, shake
+from kasr.testing.basics import NotApplicable, close, exported, reloaded, require, require_unchanged, shake
 from kasr.training.job import Job
 
 
@@ -94,8 +94,10 @@ def check_learning(job: Job, folder: Path) -> None:
 def check_steps(job: Job, folder: Path) -> None:
     """If it has a decoder, that gives with its cache what it gives under teacher forcing."""
     model = _model(job)
+    if not model.runner.inputs("step"):
+        raise NotApplicable("the model has no decoder")
     shake(model.network)
-    for task in model.tasks if model.runner.inputs("step") else ():
+    for task in model.tasks:
         inputs, target = _inputs(job, task), TASKS[task][1]
         sentences = [[3 + (place + index) % 4 for place in range(1 + index)] for index in range(len(inputs))]
         tags, (targets, _) = np.full(len(inputs), TAGS[target]), pad_rows([np.array(each) for each in sentences])
@@ -108,8 +110,9 @@ def check_steps(job: Job, folder: Path) -> None:
 
 
 def check_export(job: Job, folder: Path) -> None:
-    if job.recipe.model.takes != "video":  # An embedder has no export.
-        exported(job, folder, extra_length=0)
+    if job.recipe.model.takes == "video":
+        raise NotApplicable("an embedder has no export")
+    exported(job, folder, extra_length=0)
 
 
 CHECKS = {

@@ -11,7 +11,16 @@ from kasr import api
 from kasr.data.loader import pad_rows
 from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights
-from kasr.testing.basics import LEARNING_STEPS, close, exported, reloaded, require, require_unchanged, shake
+from kasr.testing.basics import (
+    LEARNING_STEPS,
+    NotApplicable,
+    close,
+    exported,
+    reloaded,
+    require,
+    require_unchanged,
+    shake,
+)
 from kasr.testing.tones import RATE, speak
 from kasr.training.job import Job
 
@@ -87,12 +96,13 @@ def check_learning(job: Job, folder: Path) -> None:
 def check_streaming(job: Job, folder: Path) -> None:
     """If it says that it streams, a stream gives what the whole clip does, wherever the clip ends."""
     model = job.model.recognizer
-    if size := model.network.chunk_size():
-        shake(model.network)
-        noise = np.random.default_rng(0).normal(0, 0.1, 9 * size).astype(np.float32)
-        clips = [noise[:count] for count in (1, size // 3, size - 1, size, size + 1, 17 * size // 2)]
-        for found, expected in zip(model.runner.streamed_log_probs(clips), model.runner.log_probs(clips), strict=True):
-            close(found, expected, "a stream differs from the whole clip")
+    if not (size := model.network.chunk_size()):
+        raise NotApplicable("the model does not stream")
+    shake(model.network)
+    noise = np.random.default_rng(0).normal(0, 0.1, 9 * size).astype(np.float32)
+    clips = [noise[:count] for count in (1, size // 3, size - 1, size, size + 1, 17 * size // 2)]
+    for found, expected in zip(model.runner.streamed_log_probs(clips), model.runner.log_probs(clips), strict=True):
+        close(found, expected, "a stream differs from the whole clip")
 
 
 def check_export(job: Job, folder: Path) -> None:

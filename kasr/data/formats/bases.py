@@ -1,6 +1,5 @@
-"""Kaldi, Lhotse, NeMo and SOVA count relative paths from wherever they were run, which the files do not record."""
+"""Kaldi and Lhotse count relative paths from wherever they were run, which the files do not record."""
 
-import os
 from pathlib import Path
 
 from kasr.remote import Location, locate
@@ -16,21 +15,17 @@ class Base:
     The first file that is found decides for all, so no two rows are read from different copies.
     """
 
-    def __init__(self, folder: Location, levels_up: int = LEVELS_UP) -> None:
+    def __init__(self, folder: Location) -> None:
         self._folder, self._tries = folder, TRIES
         above = folder.absolute()
-        self._choices = [folder, *[above := above.parent for _ in range(levels_up)]]
+        self._choices = [folder, *[above := above.parent for _ in range(LEVELS_UP)]]
         if isinstance(folder, Path):
             self._choices.append(Path())
 
     def locate(self, name: str) -> Location:
         name = name.strip().replace("\\", "/")
-        if self._tries and len(self._choices) > 1 and not name.startswith("/") and "://" not in name:
+        if self._tries and not name.startswith("/") and "://" not in name:
             self._tries -= 1
-            if found := next((each for each in self._choices if _is_file(each / name)), None):
+            if found := next((each for each in self._choices if (each / name).is_file()), None):
                 self._folder, self._tries = found, 0
         return locate(name, self._folder)
-
-
-def _is_file(path: Location) -> bool:
-    return os.path.isfile(path) if isinstance(path, Path) else path.is_file()  # Path's own fails on an overlong name.

@@ -1,0 +1,109 @@
+"""What `kasr init` writes passes `kasr check`, and trains."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from sign_support import write_rows
+from support import cli
+
+import kasr
+from kasr.data.audio import read_audio
+from kasr.data.loader import Loader
+from kasr.data.preparation import prepare
+from kasr.data.sources import read_source
+from kasr.recipe import load_recipe
+from kasr.scoring import Scores, compare
+from kasr.tasks import task_of
+
+RNG = np.random.default_rng(0)
+
+
+def rows_of(folder, texts, seconds=1.0, **fields):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    rows = []
+    for text in texts:
+        name = f"{RNG.integers(2**60)}.wav"
+        soundfile.write(Path(folder, name), RNG.normal(0, 0.1, round(8000 * seconds)), 8000)
+        rows.append({"audio_filepath": name, "text": text, **fields})
+    return rows
+
+
+def started(source):
+    cli("init", source, "--out", "r.yaml")
+    cli("check", "r.yaml")
+    recipe = load_recipe("r.yaml")
+    return recipe, task_of(recipe.model.task).prepare(recipe)
+
+
+@pytest.mark.parametrize("source", ["my", "my/train.jsonl", "my:train"])
+def test_the_datas_own_splits_are_used(source):
+    for name, count in (("train", 6), ("valid", 2), ("test", 3)):
+        write_rows(Path(f"my/{name}.jsonl"), rows_of("my", ["a b"] * count))
+    _, data = started(source)
+    assert [len(data.examples), len(data.dev[0].records), len(data.test[0].records)] == [6, 2, 3]
+
+
+def test_a_corpus_brings_its_splits_and_its_frame_rate():
+    Path("b").mkdir()
+    frames = [f"{video},{frame},{video},{frame},3,4,5,6" for video in range(12) for frame in range(9)]
+    header = "video,frame,left-x,left-y,right-x,right-y,nose-x,nose-y"
+    Path("b/hands_condensed.csv").write_text("\n".join([header, *frames]))
+    for name, videos in (("train", range(9)), ("test", range(9, 12))):
+        words = [f"{video},ann,JOHN,0,8" for video in videos]
+        Path(f"b/{name}_words.csv").write_text("\n".join(["video,speaker,word,startframe,endframe", *words]))
+    recipe, data = started("b")
+    assert [len(data.examples), len(data.dev[0].records), len(data.test[0].records)] == [8, 1, 3]
+    assert recipe.features.frame_rate == 30
+
+
+def test_rare_characters_and_one_fast_row_do_not_fail_the_check():
+    texts = ["".join(map(chr, RNG.integers(0x4E00, 0x5200, 6))) + "です。" for _ in range(100)]
+    write_rows(Path("ja.jsonl"), rows_of(".", [*texts, "あい" * 12]))
+    recipe, data = started("ja.jsonl")
+    assert (recipe.text.name, len(data.examples) + len(data.dev[0].records)) == ("char", 101)
+
+
+def test_long_recordings_are_refused_by_init_check_and_train_alike():
+    write_rows(Path("long.jsonl"), rows_of(".", ["a b c " * 50] * 2, 400))
+    assert "offset and duration" in cli("init", "long.jsonl", status=1).stderr
+    assert "offset and duration" in cli("check", "long.jsonl", status=1).stdout
+    write_rows(Path("m.jsonl"), rows_of(".", ["a"] * 4))
+    Path("r.yaml").write_text("data: {train: m.jsonl, max_seconds: 0.5}\nmodel: conformer\n")
+    assert "No training utterance is left" in cli("check", "r.yaml", status=1).stdout
+    assert "No training utterance is left" in cli("train", "r.yaml", status=1).stderr
+
+
+def test_the_language_and_likely_letters_come_from_the_data():
+    write_rows(Path("tr.jsonl"), rows_of(".", ["IŞIK 'ava", "İzmir, 'ava"] * 2, locale="tr"))
+    assert """keep: "'\"""" in cli("init", "tr.jsonl").stderr
+    assert "▁ışık" in prepare(load_recipe("tr.yaml")).tokenizer.tokens
+    write_rows(Path("en.jsonl"), rows_of(".", ["She said 'no', didn't she?"] * 4))
+    assert "keep:" not in cli("init", "en.jsonl").stderr
+
+
+@pytest.mark.parametrize("name", ["demo", "r.yaml"])
+def test_the_recipes_train_on_quiet_speech_and_on_sounds_with_no_text(name, tones):
+    cli("init", tones, "--out", "r.yaml")
+    recipe = load_recipe(name, {"data.train": tones, "data.dev": tones, "data.test": []})
+    loader = Loader(recipe, prepare(recipe).examples, lambda audio: read_audio(audio, 16000), "samples")
+    clips = [loader.augment(index, epoch, 0) for index in range(8) for epoch in range(25)]
+    levels = [20 * np.log10(np.abs(each.clip).max()) for each in clips]
+    assert min(levels) < -38 and max(levels) > -3
+    assert 4 <= sum(not each.labels for each in clips) <= 30
+
+
+@pytest.mark.slow
+def test_the_demo_hears_quiet_speech_and_says_nothing_to_noise():
+    model = kasr.load(kasr.train("demo").folder / "exports/tflite")
+    clips = [(record.text, model.samples(record.audio)) for record in read_source("demo:test", "test").records]
+
+    def wer(decibels):
+        quiet = [(text, np.round(x * 10 ** (decibels / 20) * 32767).astype(np.int16)) for text, x in clips]
+        return Scores([compare("", text, model.transcribe(x, 16000).text) for text, x in quiet]).wer
+
+    assert wer(-25) <= wer(0) + 0.02 < 0.1
+    white, time = RNG.normal(0, 0.1, 80000), np.arange(80000) / 16000
+    sounds = [white, np.cumsum(white) / 100, white * (time % 0.5 < 0.02), 0.5 * np.sin(3000 * time), 0 * white]
+    assert [model.transcribe(each, 16000).text for each in sounds] == [""] * 5
