@@ -24,7 +24,7 @@ def checksums(folder: Path) -> dict[str, str]:
 
 
 def require_intact(folder: Path, stored: bundle.Bundle) -> None:
-    for name, expected in stored.checksums.items():
+    for name, expected in (stored.checksums or {}).items():
         path = folder / name
         if not path.is_file() or ".." in Path(name).parts or Path(name).is_absolute() or checksum(path) != expected:
             raise KasrError(

@@ -181,7 +181,7 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
     require_local(folder)
     folder = folder.resolve()
     draft, old = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "old"))
-    with _sole_writer(folder):
+    with sole_writer(folder):
         shutil.rmtree(draft, ignore_errors=True)
         try:
             draft.mkdir()
@@ -198,7 +198,7 @@ def recover_folder(folder: Path) -> None:
     """Puts the earlier folder back if a writer was killed between moving it away and moving its draft in."""
     folder = folder.resolve()
     if folder.name and not folder.exists() and folder.with_name(f".{folder.name}.old").exists():
-        with _sole_writer(folder):
+        with sole_writer(folder):
             pass
 
 
@@ -211,7 +211,7 @@ def _settle(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _sole_writer(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path) -> Iterator[None]:
     """Waits for any other writer, and clears up after a killed one. The system ends a lock with its process."""
     import filelock
 

@@ -325,3 +325,19 @@ def test_every_key_and_flag_is_documented():
         row = re.search(rf"^\| `kasr agent {name} .*?` \|", manual, re.MULTILINE)[0]
         flags = {flag for each in command.params for flag in each.opts if flag.startswith("--")}
         assert set(re.findall(r"--[\w-]+", row)) == flags - {"--verbose"}
+
+
+def test_an_agents_score_follows_its_test_recordings_and_its_training_ones_may_not_change(tmp_path):
+    digits = write_fsdd(tmp_path / "fsdd")
+    recipe, short = tabular_recipe(tmp_path / "r.yaml", digits), {"train.episodes": 20}
+    before = train(recipe, short).state["recordings"]
+    for name, same in (("test", "0"), ("dev", "5")):
+        path = next(digits.rglob(f"3_*_{same}.wav"))
+        path.write_bytes(path.read_bytes()[:-2] + b"\1\1")
+        run = train(recipe, short)
+        assert run.finished and run.state["recordings"][name] != before[name]
+    assert run.state["best_again"]["step"] == run.state["step"]
+    path = next(digits.rglob("3_*_10.wav"))
+    path.write_bytes(path.read_bytes()[:-2] + b"\1\1")
+    with pytest.raises(kasr.KasrError, match="training recordings have changed"):
+        train(recipe, short)

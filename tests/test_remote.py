@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import s3fs
 import soundfile
+from botocore.exceptions import ClientError
 from moto.server import ThreadedMotoServer
 from support import FROZEN, assert_same_weights, cli, saved_weights, stop_at, write_recipe
 
@@ -197,3 +198,13 @@ def test_an_export_goes_to_a_url_and_is_used_from_there(store, recipe):
     assert "is not a run" in cli("train", recipe, "--out", "s3://bucket/tones", status=2).stderr
     assert "Give a local path" in cli("evaluate", url, "--out", "s3://bucket/scores.json", status=2).stderr
     assert not Path("s3:").exists()
+
+
+def test_a_refusal_is_no_outage(monkeypatch, capsys):
+    async def forbidden(self, *args, **kwargs):
+        raise s3fs.errors.translate_boto_error(ClientError({"Error": {"Code": "403", "Message": "Forbidden"}}, "Head"))
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", forbidden)
+    with pytest.raises(StoreError, match=r"the store refused \(Forbidden\)"):
+        read_audio(Audio(Url("s3://bucket/tones/0.wav")), 16000)
+    assert "Trying again" not in capsys.readouterr().err

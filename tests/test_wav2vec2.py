@@ -1,7 +1,10 @@
 """wav2vec2 against transformers, whose checkpoints and outputs are in wav2vec2_reference."""
 
+import http.server
 import json
+import os
 import shutil
+import threading
 from pathlib import Path
 
 import ml_dtypes
@@ -13,7 +16,7 @@ from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
-from support import ROOT, assert_same_weights, cli, fit, saved_weights, stop_at, write_recipe
+from support import ROOT, assert_same_weights, cli, fit, python, saved_weights, stop_at, write_recipe
 
 import kasr
 from kasr import storage, testing
@@ -156,6 +159,7 @@ def test_a_model_without_a_head_is_imported_for_fine_tuning(source):
     (source / "vocab.json").unlink()
     assert "has no CTC head" in cli("import", source, "--out", "model").stderr
     assert read_tokens(Path("model")) == ["▁", "<blank>"]
+    assert "Fine-tune it" in cli("transcribe", "model", "clip.wav", status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -285,3 +289,67 @@ def test_the_published_model_says_what_it_says_in_transformers(real_data):
     for record in shortest:
         assert model.transcribe(read_audio(record.audio, 16000), 16000).text == expected[record.audio.path.stem]
     shutil.rmtree(folder)  # pytest keeps its last few temporary folders
+
+
+@pytest.mark.parametrize("file", ["added_tokens.json", "tokenizer_config.json"])
+def test_added_tokens_keep_their_outputs(source, file):
+    expected, ids = read(source).tokenizer.tokens, json.loads((source / "vocab.json").read_text())
+    last = max(ids, key=ids.get)
+    row = ids.pop(last)
+    storage.write_json(source / "vocab.json", ids)
+    if file == "added_tokens.json":
+        storage.write_json(source / file, {last: row, "<s>": 99})
+    else:
+        edit(source / file, added_tokens_decoder={str(row): {"content": last}})
+    assert read(source).tokenizer.tokens == expected
+
+
+def test_tuned_weights_outlast_an_upgrade(hub, tones, monkeypatch):
+    lm = kasr.build_lm(tones, "lm.arpa")
+    found = kasr.tune_lm("hf:tiny/base", tones, lm=lm, trials=4, lm_weight=0.123)
+    before = model_folder("hf:tiny/base")
+    monkeypatch.setattr("kasr.importers.__version__", "99")
+    assert kasr.load("hf:tiny/base", lm=lm).decoder.weights["lm_weight"] == found.lm_weight != 0.5
+    assert not before.exists()
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+def test_the_hubs_own_client_against_a_hub_that_fails_once(source, tmp_path, weights):
+    (source / "model.safetensors").rename(source / weights)
+    files, commit, failures = {path.name: path.read_bytes() for path in source.iterdir()}, "a" * 40, [503]
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = self.path.partition("?")[0]
+            content, status = files.get(path.rpartition("/")[2]), 200
+            if "/tree/" in path:
+                listing = [
+                    {"type": "file", "path": name, "size": len(data), "oid": name} for name, data in files.items()
+                ]
+                content = json.dumps(listing).encode()
+            elif path.startswith("/api/models"):
+                content = json.dumps({"id": "a/b", "sha": commit, "siblings": [{"rfilename": name} for name in files]})
+                content, status = content.encode(), failures.pop() if failures else 200
+            self.send_response(404 if content is None else status)
+            headers = {"X-Repo-Commit": commit, "ETag": f'"{hash(content):x}"', "Content-Length": len(content or b"")}
+            for name, value in (headers | ({"X-Error-Code": "EntryNotFound"} if content is None else {})).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write((content or b"") if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "hf"),
+            "HF_TOKEN": "dummy",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "no_proxy": "127.0.0.1",
+        }
+        code = "import kasr.runs; kasr.runs.model_folder('hf:a/b')"
+        result = python("-c", code, env=environment, status=int(weights.endswith(".bin")))
+        server.shutdown()
+    assert not failures
+    assert ("@refs/pr/" if weights.endswith(".bin") else "Converting hf:a/b") in result.stderr

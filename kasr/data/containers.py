@@ -34,7 +34,8 @@ class Part(NamedTuple):
 class Window:
     """Some of a file's bytes as a file. FFmpeg would take a failed read for the end, so it is kept as `failure`."""
 
-    def __init__(self, file: Any, start: int, size: int) -> None:
+    def __init__(self, file: Any, start: int, size: int, name: str = "") -> None:
+        self.name = name  # FFmpeg takes its suffix as a hint.
         self._file, self._start, self.size, self._place = file, start, size, 0
         self.failure: BaseException | None = None
 
@@ -64,7 +65,7 @@ class Window:
         return isinstance(self._file, RemoteFile)
 
     def part(self, start: int, size: int) -> "Window":
-        return Window(self._file, self._start + start, size)
+        return Window(self._file, self._start + start, size, self.name)
 
 
 @contextlib.contextmanager
@@ -87,7 +88,8 @@ def open_bytes(path: Location, member: Member | None, name: object, what: str) -
         except OSError as error:
             cause = f"no such {what} file" if isinstance(error, FileNotFoundError) else "cannot be read"
             raise DataError(f"{name}: {cause} ({error.strerror}). Correct the path.") from error
-        yield Window(file, member.start, member.size) if member else Window(file, 0, file.seek(0, os.SEEK_END))
+        start, size = (member.start, member.size) if member else (0, file.seek(0, os.SEEK_END))
+        yield Window(file, start, size, "file" + "".join(re.findall(r"\.[A-Za-z0-9]+$", str(name))))
 
 
 def parts_of(file: Window, name: object) -> list[Part]:

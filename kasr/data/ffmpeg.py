@@ -52,9 +52,8 @@ class Frames:
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         """Each frame with its packet. At the end, raises `DataError` if the file is truncated."""
         last = None
-        packets = self.stream.container.demux()
-        with contextlib.suppress(av.InvalidDataError, av.EOFError, av.error.OSError):
-            for packet in packets:
+        try:
+            for packet in self.stream.container.demux():
                 if (time := packet.dts if packet.pts is None else packet.pts) is not None:
                     end = float((time + (packet.duration or 0)) * packet.time_base)
                     last = end if last is None else max(last, end)
@@ -63,6 +62,8 @@ class Frames:
                         yield from ((frame, packet) for frame in packet.decode())
                     except av.FFmpegError:
                         self.damaged += 1
+        except av.FFmpegError:
+            self.damaged += 1
         raise_failure(self._file)
         if last is not None and self.stated and last < self.stated - self._slack() and self._states_length():
             raise DataError(
@@ -79,4 +80,6 @@ class Frames:
         kind = self.stream.container.format.name
         if kind == "mp3":  # A guess never needs more bytes than there are.
             return (self.stated or 0) * (self.stream.bit_rate or 0) / 8 > 1.02 * self._file.size
-        return kind not in _GUESSED_LENGTH
+        return kind not in _GUESSED_LENGTH and not kind.startswith(
+            ("mov", "avi")
+        )  # `parts_of` has counted their bytes.

@@ -192,6 +192,8 @@ class Playback:
                 elif late > MAX_GAP_SECONDS:
                     raise DataError(f"{self.audio}: its timestamps jump {late:,.0f} s, so it is damaged. Convert it.")
                 elif late > (0 if hurt or not clock else JITTER_SECONDS):
+                    if clock and not hurt:  # Some formats' readers skip damage without a word.
+                        self.warnings.append(f"the sound from {clock:.2f} to {clock + late:.2f} s is missing")
                     for left in range(round(late * rate), 0, -rate):
                         silence = np.zeros((min(left, rate), self._channels), np.float32)
                         clock += len(silence) / rate

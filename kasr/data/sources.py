@@ -23,7 +23,7 @@ def read_source(
     name, rows = _rows(os.fspath(source), role, needs_text)
     if role and not whole:
         rows = _of_role(rows, role, source)
-    dataset = Dataset(name, [], [])
+    dataset = Dataset(name.encode(errors="backslashreplace").decode(), [], [])  # A file name need not be UTF-8.
     for row in itertools.islice(rows, limit):
         if isinstance(row, Problem):
             dataset.problems.append(row)

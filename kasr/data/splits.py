@@ -12,6 +12,7 @@ import numpy as np
 from kasr.contracts import Normalization
 from kasr.data import holding_out
 from kasr.data.clips import Clips, among, identities, records_in, rows_of
+from kasr.data.faults import overlap, place_of
 from kasr.data.records import Dataset, Problem, Record
 from kasr.data.sources import read_source
 from kasr.errors import DataError, UsageError, some_of
@@ -143,8 +144,6 @@ def _obey_split_column(splits: Splits, data: Data) -> None:
 
 
 def _leave_out_overlap(splits: Splits, data: Data) -> None:
-    from kasr.data.faults import overlap, place_of  # Loading a model passes through this module, and needs no decoder.
-
     training, chosen = splits.train.records, set[int]()
     for role in ("dev", "test"):
         for dataset, source in itertools.zip_longest(getattr(splits, role), getattr(data, role)):
@@ -185,14 +184,13 @@ def _hold_out(splits: Splits, data: Data, stored: Clips | None, format_1: bool) 
         held = set(map(id, dev))
         _set_aside(splits, [id(record) in held for record in train.records])
     else:
-        _set_aside(splits, among(train.records, identities(dev)))
+        shared = overlap(train.records, dev)
+        _set_aside(splits, [id(record) in shared for record in train.records])
     splits.dev = [Dataset(HELD_OUT, dev[: data.limit.dev], [])]
     splits.notes.append(f"No data.dev: held out {len(dev):,} of the training utterances, {how}.")
 
 
 def _refuse_new_rows(records: Sequence[Record], rows: np.ndarray, known: np.ndarray, run: Run) -> None:
-    from kasr.data.faults import place_of
-
     new = ~np.isin(rows["clip"] ^ rows["text"], known["clip"] ^ known["text"])
     if new.any():
         listed = some_of(map(place_of, itertools.compress(records, new)), separator="\n  ")

@@ -170,4 +170,6 @@ class Recognizer(Loaded):
         return search.result(samples / self.sample_rate)
 
     def search(self) -> Search:
+        if self.tokenizer.tokens[:-1] == [WORD_START]:
+            raise UsageError("This model has no trained CTC head, so it can say nothing. Fine-tune it, with init.from.")
         return self.decoder.search()

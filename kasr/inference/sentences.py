@@ -11,7 +11,8 @@ from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import HDF5_SUFFIXES, FeatureFile, hdf5_keys
 from kasr.data.signs.manifests import names_data
 from kasr.data.signs.parallel import read_lines, without_indices
-from kasr.data.splits import read_sets, require_whole
+from kasr.data.sources import read_source
+from kasr.data.splits import measure, require_whole
 from kasr.decoding.translation import Translation
 from kasr.errors import DataError, UsageError
 from kasr.inference.translator import Translator, source_of
@@ -42,7 +43,7 @@ class Sentences:
 def sentences_in(source: str, model: Translator, task: str | None) -> Sentences:
     path = Path(source)
     if names_data(source):
-        (dataset,) = require_whole(read_sets([source], "test"))
+        (dataset,) = require_whole([measure(read_source(source, "test", whole=True))])
         task = model.task_for(dataset)
         return Sentences(
             task, [each.id for each in dataset.records], [source_of(each, task) for each in dataset.records]

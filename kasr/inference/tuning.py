@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kasr import console, integrity
+from kasr import console, integrity, storage
 from kasr.bundle import Bundle
 from kasr.data.records import Dataset
 from kasr.inference.decoder import Decoder
@@ -68,6 +68,11 @@ def tune(
 
 def store(decoder: Decoder, folder: Path, with_files: bool = True) -> None:
     """Makes `decoder` that of the model or export in `folder`. Without its files, only the weights are kept."""
+    with storage.sole_writer(folder.resolve()):
+        _store(decoder, folder, with_files)
+
+
+def _store(decoder: Decoder, folder: Path, with_files: bool) -> None:
     bundle = Bundle.read(folder)
     if not with_files:
         decoder = dataclasses.replace(decoder.greedy().changed(decoder.weights), tuned_for=decoder.tuned_for)

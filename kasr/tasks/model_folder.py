@@ -49,8 +49,9 @@ def load_model(folder: Path) -> Any:
     if bundle.task in registry.names("commands") and bundle.task not in registry.names("tasks"):
         raise UsageError(f"{folder}: this is a model for `kasr {bundle.task}`. See `kasr {bundle.task} --help`.")
     integrity.require_intact(folder, bundle)
-    model = new_model(bundle, load_tokenizer(folder, bundle), folder)
-    set_weights(model.network, storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
+    tokenizer, weights = load_tokenizer(folder, bundle), storage.read_arrays(folder / WEIGHTS)
+    model = new_model(bundle, tokenizer, folder)  # Training may replace the folder in the seconds that this takes.
+    set_weights(model.network, weights, folder / WEIGHTS)
     probes.require_same(model, bundle.probe, folder)
     return model
 

@@ -73,6 +73,8 @@ def evaluate(episodes: int | None, as_json: bool, plot: Path | None, **playing: 
 
     if plot and plot.suffix.lower() != ".png":
         raise click.UsageError(f"--plot writes a PNG, so its name must end in .png, found {plot}.")
+    if plot and plot.is_file() and not plots.is_own(plot):
+        raise click.UsageError(f"--plot would overwrite {plot}, which kasr did not draw. Choose another name.")
     recipe, player, env, seed = _open(**playing)
     if plot and not player.recognizer:
         raise click.UsageError("--plot shows which states a recogniser confuses, and a Q-network has none.")

@@ -46,6 +46,12 @@ def draw_confusion(counts: np.ndarray, data: str, path: Path) -> None:
     _save(figure, path)
 
 
+def is_own(path: Path) -> bool:
+    """Whether kasr drew it."""
+    with path.open("rb") as file:
+        return b"Software\0kasr" in file.read(256)
+
+
 def _figure(width: float, height: float) -> tuple[Any, Any]:
     from matplotlib.figure import Figure
 
@@ -55,5 +61,5 @@ def _figure(width: float, height: float) -> tuple[Any, Any]:
 
 def _save(figure: Any, path: Path) -> None:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
+    figure.savefig(buffer, format="png", metadata={"Software": "kasr"})
     storage.write_bytes(path, buffer.getvalue(), durable=False)

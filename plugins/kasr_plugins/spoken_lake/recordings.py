@@ -9,7 +9,8 @@ from typing import Literal, get_args
 import numpy as np
 
 from kasr.data import Dataset, Record
-from kasr.data.records import require_audio
+from kasr.data.clips import among, identities
+from kasr.data.records import digest_of, require_audio
 from kasr.data.sources import read_source
 from kasr.data.splits import measure
 from kasr.errors import DataError, UsageError, some_of, suggest
@@ -53,6 +54,22 @@ class Recordings:
     def draw(self, state: int, rng: np.random.Generator) -> Utterance:
         pools = (self._pools[part] for part in self._parts[state])
         return tuple(pool[rng.integers(len(pool))] for pool in pools)
+
+    def leave_out(self, scored: "Recordings") -> str:
+        """Stops drawing the clips that are also `scored`, unless there are no others. Returns a note on that."""
+        shared = among(self.records, identities(scored.records))
+        pools = {part: [index for index in pool if not shared[index]] for part, pool in self._pools.items()}
+        if not all(pools.values()):
+            return f"{scored.name} is training data too, so its scores are only an overfitting check."
+        self._pools = pools
+        return (
+            f"Left out of training: {shared.sum():,} recordings that are also in {scored.name}." if shared.any() else ""
+        )
+
+    @property
+    def digest(self) -> str:
+        """Changes with any recording's sound or text."""
+        return f"{digest_of(sorted((record.identity, record.text) for record in self.records)):016x}"
 
     @property
     def fingerprint(self) -> str:

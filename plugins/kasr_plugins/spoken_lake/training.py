@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kasr import console, storage
-from kasr.errors import Interrupted
+from kasr.bundle import Bundle, is_complete
+from kasr.errors import Interrupted, UsageError
 from kasr.recipe import find_recipe
 from kasr.runs import RUNS, checkpoints
 from kasr_plugins.spoken_lake import plots
@@ -34,25 +35,47 @@ def train(
     run.require_idle()
     if not (restart and run.exists):
         options = run.continued(options)
-        if run.is_finished_for(options):
-            return run
     saved = [] if restart else checkpoints(run.folder)
     if not saved:
         check_sources(options)
     agent = new_agent(options, run if saved else None)
     envs = {split: env_for(options, agent, split) for split, data in options.data if data}
+    recordings = {split: env.unwrapped.recordings for split, env in envs.items()}
+    digests = {split: each.digest for split, each in recordings.items()}
+    stored = run.state.get("recordings", {}) if saved else {}
+    changed = {split for split in stored if stored[split] != digests.get(split)}
+    if "train" in changed:
+        raise UsageError(
+            f"The training recordings have changed since {run.folder} began. Put them back, start again with "
+            "--restart, or train into a new folder with --out."
+        )
+    if not restart and not changed and run.is_finished_for(options):
+        return run
+    for note in filter(None, (recordings["train"].leave_out(recordings[split]) for split in envs if split != "train")):
+        console.say(note)
     agent.begin(envs["train"], resuming=bool(saved))
 
     # Only now is anything written, so a mistake in the recipe or the data costs an old run nothing.
     if restart:
         run.move_aside()
     with run.locked():
-        _run(run, options, agent, envs, saved)
+        if "dev" in changed and is_complete(run.best):
+            load_weights(agent, run.best)
+            again = score(agent, envs["dev"], options.train.dev_episodes, options.train.seed)
+            run.update(best_again={"step": Bundle.read(saved[-1]).training["step"], "reward": again["mean_reward"]})
+        _run(run, options, agent, envs, saved, digests)
     return run
 
 
-def _run(run: AgentRun, options: AgentRecipe, agent: Agent, envs: Mapping[str, Any], saved: list[Path]) -> None:
-    run.start(options, total_steps=options.train.length)
+def _run(
+    run: AgentRun,
+    options: AgentRecipe,
+    agent: Agent,
+    envs: Mapping[str, Any],
+    saved: list[Path],
+    digests: dict[str, str],
+) -> None:
+    run.start(options, total_steps=options.train.length, recordings=digests)
     if saved:
         load_weights(agent, saved[-1])
         agent.set_state(storage.read_arrays(saved[-1] / TRAINING))
@@ -75,7 +98,11 @@ def _run(run: AgentRun, options: AgentRecipe, agent: Agent, envs: Mapping[str, A
 def _learn(run: AgentRun, recipe: AgentRecipe, agent: Agent, envs: Mapping[str, Any]) -> None:
     options = recipe.train
     run.forget_after(agent.step)
-    best = max((line["val_mean_reward"] for line in run.metrics if "val_mean_reward" in line), default=0.0)
+    # If the dev recordings changed, the best agent was scored again, and earlier scores no longer count.
+    again = run.state.get("best_again", {"step": -1, "reward": 0.0})
+    best = max(
+        [again["reward"], *(line.get("val_mean_reward", 0.0) for line in run.metrics if line["step"] > again["step"])]
+    )
     with _stop_requests() as stop, console.progress("Training", options.length, log=False) as update:
         while agent.progress < options.length:
             before = agent.step
