@@ -159,7 +159,7 @@ class Starter:
 
         data, about_data = self._data_section()
         data |= {"max_seconds": longest, "cache": "memory" if hours <= MEMORY_CACHE_UP_TO_HOURS else "none"}
-        masks = {"frequency_share": 0.2, "time_masks": 4} if hours < SUBWORDS_FROM_HOURS else {}
+        masks = {"frequency_share": 0.15, "time_masks": 2} if hours < SUBWORDS_FROM_HOURS else {}
         train = {
             "epochs": tier.epochs,
             "batch_seconds": tier.batch_seconds,
@@ -167,7 +167,7 @@ class Starter:
             "warmup_steps": int(np.clip(steps // 10, 1, 5000)),
         }
         if hours <= SMALL_UP_TO_HOURS:
-            train |= {"eval_epochs": 2, "op_threads": 1}
+            train |= {"weight_decay": 0.1, "eval_epochs": 2, "op_threads": 1}
         sections = {
             "data": (data, about_data),
             "text": (text, why),
