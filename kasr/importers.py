@@ -79,9 +79,7 @@ def is_converted(folder: Path) -> bool:
 
 
 def _cache() -> Path:
-    import platformdirs
-
-    return platformdirs.user_cache_path("kasr") / "imported"
+    return storage.cache_folder("imported")
 
 
 def _digest(text: str) -> str:

@@ -94,7 +94,7 @@ def test_the_defaults_are_coquis():
         ["augment=['reverb[p=0.5,delay=20:10~2]', 'volume[]']"],
         ["augment=reverb[ p = .5, delay = '20:10~2', ] volume"],
         ["augment=reverb[p=0.5,delay=20:10~2],volume"],
-        ["augment.0=reverb[p=0.5,delay=20:10~2]", "augment.1=volume"],
+        ["augment=[speed,tempo]", "augment.0=reverb[p=0.5,delay=20:10~2]", "augment.1=volume"],
         ["augment.0.p=0.5", "augment=[reverb[delay=20:10~2]]", "augment.1=volume"],
     ],
 )
@@ -224,7 +224,8 @@ def test_a_preview_holds_what_training_loads_at_its_start_and_end(recipe):
     assert json.loads(result.stdout)["problems"] == []
     loader = loader_of(recipe, {"augment": [item, "tempo"], "train.batch_size": 8})
     batch = loader.load(0)
-    loaded = {each.id: row for each, row in zip(loader.records(0), batch["inputs"], strict=True)}
+    names = [loader.examples[index].record.id for index in loader.share(0, 0, 0, 1)]
+    loaded = dict(zip(names, batch["inputs"], strict=True))
     pictures = sorted(Path("new/look").glob("*.png"))
     assert len(pictures) == 4
     for picture in pictures:
@@ -259,7 +260,7 @@ def test_check_alone_loads_no_tensorflow_and_a_preview_prints_no_noise(every):
     script = f"""
 import sys
 from kasr.cli import main
-arguments = ["check", {str(every)!r}, "model.name=conformer"]
+arguments = ["check", {str(every)!r}, "model.name=conformer", "data.dev=[]", "data.dev_share=0"]
 main(arguments, standalone_mode=False)
 assert not {{"tensorflow", "keras"}} & set(sys.modules)
 main([*arguments, "augment={" ".join(TFIO) or "volume"}", "--preview", "look"], standalone_mode=False)

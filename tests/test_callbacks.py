@@ -163,7 +163,7 @@ def test_the_report_is_refreshed_and_keeps_transcripts_as_text(recipe, tmp_path)
         callbacks.Evaluate(manifest),
         read,
     ]
-    fit(recipe, {"train.max_steps": 3}, chosen)
+    fit(recipe, {"train.max_steps": 3, "text.normalize.tags": "keep"}, chosen)
     assert [re.search(r"Step (\d) of 3, still training", page)[1] for page in pages] == ["1", "2", "3"]
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "&lt;b&gt;bold" in page

@@ -86,7 +86,7 @@ def test_evaluate(trained, export, tmp_path, tones):
         "wer": 0.5,
     }
     assert "speaker ann: WER 50.00% on 2 words" in cli("evaluate", export, manifest).stdout
-    assert "overwrite the manifest" in cli("evaluate", export, manifest, "--out", manifest, status=2).stderr
+    assert "did not write" in cli("evaluate", export, manifest, "--out", manifest, status=2).stderr
 
 
 def test_a_moved_export_asks_for_data(export):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import keras
 import pytest
@@ -85,6 +86,21 @@ def test_every_models_frozen_folder_still_loads(name):
 
 def test_the_frozen_export_still_loads():
     testing.check_frozen(FROZEN / "format-1/conformer", "export")
+
+
+@pytest.mark.parametrize("model", ["run", "run/exports/tflite"])
+def test_the_frozen_folders_of_format_2_still_load(model):
+    testing.check_frozen(FROZEN / "format-2/conformer", model)
+
+
+def test_the_frozen_run_of_format_2_knows_its_clips_and_resumes(tmp_path):
+    shutil.copytree(FROZEN / "format-2/conformer/run", "run")
+    testing.write_tones(tmp_path / "tones")
+    before = Clips.read(Path("run"))
+    run = kasr.train("run/recipe.yaml", {"train.max_steps": 6})
+    assert [line["step"] for line in run.metrics if "loss" in line] == [1, 4, 5, 6]
+    after = Clips.read(run.folder)
+    assert (len(after.train), sorted(after.dev.tolist())) == (6, sorted(before.dev.tolist()))
 
 
 def test_the_frozen_run_still_opens_and_resumes(tmp_path):

@@ -83,7 +83,7 @@ def test_the_exports_script_needs_only_numpy_and_litert(trained, tmp_path):
     soundfile.write("one.wav", np.zeros(1), 16000)
     lines = python(script, "0.wav", "1.wav", "2.wav", "one.wav", program=program).stdout.split("\n")
     assert (lines[:3], len(lines)) == (["cab"] * 3, 5)
-    assert "not a WAV file" in python(script, script, program=program, status=1).stderr
+    assert "not a plain WAV file" in python(script, script, program=program, status=1).stderr
 
 
 @pytest.mark.slow

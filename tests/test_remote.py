@@ -21,7 +21,7 @@ import kasr
 from kasr import remote, storage, transfers
 from kasr.callbacks import upload
 from kasr.data import Audio, scanning
-from kasr.data.audio import read_audio
+from kasr.data.audio import read_audio, read_blocks
 from kasr.data.checking import check_data
 from kasr.errors import KasrError, StoreError, UsageError
 from kasr.recipe import load_recipe
@@ -116,7 +116,7 @@ def test_a_segment_is_fetched_alone_and_a_broken_read_is_not_taken_for_the_end(s
     store.put_file("long.wav", "bucket/long.wav")
     url = Url("s3://bucket/long.wav")
     np.testing.assert_array_equal(read_audio(Audio(url, 100, 2), 16000), samples[1_600_000:1_632_000])
-    _, _, blocks = scanning.read_blocks(Audio(url), 10)
+    _, _, blocks = read_blocks(Audio(url), 10)
     outage.append(True)
     with pytest.raises(StoreError, match="no route"):
         list(blocks)

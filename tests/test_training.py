@@ -149,10 +149,7 @@ def test_a_batch_that_is_not_finite_changes_nothing_and_many_stop_the_run(recipe
     assert [logs["rejected"] for logs in history] == [0, 0, 1]
     assert_same_weights(get_weights(model.network), get_weights(clean.network))
     assert_same_weights(model.updater.get_state() | {"step": 2}, clean.updater.get_state())
-    assert (
-        f"Step 3 was not finite and changed nothing. Its clips: {model.loader.records(2)[0].id}"
-        in capsys.readouterr().err
-    )
+    assert "Step 3 was not finite and changed nothing. All its clips fail" in capsys.readouterr().err
     with pytest.raises(KasrError, match="20 steps in a row"):
         fit(recipe, {"augment": [{"name": "poison", "after": 0}], "train.max_steps": 50})
 
@@ -174,7 +171,7 @@ def test_an_unused_gpu_gets_a_warning_with_the_remedy(tmp_path, monkeypatch, rec
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     kasr.build(recipe)
     parameters = 16 * 12 + 2 * 12 + 12 * 5 + 5  # the toy's three layers, without their statistics
-    first, second = capsys.readouterr().err.splitlines()
+    *_, first, second = capsys.readouterr().err.splitlines()
     assert first == f"Training toy on CPU:0: {parameters} parameters, 0.0016 hours of data in 8 utterances."
     assert "NVIDIA A10" in second
     assert "tensorflow[and-cuda]" in second

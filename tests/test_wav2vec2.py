@@ -138,7 +138,7 @@ def test_shards_old_names_and_half_precision_are_read(source):
 )
 def test_vocabularies_take_kasrs_conventions(source, vocabulary, tokenizer, tokens, rules):
     storage.write_json(source / "vocab.json", {token: row for row, token in enumerate(vocabulary.split())})
-    edit(source / "tokenizer_config.json", **tokenizer)
+    edit(source / "tokenizer_config.json", added_tokens_decoder={}, **tokenizer)
     found = read(source)
     assert found.tokenizer.tokens == [*tokens.split(), "<blank>"]
     assert (found.text.normalize.case, found.text.normalize.punctuation) == rules
@@ -196,8 +196,8 @@ def test_the_hub_is_asked_once_for_each_revision(hub):
 def test_a_folder_is_converted_again_when_it_changes(source):
     first = model_folder(source)
     assert model_folder("source") == first
-    storage.write_json(source / "vocab.json", {"<pad>": 0, "X": 5})
-    assert read_tokens(model_folder(source)) == ["x", "<blank>"]
+    storage.write_json(source / "vocab.json", {"<pad>": 0, "|": 4, "X": 5})
+    assert read_tokens(model_folder(source)) == ["▁", "x", "<blank>"]
     assert not first.exists()
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from kasr import storage
 from kasr.data.records import Problem, Record
 
 
@@ -28,9 +29,7 @@ class Archive:
 def data_root() -> Path:
     if root := os.environ.get("KASR_DATA"):
         return Path(root).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("kasr") / "data"
+    return storage.cache_folder("data")
 
 
 class Corpus(ABC):

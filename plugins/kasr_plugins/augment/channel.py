@@ -36,11 +36,7 @@ class Codec(WaveformAugmentation):
         bitrate = min(MAX_BITRATE, max(MIN_BITRATE, self.bitrate.draw_integer(rng, progress)))
         opus_rate = next((each for each in OPUS_RATES if each >= rate), OPUS_RATES[-1])
         encoded = _encode(_at_rate(_with_tail(samples, rate), rate, opus_rate), opus_rate, bitrate)
-        # Ogg's header gives the encoder's delay, which the reader takes off.
-        with av.open(io.BytesIO(encoded), "r") as file:
-            frames = list(file.decode(audio=0))
-        decoded = np.concatenate([frame.to_ndarray()[0] for frame in frames])
-        return _at_rate(decoded, frames[0].sample_rate, rate)[: len(samples)]
+        return _at_rate(_decode(encoded), OPUS_RATES[-1], rate)[: len(samples)]
 
 
 def _with_tail(samples: np.ndarray, rate: int) -> np.ndarray:
@@ -60,3 +56,12 @@ def _encode(samples: np.ndarray, rate: int, bitrate: int) -> bytes:
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
+
+
+def _decode(encoded: bytes) -> np.ndarray:
+    """At 48 kHz, less the delay that Ogg's header gives. FFmpeg's own decoder would shift low bitrates in time."""
+    with av.open(io.BytesIO(encoded), "r") as file:
+        decoder = av.AudioCodecContext.create("libopus", "r")
+        decoder.extradata = file.streams.audio[0].codec_context.extradata
+        decoder.layout, decoder.options = "mono", {"request_sample_fmt": "flt"}
+        return np.concatenate([frame.to_ndarray()[0] for packet in file.demux() for frame in decoder.decode(packet)])

@@ -72,9 +72,8 @@ class _Joiner:
     """Writes each string once. Its file is named after its parts' content, so it is never stale."""
 
     def __init__(self) -> None:
-        import platformdirs
 
-        self._folder = platformdirs.user_cache_path("kasr") / "fsdd_strings"
+        self._folder = storage.cache_folder("fsdd_strings")
         self._digest = functools.cache(_digest)
         self._samples = functools.cache(lambda path: read_audio(Audio(path), RATE))
 
