@@ -8,6 +8,7 @@ from support import FROZEN, Toy, ToyNetwork
 
 import kasr
 from kasr import registry, testing
+from kasr.data.clips import Clips
 
 INSTALLED = [entry.name for entry in registry.entries("models") if entry.owner == "kasr"]
 
