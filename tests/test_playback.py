@@ -83,6 +83,13 @@ def test_joined_files_are_read_to_the_end(suffix):
     np.testing.assert_allclose(segment, whole[round(4.5 * rate) :][:rate], atol=0.01)
 
 
+@pytest.mark.parametrize("rate", [16000, 44100])
+@pytest.mark.parametrize("seconds", [0.1, 0.37, 1, 5])
+def test_vorbis_is_what_its_reference_decoder_gives(rate, seconds):
+    soundfile.write("clip.ogg", tone(400, seconds, rate), rate)
+    np.testing.assert_allclose(decode(Audio(Path("clip.ogg")))[0].ravel(), soundfile.read("clip.ogg")[0], atol=1e-5)
+
+
 @pytest.mark.parametrize("suffix", ["mkv", "webm"])
 def test_a_jump_in_the_timestamps_is_silence(suffix):
     encode(f"gap.{suffix}", np.r_[tone(400, 1), tone(900, 1)], gap=(1, 5))

@@ -1,6 +1,7 @@
 """The one decoder, for audio and video alike: FFmpeg, through PyAV."""
 
 import contextlib
+import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -43,7 +44,8 @@ class Frames:
 
     def __init__(self, stream: Any, file: Window, name: object) -> None:
         self.stream, self._file, self._name = stream, file, name
-        self.damaged = 0
+        self.damaged = self._overtrimmed = 0
+        self._began = False
         container = stream.container
         #: When playing starts, and for how long the header says that it goes on.
         self.origin: float = (container.start_time or 0) / av.time_base
@@ -58,6 +60,8 @@ class Frames:
                     end = float((time + (packet.duration or 0)) * packet.time_base)
                     last = end if last is None else max(last, end)
                 if packet.stream is self.stream:
+                    if (self.stream.container.format.name, self.stream.codec_context.name) == ("ogg", "vorbis"):
+                        self._keep_end(packet)
                     try:
                         yield from ((frame, packet) for frame in packet.decode())
                     except av.FFmpegError:
@@ -70,6 +74,17 @@ class Frames:
                 f"{self._name}: the file ends after {last:.2f} of {self.stated:.2f} s, so it is truncated. "
                 "Copy it again."
             )
+
+    def _keep_end(self, packet: Any) -> None:
+        """In a file of one page, FFmpeg counts the first packet, which has no sound, and so trims too much."""
+        if packet.pts == 0 and not self._began:
+            self._overtrimmed = packet.duration
+        self._began = True
+        if self._overtrimmed and packet.has_sidedata("skip_samples"):
+            skip = packet.get_sidedata("skip_samples")
+            start, end, reasons = struct.unpack("<IIH", bytes(skip))
+            skip.update(struct.pack("<IIH", start, max(0, end - self._overtrimmed), reasons))
+            packet.set_sidedata(skip)
 
     def _slack(self) -> float:
         """A container need not say how long its last picture is shown."""

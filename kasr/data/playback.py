@@ -186,7 +186,7 @@ class Playback:
                 late = 0.0 if frame.time is None else frame.time - zero - clock
                 if hurt := frames.damaged > damaged:
                     damaged = frames.damaged
-                    self.warnings.append(f"the sound at {clock:.2f} s is damaged, and is read as silence")
+                    self.warnings.append(f"at {clock:.2f} s it is damaged or was joined; that moment is silent")
                 if late < -JITTER_SECONDS or (broadcast and late > 10):
                     zero += late  # The clock was set anew, as where two files were joined.
                 elif late > MAX_GAP_SECONDS:
