@@ -128,7 +128,7 @@ def test_a_training_that_fails_ends_its_process():
         job, read = kasr.build("r.yaml"), h5py.Dataset.__array__
         h5py.Dataset.__array__ = h5py._objects.with_phil(lambda *a, **k: time.sleep(0.05) or read(*a, **k))
         job.fit([keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: 1 / 0)])"""
-    assert "ZeroDivisionError" in python("-c", code, status=1).stderr
+    assert "ZeroDivisionError" in python("-c", code, status=1, timeout=300).stderr
 
 
 def test_every_word_and_every_key_is_translated():

@@ -150,7 +150,7 @@ class TrainingModel(keras.Model):
     def _execute(self, run: Callable[..., dict[str, Tensor]], iterator: Any) -> dict[str, float]:
         place, most = self.step % self.steps_per_epoch, self.steps_per_execution
         count = min(most - place % most, self.steps_per_epoch - place, self.last_step - self.step)
-        began = time.perf_counter()
+        began, self.pipeline.iterator = time.perf_counter(), iterator
         try:
             with collector.paused(), self.workers.watching():
                 outputs = run(iterator, tf.constant(count) if most > 1 else None)

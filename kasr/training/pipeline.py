@@ -1,6 +1,6 @@
 """The `tf.data` pipeline around a task's batches."""
 
-import threading
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -24,27 +24,38 @@ class Pipeline:
         self._specs = {name: tf.TensorSpec(*spec) for name, spec in loader.specs.items()}
         #: TensorFlow turns an exception in the loader into a traceback in text, so the real one is kept here.
         self.error: KasrError | None = None
-        self._loading, self._open, self._changed = 0, False, threading.Condition()
+        #: The one that is being read from.
+        self.iterator: Any = None
+        self._open = True
         self.dataset = self._shares()
 
     def close(self) -> None:
-        """Waits for the loads that are under way, and starts no others until there is a new iterator.
+        """Ends and empties the iterator, after which no thread of TensorFlow's calls Python.
 
-        Python kills a thread that is still loading when it exits, and any lock that it holds then hangs the process.
+        Python kills such a thread when it exits, and the process then waits for it for ever.
         """
-        with self._changed:
-            self._open = False
-            self._changed.wait_for(lambda: not self._loading)
+        iterator, self.iterator, self._open = self.iterator, None, False
+        waiting = PARALLEL_LOADS + self._parts * len(self._own)
+        try:
+            for _ in range(0 if iterator is None else 2 * waiting):
+                with contextlib.suppress(tf.errors.OpError):  # A load that failed.
+                    if not iterator.get_next_as_optional().has_value():
+                        break
+        finally:
+            self._open = True
 
     def _shares(self) -> Any:
         """One element for each of this machine's replicas, of each batch in turn."""
 
         def first() -> np.int64:
-            self._open, self.error = True, None
+            self.error = None
             return np.int64(self._position() * self._parts * len(self._own))
 
         def indices(_: Tensor) -> Any:
             return tf.data.Dataset.range(tf.reshape(tf.numpy_function(first, [], tf.int64), ()), 2**62)
+
+        def is_open(_: Tensor) -> Tensor:
+            return tf.reshape(tf.numpy_function(lambda: np.bool_(self._open), [], tf.bool), ())
 
         def load(index: Tensor) -> dict[str, Tensor]:
             arrays = tf.numpy_function(self._load, [index], [spec.dtype for spec in self._specs.values()])
@@ -53,7 +64,9 @@ class Pipeline:
 
         plain = tf.autograph.experimental.do_not_convert
         shares = tf.data.Dataset.range(1).flat_map(plain(indices))
-        shares = shares.map(plain(load), num_parallel_calls=PARALLEL_LOADS, deterministic=True)
+        shares = shares.take_while(plain(is_open)).map(
+            plain(load), num_parallel_calls=PARALLEL_LOADS, deterministic=True
+        )
         # Closing an iterator can wait a minute for its tuning thread to wake. A distributed dataset always
         # has one, which is why this is a plain dataset, and the step deals its elements out itself.
         options = tf.data.Options()
@@ -63,17 +76,11 @@ class Pipeline:
     def _load(self, index: np.int64) -> list[np.ndarray]:
         batch, place = divmod(int(index), len(self._own))
         step, part = divmod(batch, self._parts)
-        with self._changed:
-            if not self._open:
-                raise StopIteration
-            self._loading += 1
+        if not self._open:
+            return [np.zeros([size or 0 for size in shape], dtype) for shape, dtype in self._loader.specs.values()]
         try:
             arrays = self._loader.load(step, part, self._own[place], self._replicas)
         except KasrError as error:
             self.error = error
             raise
-        finally:
-            with self._changed:
-                self._loading -= 1
-                self._changed.notify_all()
         return [arrays[name] for name in self._specs]
