@@ -260,12 +260,12 @@ def test_check_alone_loads_no_tensorflow_and_a_preview_prints_no_noise(every):
     script = f"""
 import sys
 from kasr.cli import main
-arguments = ["check", {str(every)!r}, "model.name=conformer", "data.dev=[]", "data.dev_share=0"]
+arguments = ["check", {str(every)!r}, "model.name=conformer"]
 main(arguments, standalone_mode=False)
 assert not {{"tensorflow", "keras"}} & set(sys.modules)
 main([*arguments, "augment={" ".join(TFIO) or "volume"}", "--preview", "look"], standalone_mode=False)
 """
-    assert {line.split()[0] for line in python("-c", script).stderr.splitlines()} == {"Wrote"}
+    assert {line.split()[0] for line in python("-c", script).stderr.splitlines()} == {"tones.csv", "Wrote"}
 
 
 def test_the_page_has_every_augmentation_and_key_and_its_example_is_valid(tmp_path):

@@ -171,7 +171,7 @@ def test_an_unused_gpu_gets_a_warning_with_the_remedy(tmp_path, monkeypatch, rec
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     kasr.build(recipe)
     parameters = 16 * 12 + 2 * 12 + 12 * 5 + 5  # the toy's three layers, without their statistics
-    *_, first, second = capsys.readouterr().err.splitlines()
+    first, second, _ = capsys.readouterr().err.splitlines()
     assert first == f"Training toy on CPU:0: {parameters} parameters, 0.0016 hours of data in 8 utterances."
     assert "NVIDIA A10" in second
     assert "tensorflow[and-cuda]" in second

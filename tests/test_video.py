@@ -30,7 +30,7 @@ EMBEDDER, TRANSLATOR = FROZEN / "format-1/smkd/model", FROZEN / "format-1/sltune
 def write_pictures(path, pictures, codec="libx264", stamps=None, rate=25, **options):
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream(
-            codec, rate=rate, width=32, height=32, options={"bf": "3", "g": "12", "crf": "10", "qmax": "2"}
+            codec, rate=rate, width=32, height=32, options={"bf": "3", "g": "12", "crf": "2", "qmin": "1", "qmax": "2"}
         )
         for place, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(np.broadcast_to(np.uint8(picture), (32, 32, 3)).copy())
@@ -128,7 +128,7 @@ def test_a_training_that_fails_ends_its_process():
         job, read = kasr.build("r.yaml"), h5py.Dataset.__array__
         h5py.Dataset.__array__ = h5py._objects.with_phil(lambda *a, **k: time.sleep(0.05) or read(*a, **k))
         job.fit([keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: 1 / 0)])"""
-    assert "ZeroDivisionError" in python("-c", code, status=1, timeout=300).stderr
+    assert "ZeroDivisionError" in python("-c", code, status=1).stderr
 
 
 def test_every_word_and_every_key_is_translated():
