@@ -11,14 +11,15 @@ augment:
   - {name: background, p: 0.3}
   - {name: non_speech, p: 0.1} # sounds with no text, so that the model says nothing to noise
   - {name: volume, dbfs: -18~21} # loud and quiet recordings
-  - {name: spec_augment, frequency_masks: 2, frequency_share: 0.15, time_masks: 2}
+  - {name: spec_augment, frequency_masks: 2, frequency_share: 0.15, time_masks: 0}
 model: {name: conformer, width: 64, heads: 2, blocks: 2, kernel: 15, subsampling: 4, subsampling_channels: 16}
 train:
-  epochs: 32
+  epochs: 48
   batch_seconds: 24
   learning_rate: 4e-3
   warmup_steps: 60
   eval_epochs: 4
   eval_samples: 1
+  monitor: loss # 201 dev words are too few to rank late checkpoints by WER
   op_threads: 1
 export: [{name: tflite}]
