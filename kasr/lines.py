@@ -91,5 +91,5 @@ def _explain(code: int) -> str:
             f"byte 0x{code & 0xFF:02X} is not UTF-8 or UTF-16 text, and other encodings cannot be told apart. {_REMEDY}"
         )
     if not code:
-        return f"byte 0x00 (NUL) is not text. Remove it; or, if this is UTF-16 without a BOM: {_REMEDY}"
+        return f"byte 0x00 (NUL) is not text. Remove it, unless this is UTF-16 without a BOM. {_REMEDY}"
     return f"byte 0x{code:02X} is a control character, which is not text. Remove it."

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import soundfile
 import tensorflow as tf
-from support import FROZEN, cli, python, write_recipe
+from support import FROZEN, assert_same_weights, cli, python, write_recipe
 
 import kasr
 from kasr import storage
@@ -22,6 +22,7 @@ from kasr.errors import ExportError
 from kasr.exporting.card import with_edits
 from kasr.exporting.tflite import Tflite
 from kasr.inference import Runner
+from kasr.nn.weights import get_weights
 from kasr.runs import model_folder
 from kasr.tasks.ctc import standalone, verification
 from kasr.testing import write_tones
@@ -217,24 +218,28 @@ def test_only_the_clips_at_fault_are_named(recipe, capsys):
 
 
 class Magnifier(Runner):
-    """A stand-in for a deep network: its output moves `gain` times as far as its input."""
+    """A stand-in for a deep network: its output moves `gain` times as far as a real one's weights."""
 
-    def __init__(self, gain, error=0.0):
-        self.gain, self.error = gain, error
+    def __init__(self, network, gain, error=0.0):
+        self.network, self.gain, self.error = network, gain, error
 
     def inputs(self, signature):
         return {"samples": {"shape": [1, None]}} if signature == "transcribe" else None
 
     def call(self, signature, samples):
-        wobble = np.sin(self.gain * samples.astype(np.float64)[0, :1] + np.arange(4)).sum()
+        wobble = np.sin(self.gain * self.network.trainable_weights[0].numpy().sum(dtype=np.float64))
         return {"log_probs": np.array([[[-9 + wobble + self.error, -9, -9, -9, 0]]])}
 
 
 def test_the_float_limit_allows_for_rounding_and_for_no_more():
     def verify(gain, error):
-        source, export = kasr.load(OLD_EXPORT), kasr.load(OLD_EXPORT)
-        source.runner, export.runner = Magnifier(gain), Magnifier(gain, error)
-        return verification.verify(source, export, [], Tflite())
+        source, export = kasr.load(OLD_EXPORT.with_name("model")), kasr.load(OLD_EXPORT)
+        source.runner, export.runner = Magnifier(source.network, gain), Magnifier(source.network, gain, error)
+        before = get_weights(source.network)
+        try:
+            return verification.verify(source, export, [], Tflite())
+        finally:
+            assert_same_weights(get_weights(source.network), before)
 
     assert verify(1e7, 0.003).max_log_prob_error == pytest.approx(0.003)
     for gain, error in ((1, 0.003), (1e7, 0.3)):

@@ -22,7 +22,7 @@ from kasr.text import normalize
 #: For int8: how far any other output may be off, as a share of its largest value.
 MAX_INT8_ERROR = 0.25
 MAX_CLIPS = 200
-SENSITIVITY_TRIALS = 3
+SENSITIVITY_TRIALS, LAST_BIT = 3, np.finfo(np.float32).eps
 NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
 
 
@@ -159,13 +159,16 @@ def _run(export: Recognizer, clip: np.ndarray, shape: tuple[int, ...], name: str
     return found
 
 
-def _sensitivity(source: Recognizer, clip: np.ndarray, expected: np.ndarray, floor: float) -> float:
-    """How far Keras's own output moves when the samples change in their last bit, so that every layer rounds anew."""
-    rng = np.random.default_rng(0)
-    nudged = (
-        np.nextafter(clip, rng.choice(np.array([-2, 2], np.float32), len(clip))) for _ in range(SENSITIVITY_TRIALS)
-    )
-    return max(float(np.abs(np.maximum(source.runner.log_probs([each])[0], floor) - expected).max()) for each in nudged)
+def _sensitivity(source: Any, clip: np.ndarray, expected: np.ndarray, floor: float) -> float:
+    """How far Keras's own output moves when the weights change in their last bit, so that every layer rounds anew."""
+    from kasr.nn.weights import borrowed_weights, get_weights
+
+    rng, weights, moves = np.random.default_rng(0), get_weights(source.network), []
+    for _ in range(SENSITIVITY_TRIALS):
+        nudged = {name: x * (1 + LAST_BIT * rng.integers(-1, 2, x.shape, np.int8)) for name, x in weights.items()}
+        with borrowed_weights(source.network, nudged):
+            moves.append(np.abs(np.maximum(source.runner.log_probs([clip])[0], floor) - expected).max())
+    return float(max(moves))
 
 
 def _only_ties_differ(expected: np.ndarray, found: np.ndarray, sensitivity: float) -> bool:
