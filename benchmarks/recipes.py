@@ -11,7 +11,10 @@ import sys
 import time
 from pathlib import Path
 
+from kasr import load
+from kasr.data.sources import read_source
 from kasr.runs import Run
+from kasr.scoring import Scores, compare
 
 
 def kasr(*arguments: object) -> str:
@@ -32,7 +35,12 @@ def transcripts(model: object, out: Path, *data: str) -> tuple[float, dict[str, 
 
 
 def demo() -> None:
-    train("demo", "demo")
+    model = load(train("demo", "demo").folder / "exports/tflite")
+    comparisons = []
+    for record in read_source("demo:test", "test").records:
+        quiet = (model.samples(record.audio) * 10 ** (-25 / 20) * 32767).round().astype("int16")
+        comparisons.append(compare(record.id, record.text, model.transcribe(quiet, model.sample_rate).text))
+    print(f"25 dB quieter, in 16 bits: test WER {Scores(comparisons).wer:.2%}")
 
 
 def an4() -> None:

@@ -59,6 +59,7 @@ def gloss2text() -> None:
     run = train("phoenix_gloss2text", "gloss2text")
     files = [run.folder / "translations" / f"phoenix_test.gloss2text.{name}.txt" for name in ("ref", "best")]
     command = [sys.executable, "-m", "sacrebleu", files[0], "-i", files[1], "-m", "bleu", "chrf", "-b", "-w", "2"]
+    command += ["-lc", "--chrf-lowercase"]
     print("BLEU and chrF from the sacrebleu command:", *subprocess.check_output(command, text=True).split())
     print(kasr("export", run.folder, "--tflite"), end="")
 
