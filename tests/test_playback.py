@@ -120,7 +120,7 @@ def test_damage_costs_only_the_sound_that_is_damaged(capsys):
     data[packet.pos : packet.pos + packet.size] = b"\xff" * packet.size
     Path("bad.m4a").write_bytes(data)
     assert heard("bad.m4a") == pytest.approx(heard("a.m4a"), abs=0.002)
-    assert "bad.m4a: the sound at 1.2" in capsys.readouterr().err
+    assert "bad.m4a: at 1.2" in capsys.readouterr().err
     assert pitches("bad.m4a", 1.85, 2.05) == [400, 900]
 
     Path("cut.aac").write_bytes(encode("a.aac", tone(400, 2))[:-200])
