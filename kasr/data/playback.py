@@ -88,8 +88,9 @@ class Playback:
 
     def _part(self, file: Window, part: Part, index: _Index | None) -> Iterator[np.ndarray]:
         refusal = f"{self.audio}: this is not audio that can be read. {_remedy(file.at(0, 1024))}"
-        # FFmpeg would otherwise search a WAV's samples for other formats, which takes longer than reading them.
-        wav = {"max_probe_packets": "1", "ignore_length": str(int(part.unfinished))}
+        # FFmpeg would otherwise search a WAV's samples for other formats, which takes longer than reading them;
+        # and its usual packets of 64 ms cost more to handle than to decode.
+        wav = {"max_probe_packets": "1", "max_size": "32768", "ignore_length": str(int(part.unfinished))}
         options = wav if file.at(0, 4) in (b"RIFF", b"RF64", b"riff") else {}
         for seeking in (True, False):
             file.seek(0)
