@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-RECORDINGS, RATE, SECONDS = 100, 1000, 60
+RECORDINGS, RATE, SECONDS = 1000, 1000, 10
 RECIPE = "data: {train: train.jsonl, dev_share: 0.002}\ntext: {name: char}\nmodel: {name: conformer}\n"
 
 
@@ -37,7 +37,7 @@ def write_data(folder: Path, rows: int) -> None:
                 "offset": row // RECORDINGS / RATE,
                 "duration": 5 + row % 2001 / RATE,
                 "text": " ".join(words[rng.integers(len(words), size=15)]).capitalize() + ".",
-                "speaker": f"speaker-{row // 200}",
+                "speaker": f"speaker-{row % RECORDINGS}",  # A recording's rows overlap, so they stay on one side.
             }
             file.write(json.dumps(fields) + "\n")
     (folder / "recipe.yaml").write_text(RECIPE)
