@@ -30,12 +30,7 @@ TRAIN_CLEAN_100 = 28_539
 
 
 def step_operations() -> float:
-    """Multiplications and additions in the step's matrix products and convolutions, on the clips without padding."""
-    frames, width, bands = 25 * work.SECONDS, work.WIDTH, work.BANDS
-    subsampling = 9 * width * bands + 9 * width**2 * bands // 4 + width**2 * bands // 4
-    block = 23 * width**2 + work.KERNEL * width + 3 * frames * width
-    forward = 2 * work.CLIPS * frames * (subsampling + work.BLOCKS * block + width * work.CLASSES)
-    return 3 * forward  # The backward pass makes two products for each.
+    return work.step_operations([work.SECONDS] * work.CLIPS)
 
 
 def step() -> None:

@@ -196,17 +196,18 @@ def _read(data: Sources, role: str) -> list[Dataset]:
 
 
 def _open(recipe: PathLike, overrides: Mapping[str, Any] | None, out: PathLike | None) -> tuple[Recipe, Run]:
-    from kasr.recipe import find_recipe, load_recipe
+    from kasr.recipe import backends, find_recipe, load_recipe
     from kasr.runs import RUNS, Run
 
-    path = find_recipe(recipe)
+    path, options = find_recipe(recipe), load_recipe(recipe, overrides)
+    backends.require_trainable(options)
     own_run = Run(path.parent)
     default = own_run.folder if own_run.exists and path == own_run.recipe_file else RUNS / path.stem
     if out is not None and isinstance(url := locate(out), Url):
         from kasr.staging import StagedRun
 
-        return load_recipe(recipe, overrides), StagedRun.open(url)
-    return load_recipe(recipe, overrides), Run(Path(out) if out is not None else default)
+        return options, StagedRun.open(url)
+    return options, Run(Path(out) if out is not None else default)
 
 
 def _prepare(recipe: Recipe, earlier: Run | None) -> Any:

@@ -62,6 +62,9 @@ class Options(BaseModel):
 class Plugin(Options):
     """A section that is chosen by its `name`."""
 
+    #: The back ends of Keras that it runs on.
+    backends: ClassVar[tuple[str, ...]] = ("tensorflow", "jax")
+
     name: str = ""
 
 

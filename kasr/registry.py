@@ -22,6 +22,8 @@ class Entry:
     owner: str
     version: str
     load: Callable[[], Any]
+    #: False if it was registered in this process, so that no other can find it.
+    installed: bool = True
 
 
 _decorated: dict[tuple[str, str, str], Entry] = {}
@@ -45,7 +47,7 @@ def register(kind: str, name: str) -> Callable[[T], T]:
 
     def add(plugin: T) -> T:
         owner = getattr(plugin, "__module__", "__main__")
-        _decorated[kind, name, owner] = Entry(kind, name, owner, "0", lambda: plugin)
+        _decorated[kind, name, owner] = Entry(kind, name, owner, "0", lambda: plugin, installed=False)
         return plugin
 
     return add

@@ -5,7 +5,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -69,3 +69,20 @@ def timed_transcripts(transcribe: Callable[[np.ndarray], str], inputs: str) -> d
     began = time.perf_counter()
     texts = [transcribe(array) for array in arrays]
     return {"seconds": time.perf_counter() - began, "texts": texts}
+
+
+def step_operations(
+    seconds: Sequence[float], width: int = WIDTH, blocks: int = BLOCKS, classes: int = CLASSES
+) -> float:
+    """Multiplications and additions in a step's matrix products and convolutions, on these clips without padding."""
+    frames = 25 * np.asarray(seconds)
+    subsampling = 9 * width * BANDS + 9 * width**2 * BANDS // 4 + width**2 * BANDS // 4
+    block = 23 * width**2 + KERNEL * width + 3 * frames * width
+    forward = 2 * np.sum(frames * (subsampling + blocks * block + width * classes))
+    return 3 * float(forward)  # The backward pass makes two products for each.
+
+
+def turns() -> Iterator[None]:
+    """Lets the other sides run. Each line of input starts one timed round, which ends with a report."""
+    for _ in sys.stdin:
+        yield

@@ -66,6 +66,8 @@ class Callback(keras.callbacks.Callback):
         if not hasattr(model, "recognizer"):
             raise UsageError(f"{type(self).__name__} needs the model that kasr.build(recipe).model gives.")
         super().set_model(model)
+        #: The model, for its counts of steps only. On JAX, each use of `self.model` fetches all the weights first.
+        self.counts = model
 
     def before_fit(self) -> None:
         """Runs before Keras reads any data, so the model's step may still be changed."""

@@ -94,7 +94,7 @@ class Checkpoint(Callback):
                 console.say("The learning rate is back on its schedule.")
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        model = self.model
+        model = self.counts
         minutes = (time.monotonic() - self._saved_at) / 60
         epochs = self._every_epochs and self._every_epochs * model.steps_per_epoch
         if model.passed(self._every_steps) or model.passed(epochs) or minutes >= (self._every_minutes or math.inf):
@@ -144,7 +144,7 @@ class Checkpoint(Callback):
         set_weights(model.network, storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
         probes.require_same(model.recognizer, Bundle.read(folder).probe, folder)
         state, fresh = storage.read_arrays(folder / STATE), model.updater.get_state()
-        updater = section(state, "updater")
+        updater = model.updater.migrated(section(state, "updater"))
         if updater.keys() != fresh.keys():
             raise KasrError(f"{folder} was trained with another optimiser. Use a new folder.")
         model.updater.set_state(updater | {name: fresh[name] for name in _RATES if self._reset_learning_rate})

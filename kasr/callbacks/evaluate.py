@@ -49,7 +49,7 @@ class Evaluate(Callback):
             self._evaluate(scheduled=True)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        model = self.model
+        model = self.counts
         scheduled = model.passed(self._every_steps or self._every_epochs * model.steps_per_epoch)
         if scheduled or model.step >= model.last_step:
             logs.update(self._evaluate(scheduled).logs())

@@ -35,7 +35,7 @@ class StepLogger(Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._window.append(dict(logs))
-        if self._first or self.model.passed(self._every_steps) or self.model.step >= self.model.last_step:
+        if self._first or self.counts.passed(self._every_steps) or self.counts.step >= self.counts.last_step:
             self._flush()
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -54,12 +54,13 @@ class StepLogger(Callback):
             return sum(values) / len(values) if values else math.nan
 
         line = {
-            "step": self.model.step,
-            "epoch": round(self.model.step / self.model.steps_per_epoch, 4),
+            "step": self.counts.step,
+            "epoch": round(self.counts.step / self.counts.steps_per_epoch, 4),
             **{name: mean(name) for name in sorted({key for logs in window for key in logs if key.startswith("loss")})},
             **{name: window[-1][name] for name in ("learning_rate", "gradient_norm", "parameter_norm")},
             "audio_seconds_per_second": total("audio_seconds") / total("step_seconds"),
             "utterances_per_second": total("utterances") / total("step_seconds"),
+            "waiting_fraction": total("waiting_seconds") / total("step_seconds"),
             "skipped_utterances": int(total("skipped")),
             "rejected_steps": int(total("rejected")),
         }
@@ -110,10 +111,10 @@ class Progress(StepLogger):
         speed = f"{audio:.{0 if audio >= 10 else 2}f} x real time" if audio else f"{rows:,.1f} sentences a second"
         note = f"epoch {line['epoch']:.1f}, loss {loss}, {speed}"
         self._update(line["step"], note)
-        due = time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.model.last_step
+        due = time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.counts.last_step
         if due and not console.on_terminal():
             self._said_at = time.monotonic()
-            console.say(f"step {line['step']:,}/{self.model.last_step:,}: {note}, rate {line['learning_rate']:.2e}")
+            console.say(f"step {line['step']:,}/{self.counts.last_step:,}: {note}, rate {line['learning_rate']:.2e}")
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         for name, scores in evaluation.sets.items():

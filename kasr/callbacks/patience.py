@@ -78,10 +78,10 @@ class ReduceLROnPlateau(_Patience):
 
     def _run_out(self) -> None:
         self.stale = 0
-        variable = self.model.updater.rate_factor
-        lowered = np.float32(max(float(variable) * self.factor, self.min_factor))
-        if lowered < float(variable):
-            variable.assign(lowered)
+        updater = self.model.updater
+        lowered = float(np.float32(max(updater.rate_factor * self.factor, self.min_factor)))  # as a checkpoint has it
+        if lowered < updater.rate_factor:
+            updater.rate_factor = lowered
             if self._weights:
                 self.model.replace_weights(self._weights)
             reloaded = "reloaded the best weights and " * bool(self._weights)

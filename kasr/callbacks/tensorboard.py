@@ -1,15 +1,17 @@
 """Curves, transcripts, and statistics of weights and gradients for TensorBoard."""
 
-import contextlib
-import errno
 import os
+import socket
 import textwrap
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from kasr.callbacks.base import Evaluation
 from kasr.callbacks.logs import StepLogger
@@ -19,6 +21,7 @@ from kasr.scoring.summary import show_pair
 from kasr.storage import Arrays
 
 SAMPLES = 5
+BUCKETS = 30
 
 
 class TensorBoard(StepLogger):
@@ -40,52 +43,45 @@ class TensorBoard(StepLogger):
         self.folder = Path(folder) / "tensorboard"
         self._weights = weights or (histograms and not gradients)
         self._gradients, self._histograms = gradients, histograms
-        self._writer: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        with self._writing():
-            self._writer = tf.summary.create_file_writer(str(self.folder))
+        self._path = self.folder / f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
+        self._write(file_version="brain.Event:2")
 
     def log(self, line: dict[str, Any]) -> None:
-        with self._writing(), self._writer.as_default(step=line["step"]):
-            for name, value in line.items():
-                if name != "step" and value is not None:
-                    tf.summary.scalar(f"train/{name}", value)
-            if self._weights:
-                self._describe("weights", get_weights(self.model.network))
-            if self._gradients and line["gradient_norm"] is not None:
-                self._describe("gradients", self.model.last_gradients())
+        scalars = {f"train/{name}": value for name, value in line.items() if name != "step" and value is not None}
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        if self._weights:
+            values += self._described("weights", get_weights(self.model.network))
+        if self._gradients and line["gradient_norm"] is not None:
+            values += self._described("gradients", self.model.last_gradients())
+        self._write(step=line["step"], summary=Summary(value=values))
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        with self._writing(), self._writer.as_default(step=evaluation.step):
-            for name, scores in evaluation.sets.items():
-                for metric, value in scores.metrics().items():
-                    if value is not None:
-                        tf.summary.scalar(f"{name}/{metric}", value)
-                pairs = (show_pair(scores.sides, each.reference, each.hypothesis) for each in scores.samples(SAMPLES))
-                # Indented, so that Markdown shows the transcripts as they are.
-                tf.summary.text(f"{name}/samples", textwrap.indent("\n\n".join(pairs), "    "))
-            self._writer.flush()
+        values = []
+        for name, scores in evaluation.sets.items():
+            metrics = {metric: value for metric, value in scores.metrics().items() if value is not None}
+            values += [Summary.Value(tag=f"{name}/{metric}", simple_value=value) for metric, value in metrics.items()]
+            pairs = (show_pair(scores.sides, each.reference, each.hypothesis) for each in scores.samples(SAMPLES))
+            # Indented, so that Markdown shows the transcripts as they are.
+            text = {"dtype": "DT_STRING", "string_val": [textwrap.indent("\n\n".join(pairs), "    ").encode()]}
+            plugin = {"plugin_data": {"plugin_name": "text"}}
+            values.append(Summary.Value(tag=f"{name}/samples", tensor=text, metadata=plugin))
+        self._write(step=evaluation.step, summary=Summary(value=values))
 
-    def after_fit(self) -> None:
-        if self._writer is not None:
-            with contextlib.suppress(tf.errors.OpError):  # on a full disk, which has been reported
-                self._writer.close()
-            self._writer = None
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _write(self, **fields: Any) -> None:
         try:
-            yield
-        except tf.errors.OpError as error:
-            causes = (os.strerror(number) for number in errno.errorcode if os.strerror(number) in error.message)
-            raise KasrError(
-                f"{self.folder}: cannot be written: {max(causes, key=len, default=error.message)}."
-            ) from error
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        except OSError as error:
+            raise KasrError(f"{self.folder}: cannot be written: {error.strerror}.") from error
 
-    def _describe(self, kind: str, arrays: Arrays) -> None:
+    def _described(self, kind: str, arrays: Arrays) -> Iterator[Any]:
         for name, array in arrays.items():
             for statistic in (np.mean, np.std, np.min, np.max):
-                tf.summary.scalar(f"{kind}/{name}/{statistic.__name__}", statistic(array))
-            if self._histograms:
-                tf.summary.histogram(f"{kind}/{name}", array)
+                yield Summary.Value(tag=f"{kind}/{name}/{statistic.__name__}", simple_value=statistic(array))
+            if self._histograms and np.isfinite(array).all():
+                counts, edges = np.histogram(array.astype(np.float64), BUCKETS)
+                histogram = {"min": edges[0], "max": edges[-1], "bucket_limit": edges[1:], "bucket": counts}
+                yield Summary.Value(tag=f"{kind}/{name}", histo=histogram | {"num": array.size})

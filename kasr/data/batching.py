@@ -1,8 +1,9 @@
 """Which utterances make up each batch: a pure function of the seed and the epoch."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from kasr.recipe import Recipe, Train
 BUCKET_SPREAD = 1.15  # Clips that differ by more than this share a batch only when a bucket would run short.
 BUCKET_BATCHES = 32  # Enough to shuffle among. A large corpus so gets narrow buckets, and little padding.
 OUTLIER = 10  # times the median length
+SAMPLED_BATCHES = 64
 
+Batch = dict[str, np.ndarray]
 #: From an epoch and an example's index to how many times as long augmentation will make it.
 Stretch = Callable[[int, int], float]
 
@@ -51,6 +54,27 @@ class BatchPlan:
         count = self._options.accumulate
         return self.epoch(epoch)[place * count : (place + 1) * count]
 
+    def largest(self) -> list[tuple[int, int]]:
+        """The step and part of the first epoch's batch with the most data, and of that with the longest example."""
+        rows, longest = self._extents()
+        chosen = {int(np.argmax(rows * longest)), int(np.lexsort([rows, longest])[-1])}
+        return [divmod(index, self._options.accumulate) for index in sorted(chosen)]
+
+    def sample(self) -> dict[tuple[int, int], float]:
+        """Steps and parts that span the first epoch's batches, each with how many of those it stands for."""
+        rows, longest = self._extents()
+        order = np.lexsort([longest, -rows])
+        groups = np.array_split(order, min(len(order), SAMPLED_BATCHES))
+        counts = {int(group[len(group) // 2]): float(len(group)) for group in groups}
+        # Rare batches need a shape too, so the largest with about each number of rows is added.
+        extremes = {round(4 * math.log2(rows[index])): int(index) for index in np.lexsort([longest, rows])}
+        counts = dict.fromkeys([*extremes.values(), int(order[-1])], 1.0) | counts
+        return {divmod(index, self._options.accumulate): count for index, count in counts.items()}
+
+    def _extents(self) -> tuple[np.ndarray, np.ndarray]:
+        batches = self.epoch(0)
+        return np.array([len(each) for each in batches]), np.array([self._lengths[each].max() for each in batches])
+
     def _draw(self, epoch: int) -> list[np.ndarray]:
         order = "shortest_first" if epoch < self._options.sorted_epochs else self._options.order
         shuffled = order == "shuffled"
@@ -76,6 +100,8 @@ class Batches(ABC):
 
     #: The shape and type of each array that `load` gives. `lengths` and `seconds` have a value for each example.
     specs: dict[str, tuple[tuple[int | None, ...], str]]
+    #: Maps a function over a batch's examples. Training gives it threads.
+    each: Callable[..., Iterable[Any]] = map
 
     def __init__(
         self, recipe: Recipe, examples: Sequence[Any], sizes: Sequence[float], stretch: Stretch | None = None
@@ -85,7 +111,7 @@ class Batches(ABC):
         self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
 
     @abstractmethod
-    def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
+    def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> Batch:
         """One replica's share of one of a step's batches. An empty share is one row of length 0."""
 
     def prepare(self) -> None:  # noqa: B027

@@ -86,7 +86,8 @@ class Loader(Batches):
         return [self.examples[index].record for index in sorted(self._skipped.pop(step, ()))]
 
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
-        rows = [row for index in self.share(step, part, replica, replicas) if (row := self._row(index, step))]
+        indices = self.share(step, part, replica, replicas)
+        rows = [row for row in self.each(self._row, indices, [step] * len(indices)) if row]
         empty: Row = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(sum(self.draw_counts.values())), 0.0)
         clips, labels, draws, seconds = zip(*(rows or [empty]), strict=True)
         inputs, lengths = pad_rows(clips)

@@ -7,13 +7,14 @@ import kasr.nn.backend  # noqa: F401  # isort: skip
 import keras
 import tensorflow as tf
 
+from kasr.nn.backend.tensorflow import as_function
 from kasr.nn.signatures import Signature, describe
 
 
 def trace(signature: Signature) -> tuple[Any, dict[str, Any]]:
     """The signature as a `tf.function`, and its inputs and outputs as `kasr.json` lists them."""
     function, inputs = signature
-    traced = tf.function(function, input_signature=inputs, autograph=False)
+    traced = as_function(function, inputs)
     outputs = traced.get_concrete_function().structured_outputs
     return traced, {
         "inputs": {spec.name: describe(spec) for spec in inputs},

@@ -86,7 +86,7 @@ class Onnx(Exporter):
 def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
     from kasr.exporting.archive import trace
     from kasr.exporting.onnx_rewriting import expose_gelus, quantise
-    from kasr.nn.spectrogram import traced_for
+    from kasr.nn.backend.tensorflow import traced_for
 
     def renamed(*tensors: Any) -> dict[str, Any]:
         taken = {spec.name for spec in inputs}
@@ -100,7 +100,7 @@ def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[
             logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
         traced, described = trace((renamed, inputs))
         try:
-            proto, _ = tf2onnx.convert.from_function(traced, inputs, opset=OPSET)
+            proto, _ = tf2onnx.convert.from_function(traced, traced.input_signature, opset=OPSET)
         except Exception as error:
             raise ExportError(f"tf2onnx failed: {str(error)[:300]} --verbose shows its log.") from error
     if unknown := {f"{node.op_type} in {node.name}": None for node in proto.graph.node if not known(node.op_type)}:

@@ -17,7 +17,9 @@ from kasr.contracts import Exporter
 from kasr.data.records import Dataset
 from kasr.errors import KasrError, UsageError
 from kasr.exporting.card import CARD, model_card, with_edits, zip_beside
+from kasr.exporting.second_process import on_tensorflow
 from kasr.inference import Loaded
+from kasr.recipe import backends
 from kasr.tasks import load_export, task_of
 
 _TEXT = (".md", ".py", ".txt")
@@ -32,9 +34,13 @@ def export_model(
 
     With `keep_tuning`, a language model that was tuned in the export that it replaces passes to the new one.
     """
-    exporter.check(model.network.model_options, model.network.features_options, model.text)
+    sections = model.network.model_options, model.network.features_options, model.text
+    exporter.check(*sections)
     if out.is_file():
         raise UsageError(f"{out} is a file. Give --out a folder.")
+    if backends.chosen() != "tensorflow":
+        backends.require_exportable(*sections, exporter, "Export this model")
+        return on_tensorflow(export_model, model, exporter, out, sets, keep_tuning)
     packed = zip_beside(out)
     model.check()
     with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from kasr import console
 from kasr.errors import ExportError, some_of
 from kasr.exporting.archive import write_archive
-from kasr.nn.spectrogram import traced_for
+from kasr.nn.backend.tensorflow import traced_for
 
 
 def convert(network: Any, signatures: dict[str, Any], int8: bool) -> tuple[bytes, dict[str, Any]]:

@@ -1,66 +1,76 @@
-"""The CTC loss, on TensorFlow's sparse kernel: some forty times faster on a CPU than `keras.ops.ctc_loss`."""
+"""The CTC loss (Graves et al. 2006)."""
 
-from typing import Any
-
-import tensorflow as tf
+from keras import ops
 
 from kasr.contracts import Tensor
+from kasr.nn import backend
+from kasr.nn.layers import mask_padding, valid_frames
 
-# The kernel takes a softmax before its logarithm, which underflows below these log-probabilities.
-FLOAT32_FLOOR = -80.0
-FLOAT64_FLOOR = -700.0
-# Its rounding errors add up along the frames; past this many they reach a thousandth of the gradient.
-FLOAT32_FRAMES = 600
+NEVER = -1e30  # The logarithm of zero. It is finite, so that differences are never NaN.
+FRAMES_A_LOOP = 8
 
 
 def fits(labels: Tensor, label_lengths: Tensor, lengths: Tensor) -> Tensor:
     """[B]: whether a row has a frame for each label, and for a blank between equal neighbours."""
-    inside = tf.sequence_mask(label_lengths, tf.shape(labels)[1])
-    repeats = tf.cast(tf.equal(labels[:, 1:], labels[:, :-1]) & inside[:, 1:], tf.int32)
-    return (label_lengths + tf.reduce_sum(repeats, 1) <= lengths) & (lengths > 0)
+    # TensorFlow keeps int32 on the host, and would wait for a GPU to hand it anything that was computed there.
+    labels, label_lengths, lengths = (ops.cast(each, "float32") for each in (labels, label_lengths, lengths))
+    inside = valid_frames(label_lengths, ops.shape(labels)[1], "float32")
+    repeats = ops.cast(ops.equal(labels[:, 1:], labels[:, :-1]), "float32") * inside[:, 1:]
+    return (label_lengths + ops.sum(repeats, 1) <= lengths) & (lengths > 0)
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
     """-log P(labels) [B] from logits [B, T, V] whose last class is the blank; 0 for a row that cannot fit."""
-    lengths = tf.where(fits(labels, label_lengths, lengths), lengths, 0)
-    valid = tf.transpose(tf.sequence_mask(lengths, tf.shape(logits)[1]))
-    # The kernel refuses an empty transcript, so it gets one label and no frames. The one path is all blanks.
-    empty = tf.equal(label_lengths, 0)
-
-    @tf.custom_gradient
-    def loss(logits: Tensor) -> tuple[Tensor, Any]:
-        log_probs, classes = tf.nn.log_softmax(tf.transpose(logits, (1, 0, 2))), tf.shape(logits)[2]
-        lowest = tf.reduce_min(tf.where(valid, tf.reduce_min(log_probs, -1), 0.0))
-        spoken, slopes = _kernel(log_probs, lowest, tf.where(empty, 0, lengths), labels, tf.maximum(label_lengths, 1))
-        all_blank = tf.reduce_sum(tf.where(valid, -log_probs[:, :, -1], 0.0), 0)
-        gradient = tf.cond(
-            tf.reduce_any(valid & empty),
-            lambda: tf.where((valid & empty)[:, :, None], tf.exp(log_probs) - tf.one_hot(classes - 1, classes), slopes),
-            lambda: slopes,
-        )
-        # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
-        value = tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, spoken)
-        return value, lambda upstream: tf.transpose(gradient, (1, 0, 2)) * upstream[:, None, None]
-
-    return loss(tf.cast(logits, tf.float32))
+    logits, fitting = ops.cast(logits, "float32"), fits(labels, label_lengths, lengths)
+    if backend.has_cpu_kernels():
+        return backend.cpu_ctc_loss(logits, ops.where(fitting, lengths, 0), labels, label_lengths)
+    lengths = ops.cast(lengths, "float32") * ops.cast(fitting, "float32")
+    return _forward_backward(logits, lengths, ops.cast(labels, "float32"), ops.cast(label_lengths, "float32"))
 
 
-def _kernel(log_probs: Tensor, lowest: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> list[Tensor]:
-    """The loss, and its gradient by the logits, from log_probs [T, B, V]. It reads no padding."""
-    indices = tf.where(tf.sequence_mask(label_lengths, tf.shape(labels)[1]))
+def _forward_backward(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+    """For accelerators. The S = 2L + 1 states of a row are its labels, with a blank before, between and after."""
+    (batch, frames, classes), blank = ops.shape(logits), logits.shape[2] - 1.0
+    log_probs = ops.maximum(ops.log_softmax(mask_padding(logits, lengths)), NEVER)
+    labels = ops.where(valid_frames(label_lengths, ops.shape(labels)[1]), labels, blank)
+    states = ops.reshape(ops.stack([labels * 0 + blank, labels], -1), (batch, -1))
+    states = ops.pad(states, [[0, 0], [0, 1]], constant_values=blank)
+    places, last = ops.cast(ops.arange(ops.shape(states)[1], dtype="int32"), "float32"), 2 * label_lengths[:, None]
 
-    def run(log_probs: Tensor) -> list[Tensor]:
-        outputs = tf.raw_ops.CTCLoss(
-            inputs=log_probs,
-            labels_indices=indices,
-            labels_values=tf.gather_nd(labels, indices),
-            sequence_length=lengths,
-            ignore_longer_outputs_than_inputs=True,
-        )
-        return [tf.cast(output, tf.float32) for output in outputs]
-
-    return tf.cond(
-        (lowest > FLOAT32_FLOOR) & (tf.reduce_max(lengths) <= FLOAT32_FRAMES),
-        lambda: run(log_probs),
-        lambda: run(tf.maximum(tf.cast(log_probs, tf.float64), FLOAT64_FLOOR)),
+    # A frame of padding gives every state the value 1, which no log-probability has.
+    chosen = ops.take_along_axis(ops.stop_gradient(log_probs), ops.cast(states, "int32")[:, None], 2)
+    real = valid_frames(lengths, frames)[:, :, None]
+    emissions = ops.transpose(ops.where(real, ops.where(places <= last[:, None], chosen, NEVER), 1.0), (1, 0, 2))
+    # The backward pass is the forward pass of the mirrored problem, so one loop makes both.
+    both, starts = (
+        ops.concatenate([states, ops.flip(states, 1)]),
+        ops.concatenate([ops.equal(places + 0 * last, 0.0), ops.flip(ops.equal(places, last), 1)]),
     )
+    skips = ops.not_equal(both, ops.pad(both, [[0, 0], [2, 0]], constant_values=-1)[:, :-2])
+    flags = ops.cast(skips, "float32") + 2 * ops.cast(starts, "float32")
+    totals = _recursion(ops.concatenate([emissions, ops.flip(emissions, (0, 2))], 1), flags)
+    paths = ops.transpose(totals[:, :batch] + ops.flip(totals[:, batch:], (0, 2)) - emissions, (1, 0, 2))
+    paths = ops.where(places <= last[:, None], paths, NEVER)
+    loss = ops.where(lengths > 0, -ops.logsumexp(paths[:, 0], 1), 0.0)
+
+    # The gradient is minus the probability that a frame is each class, so no loop needs to be differentiated.
+    is_class = ops.cast(ops.equal(states[:, :, None], ops.arange(classes, dtype="float32")), "float32")
+    posteriors = ops.stop_gradient(ops.matmul(ops.where(real, ops.softmax(paths), 0.0), is_class))
+    expected = -ops.sum(posteriors * log_probs, (1, 2))
+    return ops.stop_gradient(loss) + (expected - ops.stop_gradient(expected))
+
+
+@backend.with_xla
+def _recursion(emissions: Tensor, flags: Tensor) -> Tensor:
+    """[T, B, S]: the log-probability of all paths into each state. A flag of 1 allows a skip, and 2 marks the start."""
+    skips = ops.mod(flags, 2.0) > 0
+
+    def advance(before: Tensor, emission: Tensor) -> tuple[Tensor, Tensor]:
+        padded = ops.pad(before, [[0, 0], [2, 0]], constant_values=NEVER)
+        ways = before, padded[:, 1:-1], ops.where(skips, padded[:, :-2], NEVER)
+        best = ops.maximum(ops.maximum(ways[0], ways[1]), ways[2])
+        after = best + ops.log(sum(ops.exp(each - best) for each in ways)) + emission
+        after = ops.where(emission > 0.5, before, ops.maximum(after, NEVER))
+        return after, after
+
+    return ops.scan(advance, ops.where(flags >= 2, 0.0, NEVER), emissions, unroll=FRAMES_A_LOOP)[1]

@@ -1,18 +1,17 @@
-"""Masks, and the two stock layers that must be replaced for padding and resuming to change nothing."""
+"""Masks, and the stock layers that must be replaced for padding and resuming to change nothing."""
 
 from typing import Any
 
 import keras
-import tensorflow as tf
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import step
+from kasr.nn import backend, step
 
 
 def valid_frames(lengths: Tensor, time: Tensor, dtype: str = "bool") -> Tensor:
     """[B, time]: true, or one, on the frames that are not padding."""
-    return ops.cast(ops.arange(time, dtype="int32")[None, :] < lengths[:, None], dtype)
+    return ops.cast(ops.cast(ops.arange(time, dtype="int32"), lengths.dtype)[None, :] < lengths[:, None], dtype)
 
 
 def mask_padding(x: Tensor, lengths: Tensor) -> Tensor:
@@ -30,16 +29,6 @@ def sum_over_time(x: Tensor) -> Tensor:
     return ops.sum(ops.sum(ops.reshape(x, (ops.shape(x)[0], -1, block, x.shape[2])), 2), 1, keepdims=True)
 
 
-def keep_float(matrix: Tensor, x: Tensor) -> Tensor:
-    """`matrix`, unchanged, in a form that int8 exports leave alone when multiplying `x` by it.
-
-    Quantisers round both sides of any product with a constant, and 8 bits cannot hold a spectrum.
-    Adding a zero that is only known at run time makes the matrix no constant.
-    """
-    first = x[(0,) * len(x.shape)]
-    return tf.minimum(tf.abs(tf.stop_gradient(first)), 0.0) + matrix
-
-
 class Dropout(keras.layers.Layer):
     """Dropout that is a function of (seed, step, replica) and so has no state to save."""
 
@@ -50,41 +39,27 @@ class Dropout(keras.layers.Layer):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if not training or not self.rate:
             return x
-        kept, scale = step.chance(ops.shape(x), 1 - self.rate), 1 / (1 - self.rate)
-
-        @tf.custom_gradient
-        def drop(x: Tensor) -> tuple[Tensor, Any]:
-            def gradient(upstream: Tensor) -> Tensor:
-                with tf.control_dependencies([upstream]):  # so that the mask waits as booleans, not as floats
-                    return upstream * (tf.cast(kept, x.dtype) * scale)
-
-            return x * (tf.cast(kept, x.dtype) * scale), gradient
-
-        return drop(x)
+        if (scope := step.current()) is None:
+            return keras.random.dropout(x, self.rate)
+        return x if scope.seed is None else backend.dropout(x, self.rate, scope.next_seed())
 
 
-class LayerNorm(keras.layers.LayerNormalization):
-    """Keras's, over the last axis. In a training step its gradient takes half the passes and keeps half as much."""
+class LayerNorm(keras.layers.Layer):
+    """Keras's layer normalisation over the last axis, in half as many operations."""
+
+    def __init__(self, epsilon: float = 1e-3, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.epsilon = epsilon
+
+    def build(self, x_shape: Any) -> None:
+        self.gamma = self.add_weight(x_shape[-1:], "ones", autocast=False, name="gamma")
+        self.beta = self.add_weight(x_shape[-1:], "zeros", autocast=False, name="beta")
 
     def call(self, x: Tensor) -> Tensor:
-        if step.current() is None:
-            return super().call(x)
-        x, gamma, beta = (tf.cast(each, tf.float32) for each in (x, self.gamma, self.beta))
-        return tf.cast(tf.nn.bias_add(_standardized(x, self.epsilon) * gamma, beta), self.compute_dtype)
-
-
-def _standardized(x: Tensor, epsilon: float) -> Tensor:
-    def mean(x: Tensor) -> Tensor:
-        return tf.reduce_mean(x, -1, keepdims=True)
-
-    @tf.custom_gradient
-    def standardize(x: Tensor) -> tuple[Tensor, Any]:
-        centred = x - mean(x)
-        scale = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
-        y = centred * scale
-        return y, lambda upstream: (upstream - mean(upstream) - y * mean(upstream * y)) * scale
-
-    return standardize(x)
+        x = ops.cast(x, "float32")
+        x -= ops.mean(x, -1, keepdims=True)
+        x *= ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + self.epsilon)
+        return ops.cast(x * self.gamma + self.beta, self.compute_dtype)
 
 
 class MaskedBatchNorm(keras.layers.Layer):
@@ -105,18 +80,19 @@ class MaskedBatchNorm(keras.layers.Layer):
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
         x, valid = ops.cast(x, "float32"), ops.cast(valid, "float32")
+        centred, variance = x - self.mean, self.variance
         if training and self.trainable:
-            axes = list(range(len(x.shape) - 1))
-            count = ops.maximum(step.sum_over_replicas(ops.sum(valid)), 1.0)
-            mean = step.sum_over_replicas(ops.sum(x * valid, axes)) / count
-            centred = x - mean
-            variance = step.sum_over_replicas(ops.sum(ops.square(centred) * valid, axes)) / count
+            # One message between replicas carries all sums. About the moving mean, their difference stays exact.
+            axes, real = list(range(len(x.shape) - 1)), centred * valid
+            sums = [ops.sum(real, axes), ops.sum(real * centred, axes), ops.sum(valid) * ops.ones(x.shape[-1:])]
+            total, squares, count = ops.unstack(backend.sum_over_replicas(ops.stack(sums)))
+            count = ops.maximum(count, 1.0)
+            shift = total / count
+            centred, mean, variance = centred - shift, self.mean + shift, ops.relu(squares / count - ops.square(shift))
             # The averages look back over about a tenth of the run so far, until they reach `momentum`.
             momentum = ops.minimum(self.updates / (self.updates + 10), self.momentum)
             for moving, value in ((self.mean, mean), (self.variance, variance)):
                 step.update(moving, moving * momentum + value * (1 - momentum))
             step.update(self.updates, self.updates + 1)
-        else:
-            centred, variance = x - self.mean, self.variance
         scale = self.gamma * ops.rsqrt(variance + self.epsilon)
         return ops.cast(centred * scale + self.beta, self.compute_dtype)

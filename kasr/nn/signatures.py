@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
+import keras
 
 from kasr.contracts import Tensor
 
 Tensors = dict[str, Tensor]
-Signature = tuple[Callable[..., Tensors], list[tf.TensorSpec]]
+Signature = tuple[Callable[..., Tensors], list[keras.KerasTensor]]
+
+
+def spec(name: str, *shape: int | None, dtype: str = "float32") -> Any:
+    """An input of a signature. An axis of None may have any size."""
+    return keras.KerasTensor(shape, dtype, name=name)
 
 
 def describe(tensor: Any) -> dict[str, Any]:
-    return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}
+    return {"dtype": keras.backend.standardize_dtype(tensor.dtype), "shape": list(tensor.shape)}

@@ -1,31 +1,14 @@
 """The short-time power spectrum, in operations that TFLite has built in, and mel filters for it."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn.layers import keep_float
+from kasr.nn import backend
 from kasr.nn.streaming import Carry
-
-Runtime = Literal["tensorflow", "litert", "onnx"]
-_runtime: ContextVar[Runtime] = ContextVar("runtime", default="tensorflow")
-
-
-@contextlib.contextmanager
-def traced_for(runtime: Runtime) -> Iterator[None]:
-    """What is traced meanwhile takes its spectra in the way that this runtime can."""
-    token = _runtime.set(runtime)
-    try:
-        yield
-    finally:
-        _runtime.reset(token)
 
 
 def fft_size(window: int) -> int:
@@ -104,31 +87,9 @@ class Spectrogram(keras.layers.Layer):
         size, hop = self.size, self.hop
         batch, samples = ops.shape(x)
         pieces = -(-size // hop)
-        x = tf.round(x * 32768) / 32768 if self.pcm16 else x
+        x = ops.round(x * 32768) / 32768 if self.pcm16 else x
         x = ops.pad(x, [[0, 0], [0, (count + pieces + 1) * hop - samples]])
         x = ops.reshape(x, (batch, count + pieces + 1, hop))
         frames = ops.concatenate([x[:, index : index + count] for index in range(pieces)], -1)[..., :size]
-        frames, runtime = tf.ensure_shape(frames, (None, None, size)), _runtime.get()
-        if not self.pcm16:
-            real, imaginary = _spectrum(frames * self.taper, runtime)
-        elif runtime != "litert":
-            real, imaginary = _spectrum(tf.cast(frames, tf.float64) * self.taper, runtime)
-        else:
-            # LiteRT's FFT works in float64 but takes float32, which holds a sample times 8 bits of the taper exactly.
-            coarse = np.round(self.taper * 256) / 256
-            parts = (_spectrum(frames * taper, runtime) for taper in (coarse, self.taper - coarse))
-            real, imaginary = (first + second for first, second in zip(*parts, strict=True))
+        real, imaginary = backend.spectrum(frames, self.taper, precise=self.pcm16)
         return ops.square(real) + ops.square(imaginary)
-
-
-def _spectrum(frames: Tensor, runtime: Runtime) -> list[Tensor]:
-    """The real and imaginary parts, in float32."""
-    size = frames.shape[-1]
-    if size == fft_size(size) and runtime != "onnx":  # LiteRT's FFT takes only powers of two; tf2onnx has none.
-        spectrum = tf.signal.rfft(frames)
-        parts = tf.math.real(spectrum), tf.math.imag(spectrum)
-    else:
-        basis = np.fft.rfft(np.eye(size))
-        basis = np.concatenate([basis.real, basis.imag], 1).astype(frames.dtype.name)
-        parts = tf.split(tf.matmul(frames, keep_float(basis, frames)), 2, -1)
-    return [tf.cast(part, tf.float32) for part in parts]

@@ -7,14 +7,14 @@ looks ahead hands its frames on late, and `valid` with them, so nothing ever has
 
 from collections.abc import Callable, Mapping, Sequence
 
-import tensorflow as tf
+from keras import ops
 
 from kasr.contracts import Tensor
 
 
 def only_valid(x: Tensor, valid: Tensor) -> Tensor:
     """x [B, K, ...] with zeros outside the stream, as padding has in a whole clip."""
-    return x * tf.reshape(valid, [*valid.shape, *[1] * (len(x.shape) - 2)])
+    return x * ops.reshape(valid, (*valid.shape, *[1] * (len(x.shape) - 2)))
 
 
 class Carry:
@@ -27,7 +27,7 @@ class Carry:
         self.delay = 0
 
     def get(self, name: str, shape: Sequence[int]) -> Tensor:
-        return self._past[name] if self._past else tf.zeros(shape)
+        return self._past[name] if self._past else ops.zeros(shape, "float32")
 
     def set(self, name: str, value: Tensor) -> None:
         if name in self.state:
@@ -38,7 +38,7 @@ class Carry:
         """x [B, K, ...] with the `count` frames before it in front."""
         if not count:
             return x
-        x = tf.concat([self.get(name, (x.shape[0], count, *x.shape[2:])), x], 1)
+        x = ops.concatenate([self.get(name, (x.shape[0], count, *x.shape[2:])), x], 1)
         self.set(name, x[:, -count:])
         return x
 
@@ -65,14 +65,14 @@ class Carry:
         batch, frames = valid.shape
 
         def advance(index: Tensor, outputs: Tensor, states: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-            real = tf.gather(valid, index, axis=1)[:, None]
-            new = cell(tf.gather(x, index, axis=1), *states)
+            real = ops.take(valid, index, 1)[:, None]
+            new = cell(ops.take(x, index, 1), *states)
             states = [real * each + (1 - real) * old for each, old in zip(new, states, strict=True)]
-            return index + 1, tf.concat([outputs[:, 1:], states[0][:, None]], 1), states
+            return index + 1, ops.concatenate([outputs[:, 1:], states[0][:, None]], 1), states
 
         states = [self.get(name, (batch, size)) for name, size in sizes.items()]
-        start = (tf.constant(0), tf.zeros((batch, frames, states[0].shape[1])), states)
-        _, outputs, states = tf.while_loop(lambda index, *_: index < frames, advance, start)
+        start = (ops.zeros((), "int32"), ops.zeros((batch, frames, states[0].shape[1]), "float32"), states)
+        _, outputs, states = ops.while_loop(lambda index, *_: index < frames, advance, start)
         for name, state in zip(sizes, states, strict=True):
             self.set(name, state)
         return outputs

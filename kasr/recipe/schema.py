@@ -117,14 +117,16 @@ class Train(Options):
     max_steps: PositiveInt | None = None
     seed: int = Field(0, ge=0, lt=2**31)
     devices: Literal["auto"] | int = "auto"
+    model_parallel: PositiveInt = 1
     op_threads: PositiveInt | None = None
-    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "float32"
     steps_per_execution: PositiveInt = 1
     recompute: bool = False
 
     batch_seconds: PositiveFloat | None = None
     batch_size: PositiveInt | None = None
     batch_tokens: PositiveInt | None = None
+    batch_per_device: bool = False
     order: Literal["shuffled", "shortest_first", "longest_first"] = "shuffled"
     sorted_epochs: NonNegativeInt = 0
     accumulate: PositiveInt = 1

@@ -1,32 +1,27 @@
-"""Runs a network's signatures in TensorFlow."""
+"""Runs a network's signatures in Keras."""
 
 import functools
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import kasr.nn.backend  # noqa: F401  # isort: skip
 import numpy as np
-import tensorflow as tf
 
 from kasr.inference.runner import Runner, Specs
+from kasr.nn import backend
 from kasr.nn.signatures import Signature, describe
-
-#: Keras builds layers under one global policy and stack of names, and a layer keeps state while it is traced.
-BUILDING = threading.RLock()
 
 
 class SignatureRunner(Runner):
     """Each signature is traced when it is first called."""
 
-    def __init__(self, signatures: Callable[[], Mapping[str, Signature]]) -> None:
-        self._list_signatures = signatures
+    def __init__(self, network: Any, signatures: Callable[[], Mapping[str, Signature]]) -> None:
+        self._network, self._list_signatures = network, signatures
 
     @functools.cached_property
     def _signatures(self) -> dict[str, Signature]:
-        with BUILDING:
+        with backend.BUILDING:
             return {
-                name: (tf.function(function, input_signature=inputs, autograph=False), inputs)
+                name: (backend.compiled(function, inputs, [self._network]), inputs)
                 for name, (function, inputs) in self._list_signatures().items()
             }
 
@@ -37,14 +32,16 @@ class SignatureRunner(Runner):
 
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
         function, specs = self._signatures[signature]
-        return {
-            name: tensor.numpy() for name, tensor in traced(function)(*(inputs[spec.name] for spec in specs)).items()
-        }
+        return function(*(inputs[spec.name] for spec in specs))
 
 
-def traced(function: Any) -> Any:
-    """The `tf.function`, once one thread alone has traced it."""
-    with BUILDING:
-        if not function.experimental_get_tracing_count():
-            function.get_concrete_function()
-    return function
+def with_few_shapes(array: np.ndarray, least: Mapping[int, int], factor: int = 2) -> np.ndarray:
+    """Where a new shape costs a compilation, adds zeros to these axes, up to their least size times a power."""
+    if not backend.STATIC_SHAPES:
+        return array
+    padding = [(0, 0)] * array.ndim
+    for axis, size in least.items():
+        while size < array.shape[axis]:
+            size *= factor
+        padding[axis] = (0, size - array.shape[axis])
+    return np.pad(array, padding)

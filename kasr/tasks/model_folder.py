@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import kasr.nn.backend  # noqa: F401  # isort: skip
+from kasr.nn import backend  # isort: skip
 import keras
 
 from kasr import integrity, registry, storage
@@ -17,8 +17,8 @@ from kasr.errors import UsageError
 from kasr.inference.loaded import Loaded, load_tokenizer
 from kasr.nn import collector
 from kasr.nn.weights import borrowed_weights, set_weights
+from kasr.recipe import backends
 from kasr.tasks import probes
-from kasr.tasks.keras_runner import BUILDING
 from kasr.tasks.task import task_of
 from kasr.text import Tokenizer
 
@@ -30,7 +30,8 @@ def new_model(bundle: Bundle, tokenizer: Tokenizer, folder: Path | None = None, 
     """A `Loaded` around a new network, with random weights until others are set."""
     task = task_of(bundle.task)
     options = bundle.options("models", "model"), bundle.options("features", "features")
-    with BUILDING, collector.paused():
+    backends.require_runs(options[0], "model")
+    with backend.BUILDING, collector.paused():
         previous = keras.config.dtype_policy()
         keras.config.set_dtype_policy(precision)
         try:

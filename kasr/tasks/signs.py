@@ -22,7 +22,7 @@ class SignTask(Task):
     def runner(self, network: Any) -> Runner:
         from kasr.tasks.keras_runner import SignatureRunner
 
-        return SignatureRunner(network.signatures)
+        return SignatureRunner(network, network.signatures)
 
     def weight(self, batch: Mapping[str, Tensor], losses: Losses) -> Tensor:
         """Its examples, since a batch may have no row for one of the losses."""

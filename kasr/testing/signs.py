@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from kasr import api
 from kasr.data.loader import pad_rows
@@ -33,8 +34,8 @@ def _results(model: Any, task: str, inputs: list[np.ndarray]) -> list[list[float
 
 def _losses(job: Job, batch: dict[str, np.ndarray], seed: Any) -> list[Any]:
     with step_scope(seed) as scope:
-        losses = job.model.call({name: tf.constant(array) for name, array in batch.items()})
-    return [*tf.nest.flatten(losses), *(value for _, value in scope.updates)]
+        losses = job.model.call({name: ops.convert_to_tensor(array) for name, array in batch.items()})
+    return [*keras.tree.flatten(losses), *(value for _, value in scope.updates)]
 
 
 def check_lengths(job: Job, folder: Path) -> None:
@@ -72,7 +73,7 @@ def check_padding(job: Job, folder: Path) -> None:
 
 
 def check_training_is_stateless(job: Job, folder: Path) -> None:
-    before, seed = get_weights(job.model.network), tf.constant([1, 2], tf.int64)
+    before, seed = get_weights(job.model.network), np.array([1, 2], np.int64)
     for first, second in zip(*(_losses(job, job.model.loader.load(0), seed) for _ in range(2)), strict=True):
         close(first, second, "two passes with one seed differ; use kasr.nn.Dropout")
     require_unchanged(job.model.network, before)
@@ -101,8 +102,8 @@ def check_steps(job: Job, folder: Path) -> None:
         inputs, target = _inputs(job, task), TASKS[task][1]
         sentences = [[3 + (place + index) % 4 for place in range(1 + index)] for index in range(len(inputs))]
         tags, (targets, _) = np.full(len(inputs), TAGS[target]), pad_rows([np.array(each) for each in sentences])
-        states, _, _ = model.network(*(tf.constant(each) for each in (*pad_rows(inputs), tags, targets)))
-        forced = tf.nn.log_softmax(model.network.model.logits(states))
+        states, _, _ = model.network(*map(ops.convert_to_tensor, (*pad_rows(inputs), tags, targets)))
+        forced = ops.log_softmax(model.network.model.logits(states))
         for stepped, whole in zip(
             follow(model.runner, encode(model.runner, inputs, target), sentences), forced, strict=True
         ):

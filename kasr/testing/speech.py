@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from kasr import api
 from kasr.data.loader import pad_rows
@@ -29,7 +28,7 @@ def check_lengths(job: Job, folder: Path) -> None:
     """The lengths that come out are those that `output_length` promises, from one sample up."""
     recipe, network = job.recipe, job.model.network
     for samples in (1, 160, 161, 799, 1280, 1281, 8000):
-        logits, lengths = network(tf.zeros((1, samples)), tf.constant([samples]))
+        logits, lengths = network(np.zeros((1, samples), np.float32), np.array([samples], np.int32))
         promised = recipe.model.output_length(recipe.features.output_length(samples))
         found = (int(lengths[0]), logits.shape[1])
         require(
@@ -49,9 +48,7 @@ def check_padding(job: Job, folder: Path) -> None:
         samples, lengths = pad_rows(clips)
         samples = np.pad(samples[:, : lengths.max()], ((0, 0), (0, extra)))
         junk = rng.normal(0, 10, samples.shape).astype(np.float32)
-        return tf.constant(np.where(np.arange(samples.shape[1]) < lengths[:, None], samples, junk)), tf.constant(
-            lengths
-        )
+        return np.where(np.arange(samples.shape[1]) < lengths[:, None], samples, junk), lengths
 
     alone, (length,) = network(*padded([short], 0))
     together, _ = network(*padded([short, long], 999))
@@ -70,11 +67,11 @@ def check_padding(job: Job, folder: Path) -> None:
 
 def check_training_is_stateless(job: Job, folder: Path) -> None:
     """A training pass depends on its seed alone, and changes no weight before the step is accepted."""
-    network, samples = job.model.network, tf.constant(speak("abc")[None])
+    network, samples = job.model.network, speak("abc")[None]
     before, results = get_weights(network), []
     for _ in range(2):
-        with step_scope(tf.constant([1, 2], tf.int64)):
-            results.append(network(samples, tf.shape(samples)[1:], training=True)[0])
+        with step_scope(np.array([1, 2], np.int64)):
+            results.append(network(samples, np.array(samples.shape[1:], np.int32), training=True)[0])
     close(results[0], results[1], "two passes with one seed differ; use kasr.nn.Dropout")
     require_unchanged(network, before)
 

@@ -1,3 +1,3 @@
-"""Training by `model.fit` under a MirroredStrategy."""
+"""Training by `model.fit`: under a MirroredStrategy on TensorFlow, and `keras.distribution` on JAX."""
 
 import kasr.nn.backend  # noqa: F401

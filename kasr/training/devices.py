@@ -1,83 +1,100 @@
-"""Which devices a run uses."""
+"""Which devices a run uses, whatever the back end."""
 
 import contextlib
 import os
 import shutil
 import subprocess
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
-import tensorflow as tf
+import keras
+import numpy as np
 
-from kasr import console
-from kasr.cluster import Cluster
-from kasr.errors import UsageError
-from kasr.training.joining import join
-
-
-def make_strategy(devices: int | str, cluster: Cluster) -> Any:
-    """All GPUs, or the first `devices`. Without one, the CPU, split into that many logical devices.
-
-    In a cluster, they are this worker's part of it.
-    """
-    count = None if devices == "auto" else int(devices)
-    if gpus := tf.config.list_physical_devices("GPU"):
-        if count and count > len(gpus):
-            raise UsageError(f"train.devices: {count} were asked for, and there are {len(gpus)} GPUs.")
-        names = [f"GPU:{index}" for index in range(count or len(gpus))]
-    if cluster.size > 1:
-        if not gpus and count not in (None, 1):
-            raise UsageError("train.devices: a worker without a GPU has one device. Start more workers instead.")
-        return join(cluster, tuple(gpus[:count]))
-    if not gpus:
-        _split_cpu(count or 1)
-        names = [f"CPU:{index}" for index in range(count or 1)]
-    with console.silenced():
-        return tf.distribute.MirroredStrategy(names, None if gpus else tf.distribute.ReductionToOneDevice())
+from kasr.data.batching import Batches
+from kasr.errors import KasrError, UsageError
+from kasr.inference import Loaded
+from kasr.training.step import Step
 
 
-def limit_op_threads(count: int | None) -> None:
-    """Only speed depends on this, so it is no error if TensorFlow has started and it is too late."""
-    if count:
-        with contextlib.suppress(RuntimeError):
-            tf.config.threading.set_intra_op_parallelism_threads(count)
+class Devices(ABC):
+    """This machine's devices, and its part of each batch."""
 
+    #: The class of the recipe's Adam, which decays weights as AdamW does if it is told to.
+    adam: ClassVar[Any] = keras.optimizers.Adam
+    #: The back end's name, and how to get it to see an NVIDIA GPU.
+    library: ClassVar[str]
+    gpu_remedy: ClassVar[str]
 
-def describe_devices(strategy: Any) -> str:
-    own = strategy.extended.worker_devices
-    workers = strategy.num_replicas_in_sync // len(own)
-    return ", ".join(device.rpartition("device:")[2] for device in own) + f" of each of {workers} workers" * (
-        workers > 1
-    )
+    names: list[str]
+    accelerated: bool
+    #: The lowest compute capability among NVIDIA cards, or what amounts to it. 0 on a CPU.
+    capability: float
+    #: How many copies of the model there are on all machines.
+    replicas: int
+    #: How many shares the loader cuts a batch into, and which of them are for this machine.
+    shares: int = 1
+    own_shares: range = range(1)
 
+    @abstractmethod
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Weights that are made inside it lie on these devices."""
 
-def unused_gpu_warning() -> str | None:
-    """What to tell somebody whose NVIDIA GPU TensorFlow does not see."""
-    hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    program = shutil.which("nvidia-smi")
-    if tf.config.list_physical_devices("GPU") or hidden_on_purpose or not program:
-        return None
-    try:
-        listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    if not listing.startswith("GPU "):
-        return None
-    name = listing.splitlines()[0].partition(": ")[2].partition(" (UUID")[0]
-    return (
-        f"This machine has a GPU ({name}) that TensorFlow cannot use, so training runs on the CPU. "
-        "Install the CUDA libraries with `pip install 'tensorflow[and-cuda]'`; --verbose shows what failed to load."
-    )
+    @abstractmethod
+    def step(self, recognizer: Loaded, loader: Batches, optimizer: Any) -> Step:
+        """Builds the new optimiser on the network's weights."""
 
+    @abstractmethod
+    def is_out_of_memory(self, error: Exception) -> bool: ...
 
-def _split_cpu(count: int) -> None:
-    if count == 1:
-        return
-    cpu = tf.config.list_physical_devices("CPU")[0]
-    try:
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
-    except RuntimeError as error:
-        if len(tf.config.list_logical_devices("CPU")) < count:
-            raise UsageError(
-                f"train.devices: TensorFlow has already started in this process, and the CPU can no longer "
-                f"be split in {count}. Build this job first, in a new process."
+    def add_up(self, words: np.ndarray) -> np.ndarray:
+        """The sum of every machine's int64 vector."""
+        return words
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Turns the back end's failures into messages."""
+        try:
+            yield
+        except Exception as error:
+            if not self.is_out_of_memory(error):
+                raise
+            raise KasrError(
+                "Out of memory. Lower train.batch_seconds, batch_size or batch_tokens (train.accumulate makes up for "
+                "it), or data.max_seconds."
             ) from error
+
+    def precision(self, wanted: str) -> str:
+        """What `train.precision` means here. Tensor cores have float16 from 7.0, and bfloat16 from 8.0."""
+        if wanted != "auto":
+            return wanted
+        return "mixed_bfloat16" if self.capability >= 8 else "mixed_float16" if self.capability >= 7 else "float32"
+
+    def unused_gpu_warning(self) -> str | None:
+        """What to tell somebody whose NVIDIA GPU the back end does not see."""
+        hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        program = shutil.which("nvidia-smi")
+        if self.accelerated or hidden_on_purpose or not program:
+            return None
+        try:
+            listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        if not listing.startswith("GPU "):
+            return None
+        name = listing.splitlines()[0].partition(": ")[2].partition(" (UUID")[0]
+        return (
+            f"This machine has a GPU ({name}) that {self.library} cannot use, so training runs on the CPU. "
+            f"Install the CUDA libraries with `{self.gpu_remedy}`; --verbose shows what failed to load."
+        )
+
+
+def too_few(count: int, found: int, kind: str) -> UsageError:
+    return UsageError(f"train.devices: {count} were asked for, and there are {found} {kind}s.")
+
+
+def too_late_to_split(count: int, library: str) -> UsageError:
+    return UsageError(
+        f"train.devices: {library} has already started in this process, and the CPU can no longer "
+        f"be split in {count}. Build this job first, in a new process."
+    )

@@ -12,12 +12,14 @@ from kasr.bundle import Bundle
 from kasr.callbacks.upload import Upload
 from kasr.data.preparation import Prepared
 from kasr.errors import ExportError, Interrupted, UsageError, some_of
-from kasr.recipe import Recipe, dump_recipe
+from kasr.nn import backend
+from kasr.recipe import Recipe, Train, dump_recipe
+from kasr.recipe.schema import BATCH_KEYS
 from kasr.runs import TRANSLATIONS, Run, checkpoints, model_folder
 from kasr.staging import StagedRun
 from kasr.tasks import task_of
 from kasr.tasks.model_folder import load_model, new_model
-from kasr.training import devices
+from kasr.training.devices import Devices
 from kasr.training.model import TrainingModel
 from kasr.training.optimizers import make_optimizer
 from kasr.training.transfer import start_from
@@ -34,40 +36,38 @@ class Job:
         #: Why it cannot go on with the run that is in its folder, if so.
         self.refusal: UsageError | None = None
         self._data, self._reset_learning_rate = data, reset_learning_rate
-        devices.limit_op_threads(recipe.train.op_threads)
         place = cluster.current()
-        self.strategy = devices.make_strategy(recipe.train.devices, place)
-        self._workers = workers = Workers(self.strategy, place)
+        self.devices = devices = _open_devices(recipe.train, place)
+        self._workers = workers = Workers(devices, place)
         if workers.many:
             settings = recipe.model_dump_json(include={"model", "train"})
             workers.require_same(recipe=settings, data=data.fingerprint())
         keras.utils.set_random_seed(recipe.train.seed)
-        task, resolved = task_of(recipe.model.task), recipe.model_copy(update=data.derived)
-        with workers.watching(), self.strategy.scope():
+        resuming, planned_for = workers.gather(bool(checkpoints(run.folder)), run.state.get("batch_devices", 0))[0]
+        # A run keeps its batches, and so its steps, when it resumes on more or fewer devices.
+        self._batch_devices = int(planned_for) if resuming and planned_for else devices.replicas
+        options = _on_devices(recipe.train, devices.precision(recipe.train.precision), self._batch_devices)
+        task, resolved = task_of(recipe.model.task), recipe.model_copy(update={**data.derived, "train": options})
+        with devices.watching(), devices.scope():
             bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
-            recognizer = new_model(bundle, data.tokenizer, precision=recipe.train.precision)
+            recognizer = new_model(bundle, data.tokenizer, precision=options.precision)
         recognizer.check()
         recognizer.trained = data.clips.train["clip"]
-        self._introduce(recognizer.network.parameters)
-        resuming = bool(workers.gather(bool(checkpoints(run.folder)))[0, 0])
+        self._introduce(recognizer.network.parameters, options.precision)
         if not resuming:
             task.initialize(recognizer.network)
-        loaded = start_from(recipe.init, recognizer, resuming) if recipe.init else []
+        loaded = start_from(recipe.init, recognizer, bool(resuming)) if recipe.init else []
 
         loader = task.batches(resolved, data.examples, recognizer, loaded)
-        self.model = TrainingModel(workers, recognizer, loader, data.dev)
-        self.model.compile(make_optimizer(recipe.train))
+        self.model = TrainingModel(devices, workers, recognizer, loader, data.dev)
+        self.model.compile(make_optimizer(options, recognizer.network.trainable_weights, devices.adam))
 
     @property
     def fit_args(self) -> dict[str, Any]:
         """The data and length of the run, as arguments of `model.fit`."""
         loader = self.model.loader
         steps = loader.plan.steps_per_epoch
-        return {
-            "x": self.model.pipeline.dataset,
-            "steps_per_epoch": steps,
-            "epochs": -(-loader.total_steps // steps),
-        }
+        return {"x": loader, "steps_per_epoch": steps, "epochs": -(-loader.total_steps // steps)}
 
     def callbacks(self) -> list[kasr_callbacks.Callback]:
         """New instances of the callbacks that the recipe asks for."""
@@ -155,16 +155,22 @@ class Job:
         scores.save_texts(self.run.folder / TRANSLATIONS, "best")
         return scores.to_json()
 
-    def _introduce(self, parameters: int) -> None:
-        data = self._data
+    def _introduce(self, parameters: int, precision: str) -> None:
+        data, place = self._data, ", ".join(self.devices.names)
+        if self._workers.many:
+            place += f" of each of {self._workers.cluster.size} workers"
+        if backend.NAME == "jax":
+            place += " with JAX"
+        if precision != "float32":
+            place += f" in {precision}"
         hours = f"{data.hours:.3g} hours of data in " * bool(data.hours)
         console.say(
-            f"Training {self.recipe.model.name} on {devices.describe_devices(self.strategy)}: {parameters:,} "
+            f"Training {self.recipe.model.name} on {place}: {parameters:,} "
             f"parameters, {hours}{len(data.examples):,} utterances."
         )
         if not self._workers.is_chief:
             console.say(f"The chief, at {self._workers.cluster.addresses[0]}, shows the progress and keeps the run.")
-        if warning := devices.unused_gpu_warning():
+        if warning := self.devices.unused_gpu_warning():
             console.warn(warning)
         for note in data.notes:
             console.say(note)
@@ -190,8 +196,28 @@ class Job:
             steps_per_epoch=loader.plan.steps_per_epoch,
             total_steps=loader.total_steps,
             data_fingerprint=fingerprint,
+            batch_devices=self._batch_devices,
         )
         self._data.clips.write(self.run.folder)
+
+
+def _open_devices(options: Train, place: cluster.Cluster) -> Devices:
+    if backend.NAME == "jax":
+        from kasr.training.jax.devices import JaxDevices
+
+        return JaxDevices(options)
+    from kasr.training.tensorflow.devices import TensorFlowDevices
+
+    return TensorFlowDevices(options, place)
+
+
+def _on_devices(options: Train, precision: str, count: int) -> Train:
+    """The options as they hold on `count` devices. With `batch_per_device`, those take over from accumulation."""
+    changes: dict[str, Any] = {"precision": precision}
+    if options.batch_per_device:
+        changes |= {key: size * count for key in BATCH_KEYS if (size := getattr(options, key))}
+        changes["accumulate"] = -(-options.accumulate // count)
+    return options.model_copy(update=changes)
 
 
 def _describe_lengthening(recipe: Recipe, old: int, new: int) -> str:

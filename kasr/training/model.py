@@ -1,56 +1,53 @@
 """The `keras.Model` that is fitted: a network, its data's place in the run, and its updates."""
 
+import contextlib
+import itertools
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from kasr import console
 from kasr.callbacks.base import Callback
 from kasr.contracts import Tensor
 from kasr.data.batching import Batches
 from kasr.data.records import Dataset
-from kasr.errors import KasrError, UsageError, some_of
+from kasr.errors import UsageError
 from kasr.inference import Loaded
-from kasr.nn import collector
-from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights, named_weights, set_weights
+from kasr.nn import backend
+from kasr.nn.weights import get_weights, set_weights
 from kasr.storage import Arrays
 from kasr.tasks import task_of
-from kasr.training.graph import StepGraph
+from kasr.training.devices import Devices
 from kasr.training.optimizers import Schedule, make_schedule
-from kasr.training.pipeline import Pipeline
-from kasr.training.updater import Updater, sizes
+from kasr.training.pipeline import loading
+from kasr.training.rejections import Rejections
+from kasr.training.updater import LATEST, Updater
 from kasr.training.workers import Workers
-
-MAX_REJECTED_IN_A_ROW = 20
 
 
 class TrainingModel(keras.Model):
     """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` goes on from it."""
 
-    def __init__(self, workers: Workers, recognizer: Loaded, loader: Batches, dev_sets: Sequence[Dataset]) -> None:
+    def __init__(
+        self, devices: Devices, workers: Workers, recognizer: Loaded, loader: Batches, dev_sets: Sequence[Dataset]
+    ) -> None:
         super().__init__(name="training", autocast=False)
-        self.workers, self._opening_data, self._weights_replaced = workers, False, False
+        self.devices, self.workers, self._weights_replaced = devices, workers, False
         self.recognizer, self.network, self.loader = recognizer, recognizer.network, loader
         self.dev_sets = lambda: dev_sets  # Keras would wrap and walk a list that it is given.
-        self.pipeline = Pipeline(loader, workers.strategy.num_replicas_in_sync, workers.replicas, lambda: self.step)
         self.step = self.previous_step = 0
         self.steps_per_epoch, self.last_step = loader.plan.steps_per_epoch, loader.total_steps
         self.stopped_early = self.interrupted = False
         self.built = True
-        self._rejected_in_a_row = 0
+        self._rejections, self._epoch = Rejections(), _EpochLogs()
         self._named: set[str] = set()
-
-    @property
-    def distribute_strategy(self) -> Any:
-        # The pipeline has split its batches among the replicas already; Keras must not split them again.
-        return tf.distribute.get_strategy() if self._opening_data else self.workers.strategy
+        self._failure: BaseException | None = None
 
     def call(self, batch: dict[str, Tensor], training: bool = False) -> Any:
         """The task's named (sum, count) losses."""
@@ -58,21 +55,21 @@ class TrainingModel(keras.Model):
 
     def compile(self, optimizer: Any, schedule: Schedule | None = None) -> None:
         """Takes a new optimiser, whose rate is the peak rate. The default schedule is the recipe's."""
-        options = self.loader.recipe.train
-        super().compile(optimizer, steps_per_execution=options.steps_per_execution, jit_compile=False)
-        self.updater = Updater(
-            self.distribute_strategy,
-            self.network.trainable_weights,
-            self.optimizer,
-            schedule or make_schedule(options, self.loader.total_steps, self.loader.plan.steps_per_epoch),
-            options.clip_norm,
-            max_norm=options.max_gradient_norm,
-            scale_loss=options.precision == "mixed_float16",
+        options, plan = self.loader.recipe.train, self.loader.plan
+        schedule = schedule or make_schedule(options, self.loader.total_steps, plan.steps_per_epoch)
+        self.updater = Updater(self.devices, self.recognizer, self.loader, keras.optimizers.get(optimizer), schedule)
+        self.updater.step = self.step
+        super().compile(
+            self.updater.optimizer,
+            steps_per_execution=options.steps_per_execution,
+            jit_compile=False,
+            auto_scale_loss=False,
         )
-        self.updater.step.assign(self.step)
 
     def fit(self, x: Any, *, epochs: int, steps_per_epoch: int, callbacks: Any = None, **kwargs: Any) -> Any:
         """Trains until `epochs` epochs of the run are done. kasr's callbacks run first, in a fixed order."""
+        if x is not self.loader:
+            raise UsageError("This model trains on its recipe's data. Call fit(**job.fit_args).")
         if kwargs.get("validation_data") is not None:
             raise UsageError("Use the callback kasr.callbacks.Evaluate in place of validation_data.")
         given = [each for each in callbacks or () if self.workers.is_chief or not getattr(each, "chief_only", False)]
@@ -87,28 +84,25 @@ class TrainingModel(keras.Model):
             callback.before_fit()
         if self.workers.many:
             self.updater.set_state(self.workers.from_chief(self.updater.get_state()))
-            self.step, self._weights_replaced = int(self.updater.step), True
+            self.step, self._weights_replaced = self.updater.step, True
             self._follow_chief()
         self.previous_step = self.step
 
         done = self.stopped_early or self.step >= self.last_step
-        first, last = _boundary_callbacks(self)
+        first, last = self._boundary_callbacks()
         follow = keras.callbacks.LambdaCallback(on_train_batch_end=self._follow_chief, on_epoch_end=self._follow_chief)
-        others = [each for each in given if each not in ours] + [follow] * self.workers.many
-        self._opening_data = True  # until `make_train_function`, which Keras calls next
+        others = [each for each in given if each not in ours] + ([follow] if self.workers.many else [])
         try:
-            if not done:
-                self.loader.prepare()
-            return super().fit(
-                x,
-                epochs=epochs,
-                steps_per_epoch=steps_per_epoch,
-                callbacks=[first, *ours, *others, last],
-                **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch} | kwargs,
-            )
+            with contextlib.nullcontext() if done else self._loading():
+                # Keras counts the steps off this array. It could not resume inside an epoch, so the loader is kasr's.
+                return super().fit(
+                    np.zeros(steps_per_epoch, np.float32),
+                    batch_size=1,
+                    epochs=epochs,
+                    callbacks=[first, *ours, *others, last],
+                    **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch} | kwargs,
+                )
         finally:
-            self._opening_data = False
-            self.pipeline.close()
             for callback in ours:
                 callback.after_fit()
 
@@ -123,61 +117,77 @@ class TrainingModel(keras.Model):
 
     def last_gradients(self) -> dict[str, np.ndarray]:
         """The latest update's gradients before clipping, by weight name."""
-        names = {id(weight): name for name, weight in named_weights(self.network).items()}
-        variables = self.updater.variables
-        parts = np.split(self._gradient.numpy(), np.cumsum(sizes(variables))[:-1])
-        return {names[id(each)]: part.reshape(each.shape) for each, part in zip(variables, parts, strict=True)}
+        return self.updater.last_gradients()
+
+    def reset_metrics(self) -> None:
+        self._epoch = _EpochLogs()
+
+    def get_metrics_result(self) -> dict[str, float]:
+        return self._epoch.result()
 
     def make_train_function(self, force: bool = False) -> None:
-        self._opening_data = False
-        if force or self.train_function is None:
-            graph = StepGraph(self.distribute_strategy, self.recognizer, self.loader, self.updater)
-            run = tf.function(graph.run, autograph=False)
-            self.train_function: Any = lambda iterator: self._execute(run, iterator)
+        if backend.NAME == "tensorflow":
+            self.train_function: Any = lambda _: self._execute()
+            return
+        groups = [self.trainable_variables, self.non_trainable_variables, self.optimizer.variables]
+        keys = [[id(variable) for variable in group] for group in (*groups, self.metrics_variables)]
+        device_step: Any = self.updater.device_step
+
+        def with_state(state: Sequence[list[Tensor]], _: Any) -> tuple[dict[str, float], Any]:
+            device_step.values = dict(zip(itertools.chain(*keys), itertools.chain(*state), strict=True))
+            try:
+                logs = self._execute()
+            except BaseException as error:  # It is raised once Keras has the weights back.
+                logs, self._failure = {}, error
+            return logs, tuple([device_step.values[key] for key in group] for group in keys)
+
+        self.train_function = with_state
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        devices, device_step, steps = self.devices, self.updater.device_step, range(self.step, self.last_step)
+        self.loader.prepare()
+        device_step.prepare()
+        self._rehearsed = not devices.accelerated
+        with loading(self.loader, steps, devices.shares, devices.own_shares, device_step.place) as self._batches:
+            yield
 
     def _follow_chief(self, *_: Any, **__: Any) -> None:
         """Stops if any worker does, and takes over what the chief's callbacks have changed."""
-        flags, rates = ("stop_training", "interrupted", "stopped_early", "_weights_replaced"), self.updater.rates
-        rows = self.workers.gather(*(getattr(self, name, False) for name in flags), *map(float, rates))
+        flags, peak = (
+            ("stop_training", "interrupted", "stopped_early", "_weights_replaced"),
+            self.optimizer.learning_rate,
+        )
+        rows = self.workers.gather(
+            *(getattr(self, name, False) for name in flags), self.updater.rate_factor, float(peak)
+        )
         for name, column in zip(flags, rows.T, strict=False):
             setattr(self, name, bool(column.any()))
-        for variable, value in zip(rates, rows[0, len(flags) :], strict=True):
-            variable.assign(np.float32(value))
+        self.updater.rate_factor = float(rows[0, -2])
+        peak.assign(np.float32(rows[0, -1]))
         if self._weights_replaced:
             set_weights(self.network, self.workers.from_chief(get_weights(self.network)))
             self._weights_replaced = False
 
-    def _execute(self, run: Callable[..., dict[str, Tensor]], iterator: Any) -> dict[str, float]:
+    def _execute(self) -> dict[str, float]:
         place, most = self.step % self.steps_per_epoch, self.steps_per_execution
         count = min(most - place % most, self.steps_per_epoch - place, self.last_step - self.step)
-        began, self.pipeline.iterator = time.perf_counter(), iterator
-        try:
-            with collector.paused(), self.workers.watching():
-                outputs = run(iterator, tf.constant(count) if most > 1 else None)
-        except tf.errors.ResourceExhaustedError as error:
-            raise KasrError(
-                "Out of memory. Lower train.batch_seconds, batch_size or batch_tokens (train.accumulate makes up for "
-                "it), or data.max_seconds."
-            ) from error
-        except (tf.errors.OpError, KasrError):
-            if self.pipeline.error:
-                raise self.pipeline.error from None
-            raise
-        self._gradient = outputs.pop("gradient")
-        logs = {name: float(value) for name, value in outputs.items()}
-        self.previous_step, self.step = self.step, self.step + count
-
-        names = [name.removeprefix("sum/") for name in logs if name.startswith("sum/")]
-        pairs = {name: (logs.pop(f"sum/{name}"), logs.pop(f"count/{name}")) for name in names}
-        losses = {f"loss_{name}": total / count for name, (total, count) in pairs.items() if count}
-        logs = {"loss": sum(losses.values()) if losses else math.nan} | (losses if len(names) > 1 else {}) | logs
-        logs["step_seconds"] = time.perf_counter() - began
-        logs["skipped"] = self._name_skipped()
-        self._check_rejected(logs, count)
+        began = time.perf_counter()
+        with self.devices.watching():
+            if not self._rehearsed:
+                self._rehearsed = True
+                self.updater.rehearse()
+            sums = self.updater.run(self._batches, count)
+        steps = range(self.step, self.step + count)
+        self.previous_step, self.step = steps.start, steps.stop
+        sums |= {"step_seconds": time.perf_counter() - began, "skipped": self._name_skipped(steps)}
+        self._epoch.add(sums)
+        logs = _with_losses(sums)
+        self._rejections.check(self.updater, steps, logs)
         return logs
 
-    def _name_skipped(self) -> int:
-        skipped = [each for step in range(self.previous_step, self.step) for each in self.loader.take_skipped(step)]
+    def _name_skipped(self, steps: range) -> int:
+        skipped = [each for step in steps for each in self.loader.take_skipped(step)]
         for record in skipped:
             if record.id not in self._named:
                 self._named.add(record.id)
@@ -185,67 +195,56 @@ class TrainingModel(keras.Model):
                 console.warn(str(record.problem(message)))
         return len(skipped)
 
-    def _check_rejected(self, logs: dict[str, float], count: int) -> None:
-        if not logs["utterances"]:
-            return
-        self._rejected_in_a_row = self._rejected_in_a_row + count if logs["rejected"] == count else 0
-        finding_loss_scale = self.loader.recipe.train.precision == "mixed_float16" and math.isfinite(logs["loss"])
-        guard = self.loader.recipe.train.max_gradient_norm
-        fault = (
-            f"over train.max_gradient_norm ({guard:g})"
-            if guard and guard < logs["gradient_norm"] < math.inf
-            else "not finite"
-        )
-        if logs["rejected"] and not finding_loss_scale:
-            console.warn(f"Step {self.step} was {fault} and changed nothing. {self._blame(fault != 'not finite')}")
-        if self._rejected_in_a_row >= MAX_REJECTED_IN_A_ROW:
-            raise KasrError(
-                f"{self._rejected_in_a_row} steps in a row were {fault}. "
-                "Lower train.learning_rate, or set train.precision=float32."
-            )
+    def _boundary_callbacks(self) -> tuple[Any, Any]:
+        """Keras's epochs are all one length, but a run may start or end inside one.
 
-    def _blame(self, too_large: bool) -> str:
-        """Runs each clip of the latest steps alone, and names those that are not finite, or else the largest."""
-        norms: list[tuple[float, str]] = []
-        variables = [variable.value for variable in self.updater.variables]
-        for step in range(self.previous_step, self.step):
-            for part, indices in enumerate(self.loader.plan.step(step)):
-                for place, index in enumerate(indices):
-                    batch = self.loader.load(step, part, place, len(indices))
-                    with tf.GradientTape() as tape, step_scope(None):
-                        losses = self.call({name: tf.constant(array) for name, array in batch.items()})
-                        loss = tf.add_n([total / tf.maximum(count, 1.0) for total, count in losses.values()])
-                    norm = float(tf.linalg.global_norm(tape.gradient(loss, variables)) + 0 * loss)
-                    norms.append((norm if math.isfinite(norm) else math.inf, self.loader.examples[index].record.id))
-            self.loader.take_skipped(step)
-        if too_large:
-            return f"Its clip with the largest gradient: {max(norms)[1]}."
-        if not (faulty := [name for norm, name in norms if norm == math.inf]):
-            return f"No clip fails alone. Its clips: {some_of((name for _, name in norms), 20)}."
-        return (
-            f"{'All its clips fail' if len(faulty) == len(norms) > 1 else 'The clips at fault'}: {some_of(faulty, 20)}."
-        )
+        The only way out of an epoch is `stop_training`, so the callback that runs last sets it at the
+        boundary, and the one that runs first clears it again if training is to go on.
+        """
+        cut_short = False
+
+        def raise_failure(*_: Any, **__: Any) -> None:
+            failure, self._failure = self._failure, None
+            if failure:
+                raise failure
+
+        def end_batch(*_: Any, **__: Any) -> None:
+            nonlocal cut_short
+            if self.step >= self.last_step:
+                self.stop_training = True
+            elif self.step % self.steps_per_epoch == 0 and not self.stop_training:
+                self.stop_training = cut_short = True
+
+        def end_epoch(*_: Any, **__: Any) -> None:
+            nonlocal cut_short
+            if cut_short:
+                self.stop_training = cut_short = False
+
+        callback = keras.callbacks.LambdaCallback
+        first = callback(on_train_batch_end=raise_failure, on_epoch_end=end_epoch)
+        return first, callback(on_train_batch_end=end_batch)
 
 
-def _boundary_callbacks(model: TrainingModel) -> tuple[Any, Any]:
-    """Keras's epochs are all one length, but a run may start or end inside one.
+class _EpochLogs:
+    """An epoch's mean losses and its sums, with the latest norms and learning rate."""
 
-    The only way out of an epoch is `stop_training`, so the callback that runs last sets it at the
-    boundary, and the one that runs first clears it again if training is to go on.
-    """
-    cut_short = False
+    def __init__(self) -> None:
+        self._sums: Counter[str] = Counter()
+        self._latest: dict[str, float] = {}
 
-    def end_batch(*_: Any, **__: Any) -> None:
-        nonlocal cut_short
-        if model.step >= model.last_step:
-            model.stop_training = True
-        elif model.step % model.steps_per_epoch == 0 and not model.stop_training:
-            model.stop_training = cut_short = True
+    def add(self, logs: dict[str, float]) -> None:
+        finite = all(math.isfinite(value) for name, value in logs.items() if name.startswith("sum/"))
+        self._sums.update({name: 0 if "/" in name and not finite else value for name, value in logs.items()})
+        self._latest = {name: logs[name] for name in LATEST}
 
-    def end_epoch(*_: Any, **__: Any) -> None:
-        nonlocal cut_short
-        if cut_short:
-            model.stop_training = cut_short = False
+    def result(self) -> dict[str, float]:
+        return _with_losses(dict(self._sums) | self._latest)
 
-    callback = keras.callbacks.LambdaCallback
-    return callback(on_epoch_end=end_epoch), callback(on_train_batch_end=end_batch)
+
+def _with_losses(sums: dict[str, float]) -> dict[str, float]:
+    """The logs with `loss`, and its terms if there are several, in place of their sums and counts."""
+    names = [name.removeprefix("sum/") for name in sums if name.startswith("sum/")]
+    means = {name: sums[f"sum/{name}"] / count for name in names if (count := sums[f"count/{name}"])}
+    terms = {f"loss_{name}": means.get(name, math.nan) for name in names} if len(names) > 1 else {}
+    others = {name: value for name, value in sums.items() if "/" not in name}
+    return {"loss": sum(means.values()) if means else math.nan} | terms | others

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 from matplotlib.figure import Figure
 
 from kasr import console, storage
@@ -17,6 +17,7 @@ from kasr.contracts import Span, Stage
 from kasr.data.audio import wav_bytes
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example
+from kasr.nn import backend
 from kasr.nn.front_end import FrontEnd, Hook
 from kasr.recipe import Recipe
 from kasr.tasks.ctc.augmenter import augmenter
@@ -41,7 +42,8 @@ class Version:
 def write_preview(recipe: Recipe, examples: list[Example], folder: Path) -> None:
     """Adds WAV files and a picture for each clip. Their numbers follow the highest there, so nothing is replaced."""
     front_end = FrontEnd(recipe.features)
-    front_end(tf.zeros((1, recipe.features.sample_rate)), tf.constant([recipe.features.sample_rate]))
+    rate = recipe.features.sample_rate
+    backend.build(front_end, np.zeros((1, rate), np.float32), np.array([rate], np.int32))
     if recipe.features.normalize == "global":
         adapt_normalizer(recipe, examples, front_end)
     loader = Loader(recipe, examples, stage_reader(recipe, front_end, "samples"), "samples")
@@ -50,7 +52,7 @@ def write_preview(recipe: Recipe, examples: list[Example], folder: Path) -> None
         record, versions = examples[index].record, list(_versions(loader, front_end, index, epoch))
         stem = f"{number:02d}-{record.audio.path.stem[:40]}"
         for version in versions:
-            sound = wav_bytes(version.samples, recipe.features.sample_rate)
+            sound = wav_bytes(version.samples, rate)
             storage.write_bytes(folder / f"{stem}.{version.name}.wav", sound)
         storage.write_bytes(folder / f"{stem}.png", _picture(recipe, f"{record.id}: {record.text}", versions))
         console.say(f"Wrote {folder / stem}.png and {len(versions)} WAV. {versions[-1].title}.")
@@ -77,8 +79,8 @@ def _choose(loader: Loader) -> Iterator[tuple[int, int]]:
 
 def _versions(loader: Loader, front_end: FrontEnd, index: int, epoch: int) -> Iterator[Version]:
     def run(clip: np.ndarray, stop: Stage, hook: Hook | None = None) -> np.ndarray:
-        x, lengths = front_end(tf.constant(clip[None]), tf.constant([len(clip)]), stop=stop, hook=hook)
-        return x[0, : lengths[0]].numpy()
+        x, lengths = front_end(clip[None], np.array([len(clip)], np.int32), stop=stop, hook=hook)
+        return np.array(x)[0, : int(lengths[0])]
 
     original, items = loader.read(loader.examples[index].record.audio), loader.recipe.augment
     yield Version("original", "Original", original, run(original, "normalized"))
@@ -89,7 +91,7 @@ def _versions(loader: Loader, front_end: FrontEnd, index: int, epoch: int) -> It
         title = f"{_TITLES.get(name, 'Augmented')}: {names}"
         if not augmented.fits:
             title += " (too short for its text, so training skips it)"
-        hook = augmenter(loader, tf.constant(augmented.draws[None]))
+        hook = augmenter(loader, ops.convert_to_tensor(augmented.draws[None]))
         yield Version(name, title, run(augmented.clip, "samples", hook), run(augmented.clip, "normalized", hook))
 
 

@@ -1,147 +1,126 @@
-"""Turns a step's gradient into new weights on every replica, or rejects it whole."""
+"""Runs the steps, and keeps what steers them on the host: their count, the learning rate and the loss scale."""
 
 import math
-from collections.abc import Sequence
+import re
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
-from kasr.contracts import Tensor
+from kasr.data.batching import Batches
 from kasr.errors import UsageError
+from kasr.inference import Loaded
+from kasr.nn.weights import named_weights
 from kasr.storage import Arrays
+from kasr.training.devices import Devices
 from kasr.training.optimizers import Schedule
 
-_ELEMENTWISE = (keras.optimizers.Adam, keras.optimizers.AdamW, keras.optimizers.SGD)
 FIRST_LOSS_SCALE = 2.0**15
 LOSS_SCALE_DOUBLES_AFTER = 2000
-
-
-def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    flat = tf.constant([-1])
-    return tf.concat([tf.zeros(0), *(each if len(each.shape) == 1 else tf.reshape(each, flat) for each in tensors)], 0)
-
-
-def sizes(variables: Sequence[Any]) -> list[int]:
-    return [math.prod(variable.shape) for variable in variables]
+#: The logs that are not added up over steps.
+LATEST = ("gradient_norm", "learning_rate", "parameter_norm")
 
 
 class Updater:
-    """Runs the optimiser once, on the first device, and copies the result to every replica.
-
-    An element-wise optimiser sees the weights packed into two vectors, those with weight decay and
-    those without (biases and norms). That gives the same update from a far smaller graph.
-    """
-
     def __init__(
-        self,
-        strategy: Any,
-        variables: Sequence[Any],
-        optimizer: Any,
-        schedule: Schedule | None,
-        clip_norm: float | None,
-        scale_loss: bool,
-        max_norm: float | None = None,
+        self, devices: Devices, recognizer: Loaded, loader: Batches, optimizer: Any, schedule: Schedule
     ) -> None:
+        self._devices, self._loader, self._schedule = devices, loader, schedule
+        self.step, self.rate_factor, self._accepted_in_a_row = 0, 1.0, 0
+        self.scales_loss = loader.recipe.train.precision == "mixed_float16"
+        self.loss_scale, self._doubles_after = FIRST_LOSS_SCALE if self.scales_loss else 1.0, LOSS_SCALE_DOUBLES_AFTER
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):  # Rejecting a step is what it would do too.
+            self.scales_loss, self.loss_scale = True, float(optimizer.initial_scale)
+            self._doubles_after, optimizer = optimizer.dynamic_growth_steps, optimizer.inner_optimizer
         if not isinstance(getattr(optimizer, "learning_rate", None), keras.Variable) or optimizer.built:
             raise UsageError(
                 "compile() takes a new Keras optimiser with a number as its learning rate. "
                 "Pass a schedule as schedule=, a function from the step to a share of that rate."
             )
-        self._strategy, self._optimizer, self._max_norm = strategy, optimizer, max_norm
-        self._schedule, self._clip_norm, self._scale_loss = schedule, clip_norm, scale_loss
-        decayed = [variable for variable in variables if len(variable.shape) > 1]
-        plain = [variable for variable in variables if len(variable.shape) <= 1]
-        self.variables = decayed + plain
-        if type(optimizer) in _ELEMENTWISE and not optimizer.clipnorm:
-            groups = [group for group in (decayed, plain) if group]
-            shapes = [(sum(sizes(group)),) for group in groups]
-        else:
-            groups = [[variable] for variable in self.variables]
-            shapes = [variable.shape for variable in self.variables]
-        self._groups = groups
-        self._packs = [
-            keras.Variable("zeros", shape, "float32", name=f"pack_{index}") for index, shape in enumerate(shapes)
-        ]
-        exempt = [pack for pack, group in zip(self._packs, groups, strict=True) if len(group[0].shape) <= 1]
-        optimizer.exclude_from_weight_decay(exempt)
-        optimizer.build(self._packs)
+        self.optimizer, self._network = optimizer, recognizer.network
+        self.device_step = devices.step(recognizer, loader, optimizer)
+        self._latest: tuple[Any, float] | None = None
 
-        self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.rate_factor = tf.Variable(1.0, trainable=False)
-        self.loss_scale = tf.Variable(FIRST_LOSS_SCALE if scale_loss else 1.0, trainable=False)
-        self._accepted_in_a_row = tf.Variable(0, dtype=tf.int64, trainable=False)
+    def rehearse(self) -> None:
+        """Runs the largest batches and keeps nothing, so that too little memory shows now and not hours later."""
+        devices, step = self._devices, self.device_step
+        for place in self._loader.plan.largest():
+            shares = [self._loader.load(*place, share, devices.shares) for share in devices.own_shares]
+            totals = step.accumulate(None, [step.place(each, own) for own, each in enumerate(shares)], 0, self._scale)
+            np.asarray(step.gradients(totals)[0])
 
-    def apply(self, gradient: Tensor, loss: Tensor, moving: Sequence[Any], moved: Tensor) -> dict[str, Tensor]:
-        """`gradient` is flat, in the order of `variables`; `moved` holds the next values of `moving`."""
-        norm = tf.norm(gradient)
-        accepted = tf.math.is_finite(norm) & tf.math.is_finite(loss) & tf.reduce_all(tf.math.is_finite(moved))
-        if self._max_norm:
-            accepted &= norm <= self._max_norm
-        if self._clip_norm:
-            gradient *= self._clip_norm / tf.maximum(norm, self._clip_norm)
-        step = self.step.assign_add(1)  # A rejected batch still uses up its step.
+    def run(self, batches: Iterator[Sequence[Any]], count: int) -> dict[str, float]:
+        """Makes `count` updates. Their logs are added up, but for the latest norms and learning rate."""
+        step, parts, results, waited = self.device_step, self._loader.recipe.train.accumulate, [], 0.0
+        for _ in range(count):
+            totals = self._latest = None
+            for part in range(parts):
+                began = time.perf_counter()
+                shares = next(batches)
+                waited += time.perf_counter() - began
+                totals = step.accumulate(totals, shares, self.step * parts + part, self._scale)
+            self.step += 1  # A rejected batch still uses up its step.
+            results.append(step.apply(totals, self.rate_factor * float(self._schedule(self.step)), self._scale))
+            self._latest = totals, self._scale
+            if self.scales_loss:
+                self._adjust_loss_scale(not step.logs(results[-1])["rejected"])
+        logs = [step.logs(each) for each in results]
+        summed = {name: logs[-1][name] if name in LATEST else sum(each[name] for each in logs) for name in logs[0]}
+        return summed | {"waiting_seconds": waited}
 
-        # The optimiser's own rate stays the peak rate, which Keras's callbacks may read and set.
-        optimizer = self._optimizer
-        peak = tf.identity(optimizer.learning_rate)
-        rate = peak * self.rate_factor * (self._schedule(step) if self._schedule else 1.0)
-        for pack, group in zip(self._packs, self._groups, strict=True):
-            pack.assign(tf.reshape(self._read(group), pack.shape))
-
-        def update() -> None:
-            parts = tf.split(gradient, sizes(self._packs))
-            optimizer.learning_rate.assign(rate)
-            optimizer.apply([tf.reshape(part, pack.shape) for part, pack in zip(parts, self._packs, strict=True)])
-            optimizer.learning_rate.assign(peak)
-
-        tf.cond(accepted, update, lambda: None)
-        weights = flatten(self._packs)
-        self._write(self.variables, weights)
-        if moving:
-            self._write(moving, tf.where(accepted, moved, self._read(moving)))
-        if self._scale_loss:
-            self._adjust_loss_scale(accepted)
-        return {
-            "learning_rate": rate,
-            "gradient_norm": norm,
-            "parameter_norm": tf.norm(weights),
-            "rejected": 1.0 - tf.cast(accepted, tf.float32),
-        }
-
-    @property
-    def rates(self) -> tuple[Any, Any]:
-        """The variables through which callbacks change the learning rate."""
-        return self.rate_factor, self._optimizer.learning_rate
+    def last_gradients(self) -> dict[str, np.ndarray]:
+        if self._latest is None:
+            return {}
+        (totals, scale), step = self._latest, self.device_step
+        names = {id(weight): name for name, weight in named_weights(self._network).items()}
+        pairs = zip(step.variables, step.gradients(totals), strict=True)
+        return {names[id(weight)]: ops.convert_to_numpy(gradient) / np.float32(scale) for weight, gradient in pairs}
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {name: np.array(variable.numpy()) for name, variable in self._state().items()}
+        own = {
+            "step": np.array(self.step, np.int64),
+            "rate_factor": np.array(self.rate_factor, np.float32),
+            "loss_scale": np.array(self.loss_scale, np.float32),
+            "accepted_in_a_row": np.array(self._accepted_in_a_row, np.int64),
+        }
+        return own | {name: np.array(variable.numpy()) for name, variable in self._slots().items()}
 
     def set_state(self, arrays: Arrays) -> None:
-        for name, variable in self._state().items():
-            variable.assign(arrays[name])
+        self.step, self._accepted_in_a_row = int(arrays["step"]), int(arrays["accepted_in_a_row"])
+        self.rate_factor = float(arrays["rate_factor"])
+        if self.scales_loss:  # A run of the precision `auto` may go on with another card.
+            self.loss_scale = float(arrays["loss_scale"])
+        for name, variable in self._slots().items():
+            variable.assign(np.asarray(arrays[name], variable.dtype))
 
-    def _state(self) -> dict[str, Any]:
-        own = {"step": self.step, "rate_factor": self.rate_factor, "loss_scale": self.loss_scale}
-        slots = {f"optimizer/{variable.name}": variable for variable in self._optimizer.variables}
-        return own | slots | {"accepted_in_a_row": self._accepted_in_a_row}
+    def migrated(self, arrays: Arrays) -> dict[str, np.ndarray]:
+        """Earlier checkpoints have slots for `pack_N`: for each weight, or for all matrices and for all the rest."""
+        weights = sorted(self.device_step.variables, key=lambda weight: len(weight.shape) <= 1)
+        result, packs = dict(arrays), dict[str, dict[int, np.ndarray]]()
+        for name in arrays:
+            if match := re.fullmatch(r"optimizer/pack_(\d+)_(\w+)", name):
+                packs.setdefault(match[2], {})[int(match[1])] = result.pop(name)
+        sizes = [math.prod(weight.shape) for weight in weights]
+        for slot, parts in packs.items():
+            flat = np.concatenate([parts[number].ravel() for number in sorted(parts)])
+            if len(flat) == sum(sizes):
+                for weight, part in zip(weights, np.split(flat, np.cumsum(sizes)[:-1]), strict=True):
+                    result[f"optimizer/{weight.path.replace('/', '_')}_{slot}"] = part.reshape(weight.shape)
+        return result
 
-    def _copies(self, variables: Sequence[Any]) -> list[tuple[Any, ...]]:
-        """For each replica, its own copies of the variables."""
-        mirrored = (self._strategy.experimental_local_results(variable.value) for variable in variables)
-        return list(zip(*mirrored, strict=True))
+    @property
+    def _scale(self) -> float:
+        return self.loss_scale * (self.optimizer.loss_scale_factor or 1.0)
 
-    def _read(self, variables: Sequence[Any]) -> Tensor:
-        return flatten(self._copies(variables)[0])
+    def _slots(self) -> dict[str, Any]:
+        return {f"optimizer/{variable.name}": variable for variable in self.optimizer.variables}
 
-    def _write(self, variables: Sequence[Any], flat: Tensor) -> None:
-        for copies in self._copies(variables):
-            with tf.device(copies[0].device):
-                for copy, part in zip(copies, tf.split(flat, sizes(variables)), strict=True):
-                    copy.assign(part if len(copy.shape) == 1 else tf.reshape(part, copy.shape), read_value=False)
-
-    def _adjust_loss_scale(self, accepted: Tensor) -> None:
-        streak = self._accepted_in_a_row.assign(tf.where(accepted, self._accepted_in_a_row + 1, 0))
-        growth = tf.where(streak % LOSS_SCALE_DOUBLES_AFTER == 0, 2.0, 1.0)
-        self.loss_scale.assign(tf.maximum(self.loss_scale * tf.where(accepted, growth, 0.5), 1.0))
+    def _adjust_loss_scale(self, accepted: bool) -> None:
+        self._accepted_in_a_row = self._accepted_in_a_row + 1 if accepted else 0
+        if not accepted:
+            self.loss_scale = max(self.loss_scale / 2, 1.0)
+        elif self._accepted_in_a_row % self._doubles_after == 0:
+            self.loss_scale *= 2

@@ -4,33 +4,24 @@ The chief alone evaluates, decides and writes. The others take its state when `f
 after each step, so they need not see the run's folder and cannot drift from it.
 """
 
-import contextlib
 import hashlib
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from kasr.cluster import Cluster
-from kasr.contracts import Tensor
-from kasr.errors import KasrError, UsageError, some_of
+from kasr.errors import UsageError, some_of
 from kasr.storage import Arrays
+from kasr.training.devices import Devices
 
 WORDS_A_MESSAGE = 1 << 23
-_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError)
 
 
 class Workers:
     """Every worker must make the same calls in the same order."""
 
-    def __init__(self, strategy: Any, cluster: Cluster) -> None:
-        self.strategy, self.cluster = strategy, cluster
+    def __init__(self, devices: Devices, cluster: Cluster) -> None:
+        self._devices, self.cluster = devices, cluster
         self.many, self.is_chief = cluster.size > 1, cluster.is_chief
-        count = len(strategy.extended.worker_devices)
-        #: The numbers of the replicas on this machine.
-        self.replicas = range(cluster.index * count, (cluster.index + 1) * count)
-        self._sum = tf.function(self._add_up, autograph=False)
 
     def gather(self, *values: float) -> np.ndarray:
         """[workers, values], in float64."""
@@ -54,31 +45,12 @@ class Workers:
                     f"The {what} at {some_of(odd)} is not the chief's. Give every worker the same recipe and data."
                 )
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Explains TensorFlow's error when a worker has gone."""
-        try:
-            yield
-        except _LOST as error:
-            if not self.many:
-                raise
-            raise KasrError(
-                "Another worker has failed or cannot be reached, so this one stops too; its log has the cause. "
-                "Start all the workers again with the same command to resume from the last checkpoint."
-            ) from error
-
     def _merged(self, array: np.ndarray) -> np.ndarray:
         """Each byte is set by one worker at most, so adding them up as integers is exact."""
         if not self.many:
             return array
         words = np.frombuffer(array.tobytes() + bytes(-array.nbytes % 8), np.int64)
-        with self.watching():
+        with self._devices.watching():
             parts = np.split(words, range(WORDS_A_MESSAGE, len(words), WORDS_A_MESSAGE))
-            merged = b"".join(self._sum(tf.constant(part)).numpy().tobytes() for part in parts)
+            merged = b"".join(self._devices.add_up(part).tobytes() for part in parts)
         return np.frombuffer(merged[: array.nbytes], array.dtype).reshape(array.shape)
-
-    def _add_up(self, words: Tensor) -> Tensor:
-        def share(context: Any) -> Tensor:
-            return words if context.replica_id_in_sync_group == self.replicas[0] else tf.zeros_like(words)
-
-        return self.strategy.reduce("SUM", self.strategy.experimental_distribute_values_from_function(share), None)

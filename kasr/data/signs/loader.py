@@ -49,7 +49,7 @@ class SignLoader(Batches):
         return self._batch(self.share(step, part, replica, replicas), step)
 
     def _batch(self, indices: Sequence[int], step: int) -> dict[str, np.ndarray]:
-        rows = [row for index in indices for row in self._rows(index, step)]
+        rows = [row for own in self.each(self._rows, indices, [step] * len(indices)) for row in own]
         lengths = np.array([len(self.examples[index].labels) + 1 for index in indices] or [0], np.int32)
         batch = {"lengths": lengths, "seconds": np.zeros(len(lengths), np.float32)}
         for group, empty in self._empty.items():

@@ -1,12 +1,12 @@
 """The output of a network's frozen lower layers, computed once for each training clip."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from kasr import console, registry
 from kasr.contracts import Tensor
@@ -15,7 +15,10 @@ from kasr.data.cache import ClipCache
 from kasr.data.loader import pad_rows
 from kasr.data.preparation import Example
 from kasr.data.records import Audio
+from kasr.nn import backend
 from kasr.recipe import Recipe
+from kasr.tasks.ctc.network import CLIPS, SHORTEST
+from kasr.tasks.keras_runner import with_few_shapes
 
 
 class FrozenCache:
@@ -23,14 +26,9 @@ class FrozenCache:
 
     def __init__(self, recipe: Recipe, network: Any, folder: Path | None) -> None:
         self._recipe, self._network, self._folder = recipe, network, folder
-        depth = network.cached_stages = network.model.frozen
-
-        def run(samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-            x, lengths = network.model(*network.front_end(samples, lengths), stop=depth)
-            return tf.cast(x, tf.float32), lengths
-
-        inputs = [tf.TensorSpec((1, None), tf.float32), tf.TensorSpec((1,), tf.int32)]
-        self._run = tf.function(run, input_signature=inputs, autograph=False)
+        network.cached_stages = network.model.frozen
+        self._layers = [network.front_end, *network.model.stages[: network.cached_stages]]
+        self._run = self._compiled()
         self._settings = ""
         self._read: Any = self._compute
 
@@ -40,6 +38,7 @@ class FrozenCache:
     def fill(self, examples: Sequence[Example]) -> None:
         """Runs as `fit` begins, since a checkpoint or the user may set the weights until then."""
         if (settings := self._describe()) != self._settings:
+            self._run = self._compiled()
             self._settings, self._read = settings, ClipCache(self._compute, settings, self._folder)
         seconds = sum(example.record.seconds for example in examples)
         first = examples[0].record
@@ -53,13 +52,23 @@ class FrozenCache:
                 update(done := done + example.record.seconds)
 
     def _compute(self, audio: Audio) -> np.ndarray:
-        x, lengths = self._run(*pad_rows([read_audio(audio, self._recipe.features.sample_rate)]))
-        return x.numpy()[0, : int(lengths[0])].copy()
+        samples, lengths = pad_rows([read_audio(audio, self._recipe.features.sample_rate)])
+        x, (length,) = self._run(with_few_shapes(samples, {1: SHORTEST}), lengths)
+        return x[0, :length].copy()
+
+    def _compiled(self) -> Callable[..., Any]:
+        network = self._network
+
+        def run(samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+            x, lengths = network.model(*network.front_end(samples, lengths), stop=network.cached_stages)
+            return ops.cast(x, "float32"), lengths
+
+        return backend.compiled(run, CLIPS, self._layers, frozen=True)
 
     def _describe(self) -> str:
         """Everything that the output depends on, and nothing else, so that other runs can share it."""
         recipe, network, digest = self._recipe, self._network, hashlib.sha256()
-        for layer in (network.front_end, *network.model.stages[: network.cached_stages]):
+        for layer in self._layers:
             for weight in layer.weights:
                 digest.update(weight.numpy().tobytes())
         plugins = (("features", recipe.features), ("models", recipe.model))

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import kasr.nn.backend  # noqa: F401  # isort: skip
 import numpy as np
-import tensorflow as tf
 
 from kasr import console, registry
 from kasr.contracts import STAGES, Stage, Tensor, TensorAugmentation
@@ -14,9 +12,11 @@ from kasr.data.cache import ClipCache, cache_folder
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example
 from kasr.data.records import Audio
-from kasr.nn import Stack
+from kasr.nn import Stack, backend
 from kasr.recipe import Recipe
 from kasr.tasks.ctc.frozen_cache import FrozenCache
+from kasr.tasks.ctc.network import CLIPS, SHORTEST
+from kasr.tasks.keras_runner import with_few_shapes
 
 STATISTICS_SECONDS = 3600
 
@@ -27,11 +27,17 @@ def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audi
     if stage == "samples":
         return lambda audio: read_audio(audio, rate)
 
-    @tf.function(input_signature=[tf.TensorSpec((None,), tf.float32)], autograph=False)
-    def run(samples: Tensor) -> Tensor:
-        return front_end(samples[None], tf.shape(samples), stop=stage)[0][0]
+    def run(samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return front_end(samples, lengths, stop=stage)
 
-    return lambda audio: run(read_audio(audio, rate)).numpy()
+    compiled = backend.compiled(run, CLIPS, [front_end], frozen=True)
+
+    def read(audio: Audio) -> np.ndarray:
+        samples = read_audio(audio, rate)
+        x, (length,) = compiled(with_few_shapes(samples[None], {1: SHORTEST}), np.array([len(samples)], np.int32))
+        return x[0, :length].copy()
+
+    return read
 
 
 def make_loader(recipe: Recipe, examples: Sequence[Example], network: Any) -> Loader:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import kasr.nn.backend  # noqa: F401  # isort: skip
+from kasr.nn import backend  # isort: skip
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from kasr.contracts import Features, Model, Stage, Tensor
@@ -14,12 +13,16 @@ from kasr.data.loader import Loader, pad_rows
 from kasr.errors import UsageError
 from kasr.nn.ctc import ctc_loss, fits
 from kasr.nn.front_end import FrontEnd, Hook
-from kasr.nn.signatures import Signature
+from kasr.nn.signatures import Signature, spec
 from kasr.nn.streaming import Carry
 from kasr.tasks.ctc.augmenter import augmenter
 from kasr.tasks.ctc.signatures import StreamSignature, transcribe_signature
-from kasr.tasks.keras_runner import SignatureRunner, traced
+from kasr.tasks.keras_runner import SignatureRunner, with_few_shapes
 from kasr.tasks.task import Losses
+
+CLIPS = [spec("samples", None, None), spec("lengths", None, dtype="int32")]
+#: With static shapes: the least that a clip is padded to, and how many samples go through the network at once.
+SHORTEST, SAMPLES_A_CALL = 2**15, 2**19
 
 
 class CtcNetwork(keras.Model):
@@ -76,23 +79,27 @@ class CtcNetwork(keras.Model):
 
 class KerasRunner(SignatureRunner):
     def __init__(self, network: CtcNetwork) -> None:
-        super().__init__(lambda: {"transcribe": transcribe_signature(network, 1, ()), **network.signatures()})
+        super().__init__(network, lambda: {"transcribe": transcribe_signature(network, 1, ()), **network.signatures()})
 
         def forward(samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
             logits, lengths = network(samples, lengths)
-            return tf.nn.log_softmax(logits), lengths
+            return ops.log_softmax(logits), lengths
 
-        inputs = [tf.TensorSpec((None, None), tf.float32), tf.TensorSpec((None,), tf.int32)]
-        self._forward = tf.function(forward, input_signature=inputs, autograph=False)
+        self._forward = backend.compiled(forward, CLIPS, [network])
 
     def log_probs(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-        log_probs, lengths = (tensor.numpy() for tensor in traced(self._forward)(*pad_rows(clips)))
-        return [row[:length] for row, length in zip(log_probs, lengths, strict=True)]
+        samples, lengths = pad_rows(clips)
+        samples, results = with_few_shapes(samples, {1: SHORTEST}), []
+        rows = max(1, SAMPLES_A_CALL // samples.shape[1]) if backend.STATIC_SHAPES and len(clips) > 1 else len(clips)
+        for start in range(0, len(clips), rows):
+            part = (with_few_shapes(each[start : start + rows], {0: rows}) for each in (samples, lengths))
+            results += [row[:length] for row, length in zip(*self._forward(*part), strict=True)]
+        return results[: len(clips)]
 
 
 def build_network(model: Model, features: Features, classes: int) -> CtcNetwork:
-    network = CtcNetwork(model, features, classes)
-    network(tf.zeros((1, features.sample_rate // 4)), tf.constant([features.sample_rate // 4]))
+    network, samples = CtcNetwork(model, features, classes), features.sample_rate // 4
+    backend.build(network, np.zeros((1, samples), np.float32), np.array([samples], np.int32))
     return network
 
 
@@ -101,8 +108,7 @@ def ctc_losses(network: Any, batch: Mapping[str, Tensor], loader: Loader) -> Los
     hook = augmenter(loader, batch["draws"])
     logits, lengths = network(batch["inputs"], batch["lengths"], start=loader.stage, hook=hook, training=True)
     labels, label_lengths = batch["labels"], batch["label_lengths"]
-    tokens = tf.where(fits(labels, label_lengths, lengths), tf.maximum(label_lengths, 1), 0)
-    total = tf.reduce_sum(ctc_loss(logits, lengths, labels, label_lengths))
-    count = tf.cast(tf.reduce_sum(tokens), tf.float32)
+    tokens = ops.where(fits(labels, label_lengths, lengths), ops.maximum(ops.cast(label_lengths, "float32"), 1.0), 0.0)
+    total, count = ops.sum(ctc_loss(logits, lengths, labels, label_lengths)), ops.sum(tokens)
     penalties = network.losses  # from the layers' Keras regularisers
-    return {"ctc": (total, count)} | ({"penalty": (tf.add_n(penalties) * count, count)} if penalties else {})
+    return {"ctc": (total, count)} | ({"penalty": (sum(penalties) * count, count)} if penalties else {})

@@ -63,16 +63,18 @@ def verify_export(source: Any, export: Recognizer, records: Sequence[Record], ex
         streaming.runner = _StreamOnly(export.runner)
         results["stream_verification"] = asdict(verify(source, streaming, records, exporter))
     if exporter.batch_size > 1 or exporter.activations:
+        from kasr.nn import backend
+
         for name, (function, inputs) in exporter.signatures(source).items():
-            _compare_all_outputs(name, function, inputs, export.runner, exporter.int8)
+            _compare_all_outputs(
+                name, backend.compiled(function, inputs, [source.network]), inputs, export.runner, exporter.int8
+            )
     return results
 
 
 def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], runner: Runner, int8: bool) -> None:
     """Single clips use neither the other rows of a batch nor the activations, so one call of noise does."""
-    import tensorflow as tf
-
-    inputs = {spec.name: np.zeros([size or 16000 for size in spec.shape], spec.dtype.name) for spec in specs}
+    inputs = {spec.name: np.zeros([size or 16000 for size in spec.shape], spec.dtype) for spec in specs}
     rows, size = inputs["samples"].shape
     given = {
         "samples": np.random.default_rng(0).normal(0, 0.05, (rows, size)),
@@ -81,8 +83,8 @@ def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], ru
     }
     inputs |= {name: given[name].astype(inputs[name].dtype) for name in given.keys() & inputs.keys()}
     found = runner.call(signature, **inputs)
-    for name, tensor in tf.function(function, autograph=False)(*map(tf.constant, inputs.values())).items():
-        expected = tensor.numpy().astype(np.float64)
+    for name, tensor in function(*inputs.values()).items():
+        expected = tensor.astype(np.float64)
         limit = (MAX_INT8_ERROR if int8 else MAX_LOG_PROB_ERROR) * max(1.0, np.abs(expected).max())
         if not np.abs(found[name] - expected).max() <= limit:
             raise ExportError(f"The output {name} of {signature} differs from Keras's. The export was not kept.")

@@ -33,6 +33,11 @@ class TranslationTask(SignTask):
 
         return build_network(model, features, classes)
 
+    def runner(self, network: Any) -> Runner:
+        from kasr.tasks.translation.network import KerasRunner
+
+        return KerasRunner(network)
+
     def batches(self, recipe: Recipe, examples: Sequence[SignExample], model: Any, loaded: Sequence[str]) -> SignLoader:
         features: SignFeatures = recipe.features
         signed = [each.record for each in examples if each.tasks[0].startswith("sign")]

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.data.signs.contracts import TAGS, TASKS
+from kasr.nn import backend, valid_frames
 from kasr.nn.ctc import ctc_loss
 from kasr.tasks.task import Losses
 
@@ -21,8 +23,25 @@ def smoothed_cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> 
     entropy = -sum(
         share * math.log(share / count) for share, count in ((1 - smoothing, 1), (smoothing, others)) if share
     )
-    target = tf.one_hot(labels, others + 1, 1 - smoothing, smoothing / others)
-    return tf.nn.softmax_cross_entropy_with_logits(target, tf.cast(logits, tf.float32)) - entropy
+    target = (
+        ops.one_hot(labels, others + 1, dtype="float32") * (1 - smoothing - smoothing / others) + smoothing / others
+    )
+    return ops.categorical_crossentropy(target, ops.cast(logits, "float32"), from_logits=True) - entropy
+
+
+def _sentence_losses(network: Any, states: Tensor, targets: Tensor, sizes: Tensor) -> Tensor:
+    """[B] from the decoder's states [B, U, D]."""
+    (batch, width), smoothing = ops.shape(targets), network.model_options.label_smoothing
+    real = ops.reshape(valid_frames(sizes, width), (-1,))
+    states, targets = ops.reshape(states, (-1, states.shape[-1])), ops.reshape(targets, (-1,))
+    if backend.STATIC_SHAPES:
+        each = ops.where(real, smoothed_cross_entropy(network.model.logits(states), targets, smoothing), 0.0)
+        return ops.sum(ops.reshape(each, (batch, width)), 1)
+    # Only real tokens reach the output layer, which is the largest product of all.
+    places = ops.nonzero(real)[0]
+    logits = network.model.logits(ops.take(states, places, 0))
+    each = smoothed_cross_entropy(logits, ops.take(targets, places, 0), smoothing)
+    return ops.segment_sum(each, places // width, batch)
 
 
 def translation_losses(network: Any, batch: Mapping[str, Tensor]) -> Losses:
@@ -30,27 +49,22 @@ def translation_losses(network: Any, batch: Mapping[str, Tensor]) -> Losses:
     for group in sorted(options.reads):
         rows = {name.removeprefix(f"{group}/"): x for name, x in batch.items() if name.startswith(f"{group}/")}
         targets, sizes = rows["targets"], rows["target_lengths"]
-        tags = tf.gather([TAGS[target] for _, target in TASKS.values()], rows["tasks"])
+        tags = ops.take(np.array([TAGS[target] for _, target in TASKS.values()], np.int32), rows["tasks"])
         states, ctc_logits, frames = network(rows["inputs"], rows["input_lengths"], tags, targets, training=True)
-
-        # Only real tokens reach the output layer, which is the largest product of all.
-        places = tf.where(tf.reshape(tf.sequence_mask(sizes, tf.shape(targets)[1]), [-1]))[:, 0]
-        logits = network.model.logits(tf.gather(tf.reshape(states, (-1, states.shape[-1])), places))
-        each = smoothed_cross_entropy(logits, tf.gather(tf.reshape(targets, [-1]), places), options.label_smoothing)
-        totals = tf.math.unsorted_segment_sum(each, places // tf.shape(targets, tf.int64)[1], tf.shape(targets)[0])
-        tokens = counts = tf.cast(sizes, tf.float32)
+        totals = _sentence_losses(network, states, targets, sizes)
+        tokens = counts = ops.cast(sizes, "float32")
         if options.loss_per == "sentence":
-            totals, counts = tf.math.divide_no_nan(totals, tokens), tf.sign(tokens)
+            totals, counts = totals / ops.maximum(tokens, 1.0), ops.sign(tokens)
         for name in dict.fromkeys(
             _LOSS_OF[task] for task in options.tasks if task.startswith("sign") == (group == "sign")
         ):
-            chosen = tf.gather([float(_LOSS_OF[task] == name) for task in TASKS], rows["tasks"])
-            losses[name] = tf.reduce_sum(totals * chosen), tf.reduce_sum(counts * chosen)
+            chosen = ops.take(np.array([_LOSS_OF[task] == name for task in TASKS], np.float32), rows["tasks"])
+            losses[name] = ops.sum(totals * chosen), ops.sum(counts * chosen)
 
         if group == "sign" and options.ctc_weight:
-            labelled = tf.sign(rows["label_lengths"])
+            labelled = ops.sign(rows["label_lengths"])
             totals = options.ctc_weight * ctc_loss(ctc_logits, frames * labelled, rows["labels"], rows["label_lengths"])
             if options.loss_per == "sentence":
-                totals = tf.math.divide_no_nan(totals, tokens)
-            losses["ctc"] = tf.reduce_sum(totals), tf.reduce_sum(counts * tf.cast(labelled, tf.float32))
+                totals = totals / ops.maximum(tokens, 1.0)
+            losses["ctc"] = ops.sum(totals), ops.sum(counts * ops.cast(labelled, "float32"))
     return losses

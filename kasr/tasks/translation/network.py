@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import kasr.nn.backend  # noqa: F401  # isort: skip
+from kasr.nn import backend  # isort: skip
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.data.signs.contracts import SignFeatures, TranslationModel
 from kasr.nn import mask_padding
 from kasr.nn.front_end import Normalizer
-from kasr.nn.signatures import Signature, Tensors
+from kasr.nn.signatures import Signature, Tensors, spec
+from kasr.tasks.keras_runner import SignatureRunner, with_few_shapes
 
 VARIANCE_EPSILON = 1e-6
 
@@ -31,21 +32,25 @@ class SignFrontEnd(keras.layers.Layer):
         """The normaliser builds itself when first called."""
 
     def adapt(self, sentences: Iterable[np.ndarray]) -> None:
-        self.normalizer.adapt(self._with_deltas(tf.constant(each[None])).numpy()[0] for each in sentences)
+        self.normalizer.adapt(self._with_deltas(each[None], np)[0] for each in sentences)
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x, _ = self.normalizer(mask_padding(self._with_deltas(x), lengths), lengths)
         stack, stride = self.options.stack, self.options.stride
         if stack > 1:
-            rows, frames = tf.shape(x)[0], tf.shape(x)[1]
-            windows = tf.range(0, frames, stride)[:, None] + tf.range(stack) - (stack - stride) // 2
-            places = tf.maximum(tf.minimum(tf.reshape(windows, (1, -1)), lengths[:, None] - 1), 0)
-            x = tf.gather(tf.reshape(x, (-1, self.channels)), places + tf.range(rows)[:, None] * frames)
-            x, lengths = tf.reshape(x, (rows, -1, stack * self.channels)), (lengths + stride - 1) // stride
+            rows, frames, _ = ops.shape(x)
+            around = np.arange(stack, dtype=np.int32) - (stack - stride) // 2
+            windows = ops.arange(0, frames, stride, "int32")[:, None] + around
+            places = ops.maximum(ops.minimum(ops.reshape(windows, (1, -1)), lengths[:, None] - 1), 0)
+            x = ops.take(
+                ops.reshape(x, (-1, self.channels)), places + ops.arange(rows, dtype="int32")[:, None] * frames, 0
+            )
+            x, lengths = ops.reshape(x, (rows, -1, stack * self.channels)), (lengths + stride - 1) // stride
         return mask_padding(x, lengths), lengths
 
-    def _with_deltas(self, x: Tensor) -> Tensor:
-        return tf.concat([x, x - tf.concat([x[:, :1], x], 1)[:, :-1]], 2) if self.options.deltas else x
+    def _with_deltas(self, x: Tensor, library: Any = ops) -> Tensor:
+        join = library.concatenate
+        return join([x, x - join([x[:, :1], x], 1)[:, :-1]], 2) if self.options.deltas else x
 
 
 class TranslationNetwork(keras.Model):
@@ -72,24 +77,18 @@ class TranslationNetwork(keras.Model):
     ) -> dict[str, Signature]:
         """docs/signs.md describes them. Every axis but the last may have any size."""
         width = self.model.state_size
-
-        def spec(name: str, *shape: int | None, dtype: str = "int32") -> Any:
-            return tf.TensorSpec(shape, dtype, name)
-
-        sources = {
-            "sign": spec("features", None, None, self.features_options.size, dtype="float32"),
-            "text": spec("tokens", None, None),
-        }
+        length, tokens = spec("length", None, dtype="int32"), spec("tokens", None, None, dtype="int32")
+        sources = {"sign": spec("features", None, None, self.features_options.size), "text": tokens}
         signatures: dict[str, Signature] = {
-            f"encode_{group}": (self._encode, [sources[group], spec("length", None), spec("tag", None)])
+            f"encode_{group}": (self._encode, [sources[group], length, spec("tag", None, dtype="int32")])
             for group in sorted(self.model_options.reads)
         }
         step = [
-            spec("tokens", None, None),
-            spec("position", 1),
-            spec("cache", None, None, None, width, dtype="float32"),
-            spec("memory", None, None, width, dtype="float32"),
-            spec("length", None),
+            tokens,
+            spec("position", 1, dtype="int32"),
+            spec("cache", None, None, None, width),
+            spec("memory", None, None, width),
+            length,
         ]
         return signatures | {"step": (self._step, step)}
 
@@ -98,21 +97,39 @@ class TranslationNetwork(keras.Model):
         if signs:
             x, lengths = self.front_end(x, lengths)
         memory, lengths = self.model.encode(x, lengths, tags)
-        outputs = {"memory": tf.cast(self.model.remember(memory), tf.float32), "length": lengths}
+        outputs = {"memory": ops.cast(self.model.remember(memory), "float32"), "length": lengths}
         if signs and self.model_options.ctc_weight:
-            outputs["ctc_log_probs"] = tf.nn.log_softmax(tf.cast(self.model.ctc_logits(memory), tf.float32))
+            outputs["ctc_log_probs"] = ops.log_softmax(ops.cast(self.model.ctc_logits(memory), "float32"))
         return outputs
 
     def _step(self, tokens: Tensor, position: Tensor, cache: Tensor, memory: Tensor, lengths: Tensor) -> Tensors:
         logits, entry, attention = (
-            tf.cast(x, tf.float32) for x in self.model.step(tokens, position[0], cache, memory, lengths)
+            ops.cast(x, "float32") for x in self.model.step(tokens, position[0], cache, memory, lengths)
         )
-        return {"log_probs": tf.nn.log_softmax(logits), "entry": entry, "attention": attention}
+        return {"log_probs": ops.log_softmax(logits), "entry": entry, "attention": attention}
+
+
+class KerasRunner(SignatureRunner):
+    """Sentences end and caches grow at every step, so with static shapes it pads the inputs and crops the outputs."""
+
+    def __init__(self, network: TranslationNetwork) -> None:
+        super().__init__(network, network.signatures)
+
+    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        if not backend.STATIC_SHAPES:
+            return super().call(signature, **inputs)
+        time = {"cache": 2, "memory": 1} if signature == "step" else {"features": 1, "tokens": 1}
+        padded = {name: with_few_shapes(x, {time[name]: 32} if name in time else {}) for name, x in inputs.items()}
+        padded = {name: x if name == "position" else with_few_shapes(x, {0: 8}, 4) for name, x in padded.items()}
+        outputs = {name: x[: len(inputs["length"])] for name, x in super().call(signature, **padded).items()}
+        if signature == "step":
+            return outputs | {"attention": outputs["attention"][:, :, : inputs["memory"].shape[1]]}
+        return {name: x if name == "length" else x[:, : outputs["length"].max()] for name, x in outputs.items()}
 
 
 def build_network(model: TranslationModel, features: SignFeatures, classes: int) -> TranslationNetwork:
-    network, one = TranslationNetwork(model, features, classes), tf.ones(1, tf.int32)
+    network, one = TranslationNetwork(model, features, classes), np.ones(1, np.int32)
     for group in sorted(model.reads):
-        x = tf.zeros((1, 1, features.size)) if group == "sign" else one[None]
-        network(x, one, one, one[None])
+        x = np.zeros((1, 1, features.size or 0), np.float32) if group == "sign" else one[None]
+        backend.build(network, x, one, one, one[None])
     return network

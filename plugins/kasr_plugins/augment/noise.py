@@ -20,10 +20,10 @@ class Dropout(DomainAugmentation):
         return np.array([self.rate.draw(rng, progress), *rng.integers(SEEDS, size=2)])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        import tensorflow as tf
+        from keras import ops, random
 
-        chances = _random_like(tf.random.stateless_uniform, x, lengths, draws)
-        return tf.where(chances < _amounts(draws, x), 0.0, x), lengths
+        chances = _random_like(random.uniform, x, draws)
+        return ops.where(chances < _amounts(draws, x), 0.0, x), lengths
 
 
 class _Gaussian(DomainAugmentation):
@@ -36,12 +36,12 @@ class _Gaussian(DomainAugmentation):
         return np.array([self.stddev.draw(rng, progress), *rng.integers(SEEDS, size=2)])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        import tensorflow as tf
+        from keras import ops, random
 
-        noise = _random_like(tf.random.stateless_normal, x, lengths, draws) * _amounts(draws, x)
+        noise = _random_like(random.normal, x, draws) * _amounts(draws, x)
         x = x * (1 + noise) if self.relative else x + noise
         # Negative power has no logarithm or root.
-        return tf.maximum(x, 0.0) if self.domain == "spectrogram" else x, lengths
+        return ops.maximum(x, 0.0) if self.domain == "spectrogram" else x, lengths
 
 
 class Add(_Gaussian):
@@ -61,16 +61,10 @@ def _amounts(draws: Tensor, x: Tensor) -> Tensor:
     return draws[:, :1] if len(x.shape) == 2 else draws[:, :1, None]
 
 
-def _random_like(generate: Callable[..., Tensor], x: Tensor, lengths: Tensor, draws: Tensor) -> Tensor:
-    """Random numbers shaped like x. Each row's come from its own seed and length, and from nothing else."""
-    import tensorflow as tf
+def _random_like(generate: Callable[..., Tensor], x: Tensor, draws: Tensor) -> Tensor:
+    """Random numbers shaped like x. Each row's come from its own seed, and from nothing else."""
+    from keras import ops
 
-    shape = tf.shape(x)
-
-    def row(arguments: tuple[Tensor, Tensor]) -> Tensor:
-        length, seed = arguments
-        values = generate(tf.concat([[length], shape[2:]], 0), seed)
-        return tf.pad(values, [[0, shape[1] - length]] + [[0, 0]] * (len(x.shape) - 2))
-
-    needed, seeds = tf.where(draws[:, 0] != 0, lengths, 0), tf.cast(draws[:, 1:], tf.int32)
-    return tf.ensure_shape(tf.map_fn(row, (needed, seeds), fn_output_signature=tf.float32), x.shape)
+    # Both back ends count their way through a row, so more padding changes none of its values.
+    values = ops.map(lambda seed: generate(ops.shape(x)[1:], seed=seed), ops.cast(draws[:, 1:], "int32"))
+    return ops.reshape(values, ops.shape(x))

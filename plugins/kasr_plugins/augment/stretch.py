@@ -1,5 +1,6 @@
 """Stretching the spectrogram along frequency, along time, or unevenly along both."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -26,13 +27,13 @@ class Pitch(SpectrogramAugmentation):
         return np.array([self.pitch.draw(rng, progress)])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        import tensorflow as tf
+        from keras import ops
 
-        bins = tf.shape(x)[2]
-        old = tf.cast(tf.fill(tf.shape(lengths), bins), tf.float32)
-        new = tf.where(draws[:, 0] > 0, tf.floor(old * draws[:, 0] + SLACK), old)
-        stretched = _resized(tf.transpose(x, (0, 2, 1)), old, new, bins)
-        return tf.ensure_shape(tf.transpose(stretched, (0, 2, 1)), x.shape), lengths
+        bins = x.shape[2]
+        old = ops.full_like(draws[:, 0], bins)
+        new = ops.where(draws[:, 0] > 0, ops.floor(old * draws[:, 0] + SLACK), old)
+        stretched = _resized(ops.transpose(x, (0, 2, 1)), old, new, bins)
+        return ops.transpose(stretched, (0, 2, 1)), lengths
 
 
 class Tempo(SpectrogramAugmentation):
@@ -47,17 +48,22 @@ class Tempo(SpectrogramAugmentation):
         return np.array([self.factor.draw(rng, progress), timeline.shortest, int(longest + SLACK)])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        import tensorflow as tf
+        from keras import ops
 
-        factor, shortest, longest = tf.unstack(draws, 3, axis=1)
-        old = tf.cast(lengths, tf.float32)
-        new = tf.floor(old / tf.where(factor > 0, factor, 1.0) + SLACK)
-        new = tf.maximum(tf.where(longest > 0, tf.minimum(new, longest), new), shortest)
-        lengths = tf.cast(new, tf.int32)
+        from kasr.nn import backend
+
+        factor, shortest, longest = ops.unstack(draws, 3, axis=1)
+        old = ops.cast(lengths, "float32")
+        new = ops.floor(old / ops.where(factor > 0, factor, 1.0) + SLACK)
+        new = ops.maximum(ops.where(longest > 0, ops.minimum(new, longest), new), shortest)
+        lengths = ops.cast(new, "int32")
+        if backend.STATIC_SHAPES:  # The batch makes room for the slowest factor.
+            width = math.ceil(x.shape[1] / min(1.0, self.factor.lowest))
+            return _resized(x, old, new, width), lengths
         # Every new shape costs the model's kernels a set-up, so the batch grows only if it must, and by whole steps.
-        width, needed = tf.shape(x)[1], tf.reduce_max(lengths)
-        step = tf.reduce_max(tf.where(needed >= 8 * STEPS, STEPS, 1))
-        width = tf.where(needed > width, -(-needed // step) * step, width)
+        width, needed = ops.shape(x)[1], ops.max(lengths)
+        step = ops.max(ops.where(needed >= 8 * STEPS, STEPS, 1))
+        width = ops.where(needed > width, -(-needed // step) * step, width)
         return _resized(x, old, new, width), lengths
 
 
@@ -93,45 +99,48 @@ class Warp(SpectrogramAugmentation):
         return np.concatenate([counts, shifts.ravel()])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        import tensorflow as tf
+        from keras import ops
 
-        batch, time, bins = tf.unstack(tf.shape(x))
-        frames, height = tf.cast(lengths, tf.float32)[:, None, None], tf.cast(bins, tf.float32)
-        t, f = tf.range(time, dtype=tf.float32)[:, None], tf.range(height)
-        along_time = _cubic_weights(t / tf.maximum(frames - 1, 1), draws[:, 0], self.grid[0])
+        batch, time, bins = ops.shape(x)
+        frames, height = ops.cast(lengths, "float32")[:, None, None], float(bins)
+        t, f = ops.arange(time, dtype="float32")[:, None], ops.arange(bins, dtype="float32")
+        along_time = _cubic_weights(t / ops.maximum(frames - 1, 1), draws[:, 0], self.grid[0])
         along_bins = _cubic_weights(f[:, None] / (height - 1), draws[:, 1], self.grid[1])
         shift_t, shift_f = (
-            tf.matmul(along_time @ shifts, along_bins, transpose_b=True)
-            for shifts in tf.unstack(tf.reshape(draws[:, 2:], (batch, 2, *self.grid)), axis=1)
+            along_time @ shifts @ ops.swapaxes(along_bins, 1, 2)
+            for shifts in ops.unstack(ops.reshape(draws[:, 2:], (batch, 2, *self.grid)), axis=1)
         )
         earlier, later, lateness = _neighbours(t - shift_t * frames, frames)
         lower, upper, highness = _neighbours(f - shift_f * height, height)
-        flat = tf.reshape(x, (batch, time * bins))
+        flat = ops.reshape(x, (batch, time * bins))
 
         def in_frames(rows: Tensor) -> Tensor:
-            low, high = (tf.gather(flat, rows * bins + columns, batch_dims=1) for columns in (lower, upper))
-            return _mix(low, high, highness)
+            low, high = (
+                ops.take_along_axis(flat, ops.reshape(rows * bins + columns, (batch, -1)), 1)
+                for columns in (lower, upper)
+            )
+            return _mix(*(ops.reshape(each, (batch, time, bins)) for each in (low, high)), highness)
 
-        return tf.ensure_shape(_mix(in_frames(earlier), in_frames(later), lateness), x.shape), lengths
+        return _mix(in_frames(earlier), in_frames(later), lateness), lengths
 
 
 def _cubic_weights(shares: Tensor, counts: Tensor, most: int) -> Tensor:
     """[B, N, most]: the Catmull-Rom weight of each inner grid point, at shares [..., N, 1] of the way along."""
-    import tensorflow as tf
+    from keras import ops
 
-    gap = tf.abs(shares * (counts[:, None, None] + 1) - tf.range(1.0, most + 1))
+    gap = ops.abs(shares * (counts[:, None, None] + 1) - np.arange(1, most + 1, dtype=np.float32))
     near, far = (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * (gap - 2) ** 2
-    return tf.where(gap < 1, near, tf.where(gap < 2, far, 0.0))
+    return ops.where(gap < 1, near, ops.where(gap < 2, far, 0.0))
 
 
 def _neighbours(places: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The indices either side of each place, kept under `sizes`, and how far it is from the first to the second."""
-    import tensorflow as tf
+    from keras import ops
 
-    last = tf.maximum(sizes - 1, 0.0)
-    places = tf.minimum(tf.maximum(places, 0.0), last)
-    before = tf.floor(places)
-    return tf.cast(before, tf.int32), tf.cast(tf.minimum(before + 1, last), tf.int32), places - before
+    last = ops.maximum(sizes - 1, 0.0)
+    places = ops.minimum(ops.maximum(places, 0.0), last)
+    before = ops.floor(places)
+    return ops.cast(before, "int32"), ops.cast(ops.minimum(before + 1, last), "int32"), places - before
 
 
 def _mix(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
@@ -140,9 +149,11 @@ def _mix(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
 
 def _resized(x: Tensor, old: Tensor, new: Tensor, width: Tensor) -> Tensor:
     """x [B, N, C] as [B, width, C]: each row's first `old` [B] steps stretched over `new` [B], then zeros."""
-    import tensorflow as tf
+    from keras import ops
 
-    steps, old, new = tf.range(width, dtype=tf.float32), old[:, None], new[:, None]
-    before, after, share = _neighbours(steps * (old / tf.maximum(new, 1.0)), old)
-    mixed = _mix(tf.gather(x, before, batch_dims=1), tf.gather(x, after, batch_dims=1), share[:, :, None])
-    return tf.where((steps < new)[:, :, None], mixed, 0.0)
+    steps, old, new = ops.arange(width, dtype="float32"), old[:, None], new[:, None]
+    before, after, share = _neighbours(steps * (old / ops.maximum(new, 1.0)), old)
+    (batch, size, channels) = ops.shape(x)
+    rows, starts = ops.reshape(x, (-1, channels)), ops.arange(batch, dtype="int32")[:, None] * size
+    mixed = _mix(ops.take(rows, starts + before, 0), ops.take(rows, starts + after, 0), share[:, :, None])
+    return ops.where((steps < new)[:, :, None], mixed, 0.0)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import tensorflow as tf
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Dropout, fused, step
+from kasr.nn import Dropout
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.frames import Frames
 from kasr_plugins.conformer.parts import branch_end, norm
@@ -14,10 +13,10 @@ from kasr_plugins.conformer.parts import branch_end, norm
 GRAPHCORE_FRAMES = 1500  # Graphcore's model divides by the root of its fixed input length.
 
 
-def _columns(x: Tensor, row_length: Tensor, start: Tensor, count: Tensor) -> Tensor:
-    """Reads x as rows and cuts columns out. On a CPU this has a much faster gradient than indexing."""
-    rows = ops.reshape(x, (-1, row_length))
-    return ops.slice(rows, (0, start), (ops.shape(rows)[0], count))
+def _columns(x: Tensor, heads: int, row_length: Tensor, start: Tensor, count: Tensor) -> Tensor:
+    """Reads each head of x as rows and cuts columns out. On a CPU this has a much faster gradient than indexing."""
+    rows = ops.reshape(x, (heads, -1, row_length))
+    return ops.slice(rows, (0, 0, start), (heads, ops.shape(rows)[1], count))
 
 
 def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor) -> Tensor:
@@ -25,26 +24,9 @@ def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor) -> 
 
     Reading the product's rows as rows that are one shorter slides each by one, which lines distances up with keys.
     """
-    span = keys + time
-    offsets = _columns(ops.matmul(queries, distances), span * time, time - 1, time * (span - 1))
-    return _columns(offsets, span - 1, 0, keys)
-
-
-def _shifted_in_one_copy(queries: Tensor, distances: Tensor, time: Tensor) -> Tensor:
-    """`_shifted` for S = T. With one more column, a clip's product is 2T + 1 runs of T values, and we want the odd."""
-
-    @tf.custom_gradient
-    def odd_runs(runs: Tensor) -> tuple[Tensor, Any]:
-        place = tf.range(2 * time + 1)
-
-        def gradient(upstream: Tensor) -> Tensor:
-            rows = tf.pad(upstream, [[0, 0], [0, 1], [0, 0]])
-            return tf.gather(rows, tf.where(place % 2 == 1, place // 2, time), axis=1)
-
-        return tf.gather(runs, place[1::2], axis=1), gradient
-
-    product = ops.matmul(queries, tf.pad(distances, [[0, 0], [0, 0], [1, 0]]))
-    return odd_runs(tf.reshape(product, (-1, 2 * time + 1, time)))
+    heads, span = queries.shape[0], keys + time
+    offsets = _columns(ops.matmul(queries, distances), heads, span * time, time - 1, time * (span - 1))
+    return _columns(offsets, heads, span - 1, 0, keys)
 
 
 class Attention(layers.Layer):
@@ -89,16 +71,9 @@ class Attention(layers.Layer):
         if options.positions == "relative":
             queries = by_head((query + self.position_bias) * scale)
             distances = ops.swapaxes(by_head(self.position(frames.positions)), 1, 2)
-            if step.current() and not frames.carry:
-                offsets = _shifted_in_one_copy(queries, distances, time)
-            else:
-                offsets = _shifted(queries, distances, time, keys)
-            scores += ops.reshape(offsets, (heads, batch, time, keys))
+            scores += ops.reshape(_shifted(queries, distances, time, keys), (heads, batch, time, keys))
 
-        scores, value = scores + frames.bias, by_clip(value, keys)
-        if training and options.attention_dropout:
-            context = ops.matmul(self.dropout(ops.softmax(scores), training=training), value)
-        else:
-            context = fused.attend(scores, value)
+        weights = self.dropout(ops.softmax(scores + frames.bias), training=training)
+        context = ops.matmul(weights, by_clip(value, keys))
         context = ops.reshape(ops.transpose(ops.reshape(context, (heads, -1, depth)), (1, 0, 2)), (-1, width))
         return self.out(context if options.attention_scale == "scores" else context * GRAPHCORE_FRAMES**-0.5)

@@ -3,11 +3,10 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, fused, shared, step
+from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, in_turn, shared
 from kasr.nn.convolutions import DepthwiseConv1D
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.attention import Attention
@@ -21,18 +20,11 @@ class FeedForward(Module):
         super().__init__(**kwargs)
         self.norm = norm(options)
         self.up = layers.Dense(options.width * options.feed_forward_factor, name="up")
-        self.kept = 1 - options.dropout
+        self.dropout = Dropout(options.dropout)
         self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
-        x = self.up(self.norm(x, valid))
-        if not training or self.kept == 1:
-            return self.down(fused.swish(x))
-        x = fused.swish(x, step.chance(ops.shape(x), self.kept))
-        if not self.down.built:
-            return self.down(x / self.kept)
-        # Dropout's factor goes on the kernel, which is far smaller than x.
-        return tf.nn.bias_add(x @ ops.cast(self.down.kernel / self.kept, x.dtype), ops.cast(self.down.bias, x.dtype))
+        return self.down(self.dropout(ops.swish(self.up(self.norm(x, valid))), training=training))
 
 
 class Convolution(Module):
@@ -70,7 +62,7 @@ class Convolution(Module):
 
     def finish(self, x: Tensor) -> Tensor:
         with keras.name_scope(self.name):
-            return self.down(fused.swish(ops.reshape(x, (-1, self.width))))
+            return self.down(ops.swish(ops.reshape(x, (-1, self.width))))
 
 
 class Block(Module):
@@ -142,6 +134,9 @@ class ConformerNetwork(keras.Model):
     def _encode(self, x: Tensor, frames: Frames, training: bool) -> Tensor:
         batch, time, size = ops.shape(x)
         x = self.dropout(self.projection(ops.reshape(x, (-1, size))), training=training)
-        for block in self.blocks:
-            x = block(x, frames=frames, training=training)
+        if frames.carry:  # Each block keeps its state under its own name.
+            for block in self.blocks:
+                x = block(x, frames=frames)
+        else:
+            x = in_turn(self.blocks, lambda block, x: block(x, frames=frames, training=training), x)
         return ops.reshape(self.head(x), (batch, time, self.classes))

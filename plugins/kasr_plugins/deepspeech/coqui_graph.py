@@ -12,6 +12,7 @@ from kasr import console
 from kasr.contracts import Tensor
 from kasr.exporting.archive import write_archive
 from kasr.nn.activations import collected
+from kasr.nn.signatures import spec
 from kasr.text import token_bytes
 from kasr_plugins.deepspeech.coqui_export import Coqui
 from kasr_plugins.deepspeech.flatbuffer import for_client
@@ -69,7 +70,7 @@ def convert(model: Any, export: Coqui) -> tuple[bytes, dict[str, Any]]:
         "previous_state_h": (1, inner.width),
         "input_samples": (features.window,),
     }
-    inputs = [tf.TensorSpec(shape, tf.float32, name) for name, shape in shapes.items()]
+    inputs = [spec(name, *shape) for name, shape in shapes.items()]
     with tempfile.TemporaryDirectory() as scratch, console.silenced():
         tensors = write_archive(network, {"main": (main, inputs)}, scratch)["main"]
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch, signature_keys=["main"])

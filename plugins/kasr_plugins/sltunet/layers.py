@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import tensorflow as tf
 from keras import layers, ops
 
 from kasr.contracts import Tensor
@@ -94,7 +93,7 @@ class Attention(Sublayer):
             return ops.transpose(ops.reshape(rows, (ops.shape(both)[0], -1, heads, width // heads)), (0, 2, 1, 3))
 
         query, (key, value) = by_head(self.query(own) * (width // heads) ** -0.5), map(by_head, ops.split(both, 2, 2))
-        weights = tf.nn.softmax(ops.cast(tf.matmul(query, key, transpose_b=True), "float32") + bias)
+        weights = ops.softmax(ops.cast(ops.matmul(query, ops.swapaxes(key, 2, 3)), "float32") + bias)
         mixed = ops.matmul(self.dropout(ops.cast(weights, value.dtype), training=training), value)
         return self.leave(x, ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, width)), training), weights
 

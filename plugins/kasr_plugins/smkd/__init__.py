@@ -19,6 +19,7 @@ class Smkd(SignModel):
 
     task: ClassVar[str] = "embedding"
     takes: ClassVar[str] = "video"
+    backends: ClassVar[tuple[str, ...]] = ("tensorflow",)  # Its shapes depend on the lengths of the clips.
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "text": {"name": "joint_bpe", "merges": None},
         "features": {"name": "video"},

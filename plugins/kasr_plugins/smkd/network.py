@@ -14,7 +14,7 @@ from kasr.contracts import Tensor
 from kasr.errors import KasrError, UsageError
 from kasr.nn import Dropout, MaskedBatchNorm, valid_frames
 from kasr.nn.ctc import ctc_loss
-from kasr.nn.signatures import Signature, Tensors
+from kasr.nn.signatures import Signature, Tensors, spec
 from kasr_plugins.smkd import STRIDE, Smkd
 
 with console.silenced():
@@ -134,8 +134,8 @@ class SmkdNetwork(keras.Model):
             features, _, logits, length = self(frames, length)
             return {"features": features, "log_probs": tf.nn.log_softmax(logits), "length": length}
 
-        frames = tf.TensorSpec((None, None, self.side, self.side, 3), tf.uint8, "frames")
-        return {"embed": (embed, [frames, tf.TensorSpec((None,), tf.int32, "length")])}
+        frames = spec("frames", None, None, self.side, self.side, 3, dtype="uint8")
+        return {"embed": (embed, [frames, spec("length", None, dtype="int32")])}
 
     def load_backbone(self, preset: str) -> None:
         try:

@@ -16,7 +16,7 @@ from kasr.contracts import Tensor
 from kasr.errors import KasrError
 from kasr.nn.weights import get_weights, named_weights, set_weights
 from kasr.storage import Arrays
-from kasr.training.devices import limit_op_threads
+from kasr.training.tensorflow.devices import limit_op_threads
 from kasr.training.transfer import load_into
 from kasr_plugins.spoken_lake.agent import ACTIONS, Agent, Choice, best_action
 from kasr_plugins.spoken_lake.network import QNetwork

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import field_validator
@@ -39,6 +39,8 @@ def _on_cpu() -> Any:
 
 
 class _TfioAugmentation(WaveformAugmentation):
+    backends: ClassVar[tuple[str, ...]] = ("tensorflow",)
+
     @field_validator("*")
     @classmethod
     def _refuse_negative(cls, value: Any) -> Any:

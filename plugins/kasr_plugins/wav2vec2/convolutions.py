@@ -6,7 +6,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import keep_float, mask_padding, sum_over_time
+from kasr.nn import LayerNorm, keep_float, mask_padding, sum_over_time
 from kasr.nn.convolutions import convolve
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
@@ -16,24 +16,6 @@ EPSILON = 1e-5  # The published models' `norm_epsilon` does not reach these norm
 def gelu(x: Tensor) -> Tensor:
     """The exact GELU. TensorFlow's own uses erfc, which ONNX lacks; TFLite makes one operation of either."""
     return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
-
-
-class LayerNorm(layers.Layer):
-    """Keras's layer normalisation over the last axis, in half as many operations once exported."""
-
-    def __init__(self, epsilon: float, **kwargs: Any) -> None:
-        super().__init__(autocast=False, **kwargs)
-        self.epsilon = epsilon
-
-    def build(self, x_shape: Any) -> None:
-        self.gamma = self.add_weight(x_shape[-1:], "ones", autocast=False, name="gamma")
-        self.beta = self.add_weight(x_shape[-1:], "zeros", autocast=False, name="beta")
-
-    def call(self, x: Tensor) -> Tensor:
-        x = ops.cast(x, "float32")
-        x -= ops.mean(x, -1, keepdims=True)
-        x *= ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + self.epsilon)
-        return ops.cast(x * self.gamma + self.beta, self.compute_dtype)
 
 
 class Samples(layers.Layer):

@@ -5,9 +5,9 @@ from typing import Any
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Dropout, Stack, expose, mask_padding, valid_frames
+from kasr.nn import Dropout, LayerNorm, Stack, expose, mask_padding, valid_frames
 from kasr_plugins.wav2vec2 import Wav2Vec2
-from kasr_plugins.wav2vec2.convolutions import FeatureEncoder, LayerNorm, Positions, gelu
+from kasr_plugins.wav2vec2.convolutions import FeatureEncoder, Positions, gelu
 
 MASKED = -1e4  # Its exponential is zero, and it fits in float16.
 

@@ -18,16 +18,17 @@ PATIENCE_MINUTES = 120
 
 
 @functools.cache
-def join(cluster: Cluster, gpus: tuple[Any, ...]) -> Any:
+def join(cluster: Cluster, nccl: bool) -> Any:
     """The strategy, once every worker has come. A process can join only once, so its later jobs get the same."""
     _require_free(cluster.addresses[cluster.index])
     console.say(f"Worker {cluster.index} of {cluster.size}: waiting for the others.")
     strategy: Future[Any] = Future()
+    # Left to itself, TensorFlow sends a GPU's gradients through the host.
+    options = tf.distribute.experimental.CommunicationOptions(implementation="NCCL" if nccl else "AUTO")
 
     def wait() -> None:
         try:
-            tf.config.set_visible_devices(list(gpus), "GPU")
-            strategy.set_result(tf.distribute.MultiWorkerMirroredStrategy())
+            strategy.set_result(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
         except Exception as error:
             strategy.set_exception(error)
 

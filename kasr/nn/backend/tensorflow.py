@@ -1,0 +1,191 @@
+"""TensorFlow's side of `kasr.nn.backend`."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Literal
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kasr.contracts import Tensor
+from kasr.nn.backend.tensorflow_convolutions import cpu_conv, cpu_strided_conv, depthwise_conv
+from kasr.nn.backend.tensorflow_ctc import cpu_ctc_loss
+from kasr.nn.backend.tensorflow_tracing import traced_once
+
+__all__ = [
+    "BUILDING",
+    "STATIC_SHAPES",
+    "build",
+    "compiled",
+    "cpu_conv",
+    "cpu_ctc_loss",
+    "cpu_strided_conv",
+    "depthwise_conv",
+    "dropout",
+    "has_cpu_kernels",
+    "is_traced",
+    "keep_float",
+    "offset_seed",
+    "output_shapes",
+    "spectrum",
+    "sum_over_replicas",
+    "traced_once",
+    "with_xla",
+]
+
+#: Whether every new shape costs a compilation.
+STATIC_SHAPES = False
+#: Keras builds layers under one global policy and stack of names, and a layer keeps state while it is traced.
+BUILDING = threading.RLock()
+_ROW = 4093  # A prime, so that the rows line up with no axis of a tensor.
+
+Runtime = Literal["tensorflow", "litert", "onnx"]
+_runtime: ContextVar[Runtime] = ContextVar("runtime", default="tensorflow")
+
+
+@contextlib.contextmanager
+def traced_for(runtime: Runtime) -> Iterator[None]:
+    """What is traced meanwhile takes its spectra in the way that this runtime can."""
+    token = _runtime.set(runtime)
+    try:
+        yield
+    finally:
+        _runtime.reset(token)
+
+
+def has_cpu_kernels() -> bool:
+    """Whether a training step runs on TensorFlow's kernels for the CPU, some of which kasr prefers or avoids."""
+    return not tf.config.get_visible_devices("GPU")
+
+
+def is_traced(x: Tensor) -> bool:
+    return tf.is_symbolic_tensor(x)
+
+
+def build(network: Any, *inputs: np.ndarray) -> None:
+    """Makes the network's weights, by calling it."""
+    network(*map(tf.constant, inputs))
+
+
+def as_function(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    """A `tf.function` with one trace, for `inputs` given as `keras.KerasTensor`."""
+    specs = [tf.TensorSpec(each.shape, each.dtype, each.name) for each in inputs]
+    return tf.function(function, input_signature=specs, autograph=False)
+
+
+def compiled(
+    function: Callable[..., Any], inputs: Sequence[Any], layers: Sequence[Any], frozen: bool = False
+) -> Callable[..., Any]:
+    """`function` from NumPy to NumPy. It reads the weights of `layers`, which must not change if `frozen`."""
+    graph = as_function(function, inputs)
+
+    def run(*arrays: np.ndarray) -> Any:
+        with BUILDING:
+            if not graph.experimental_get_tracing_count():
+                graph.get_concrete_function()
+        return tf.nest.map_structure(lambda tensor: tensor.numpy(), graph(*arrays))
+
+    return run
+
+
+def output_shapes(function: Callable[[], Any]) -> Any:
+    """What `function` returns, with shapes and without values."""
+    return tf.function(function, autograph=False).get_concrete_function().structured_outputs
+
+
+def with_xla(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    """`function`, from x [T, B, S] and y [B, S] to the shape of x, as one operation. Zeros may be added to any axis.
+
+    Without XLA a loop would launch each of its kernels from the host. XLA compiles once for each shape, so the axes
+    grow to powers of two.
+    """
+    xla = tf.function(function, jit_compile=True, autograph=False)
+    sizes = 16 * 2 ** np.arange(20, dtype=np.int32)
+
+    def run(x: Tensor, y: Tensor) -> Tensor:
+        shape = tf.shape(x)
+        more = [tf.gather(sizes, tf.reduce_sum(tf.cast(sizes < size, tf.int32))) - size for size in tf.unstack(shape)]
+        padding = [[0, each] for each in more]
+        return tf.slice(xla(tf.pad(x, padding), tf.pad(y, padding[1:])), [0, 0, 0], shape)
+
+    return run
+
+
+def sum_over_replicas(x: Tensor) -> Tensor:
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return x
+    return context.all_reduce(tf.distribute.ReduceOp.SUM, x)
+
+
+def offset_seed(seed: Tensor, number: int) -> Tensor:
+    return seed + tf.constant([number << 32, 0], tf.int64)
+
+
+def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
+    """Its mask is a function of the seed and of the size of x."""
+    limit = max(0, round((1 - rate) * 2**16) - 1) - 2**15
+    kept, scale = tf.reshape(_uniform(tf.size(x), seed) <= limit, tf.shape(x)), 1 / (1 - rate)
+
+    @tf.custom_gradient
+    def drop(x: Tensor) -> tuple[Tensor, Any]:
+        def gradient(upstream: Tensor) -> Tensor:
+            with tf.control_dependencies([upstream]):  # so that the mask waits as booleans, not as floats
+                return upstream * (tf.cast(kept, x.dtype) * scale)
+
+        return x * (tf.cast(kept, x.dtype) * scale), gradient
+
+    return drop(x)
+
+
+def _uniform(count: Tensor, seed: Tensor) -> Tensor:
+    """int16 [count]. Philox would be most of dropout's cost, so it makes one row of words, and odd factors.
+
+    An odd factor permutes the words' values, so each row of the product is as random as that one. Two rows are
+    correlated only where their factors happen to have a simple ratio, which is too rare to matter to dropout.
+    """
+    rows = count // (2 * _ROW) + 1
+    words = tf.bitcast(tf.random.stateless_uniform([_ROW + rows], seed, None, None, tf.int32, alg="philox"), tf.uint32)
+    product = tf.expand_dims(tf.bitwise.bitwise_or(words[_ROW:], 1), 1) * words[:_ROW]
+    return tf.reshape(tf.bitcast(product, tf.int16), [-1])[:count]
+
+
+def keep_float(matrix: Tensor, x: Tensor) -> Tensor:
+    """`matrix`, unchanged, in a form that int8 exports leave alone when multiplying `x` by it.
+
+    Quantisers round both sides of any product with a constant, and 8 bits cannot hold a spectrum.
+    Adding a zero that is only known at run time makes the matrix no constant.
+    """
+    first = x[(0,) * len(x.shape)]
+    return tf.minimum(tf.abs(tf.stop_gradient(first)), 0.0) + matrix
+
+
+def spectrum(frames: Tensor, taper: np.ndarray, precise: bool) -> list[Tensor]:
+    """The real and imaginary parts, in float32, of the FFT of frames [B, T, size] times the taper.
+
+    If `precise`, the frames hold 16-bit samples, and are transformed in float64.
+    """
+    frames, runtime = tf.ensure_shape(frames, (None, None, len(taper))), _runtime.get()
+    if not precise:
+        return _fft(frames * taper, runtime)
+    if runtime != "litert":
+        return _fft(tf.cast(frames, tf.float64) * taper, runtime)
+    # LiteRT's FFT works in float64 but takes float32, which holds a sample times 8 bits of the taper exactly.
+    coarse = np.round(taper * 256) / 256
+    parts = (_fft(frames * each, runtime) for each in (coarse, taper - coarse))
+    return [first + second for first, second in zip(*parts, strict=True)]
+
+
+def _fft(frames: Tensor, runtime: Runtime) -> list[Tensor]:
+    size = frames.shape[-1]
+    if size.bit_count() == 1 and runtime != "onnx":  # LiteRT's FFT takes only powers of two; tf2onnx has none.
+        spectrum = tf.signal.rfft(frames)
+        parts = tf.math.real(spectrum), tf.math.imag(spectrum)
+    else:
+        basis = np.fft.rfft(np.eye(size))
+        basis = np.concatenate([basis.real, basis.imag], 1).astype(frames.dtype.name)
+        parts = tf.split(tf.matmul(frames, keep_float(basis, frames)), 2, -1)
+    return [keras.ops.cast(part, "float32") for part in parts]

@@ -1,0 +1,58 @@
+"""The CTC loss on TensorFlow's sparse kernel for CPUs, which is some forty times faster than `keras.ops.ctc_loss`."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from kasr.contracts import Tensor
+
+# The kernel takes a softmax before its logarithm, which underflows below these log-probabilities.
+FLOAT32_FLOOR = -80.0
+FLOAT64_FLOOR = -700.0
+# Its rounding errors add up along the frames; past this many they reach a thousandth of the gradient.
+FLOAT32_FRAMES = 600
+
+
+def cpu_ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+    """What `kasr.nn.ctc.ctc_loss` gives. A row that cannot fit has the length 0."""
+    valid = tf.transpose(tf.sequence_mask(lengths, tf.shape(logits)[1]))
+    # The kernel refuses an empty transcript, so it gets one label and no frames. The one path is all blanks.
+    empty = tf.equal(label_lengths, 0)
+
+    @tf.custom_gradient
+    def loss(logits: Tensor) -> tuple[Tensor, Any]:
+        log_probs, classes = tf.nn.log_softmax(tf.transpose(logits, (1, 0, 2))), tf.shape(logits)[2]
+        lowest = tf.reduce_min(tf.where(valid, tf.reduce_min(log_probs, -1), 0.0))
+        spoken, found = _kernel(log_probs, lowest, tf.where(empty, 0, lengths), labels, tf.maximum(label_lengths, 1))
+        all_blank = tf.reduce_sum(tf.where(valid, -log_probs[:, :, -1], 0.0), 0)
+        gradient = tf.cond(
+            tf.reduce_any(valid & empty),
+            lambda: tf.where((valid & empty)[:, :, None], tf.exp(log_probs) - tf.one_hot(classes - 1, classes), found),
+            lambda: found,
+        )
+        # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
+        value = tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, spoken)
+        return value, lambda upstream: tf.transpose(gradient, (1, 0, 2)) * upstream[:, None, None]
+
+    return loss(logits)
+
+
+def _kernel(log_probs: Tensor, lowest: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> list[Tensor]:
+    """The loss, and its gradient by the logits, from log_probs [T, B, V]. It reads no padding."""
+    indices = tf.where(tf.sequence_mask(label_lengths, tf.shape(labels)[1]))
+
+    def run(log_probs: Tensor) -> list[Tensor]:
+        outputs = tf.raw_ops.CTCLoss(
+            inputs=log_probs,
+            labels_indices=indices,
+            labels_values=tf.gather_nd(labels, indices),
+            sequence_length=lengths,
+            ignore_longer_outputs_than_inputs=True,
+        )
+        return [tf.cast(output, tf.float32) for output in outputs]
+
+    return tf.cond(
+        (lowest > FLOAT32_FLOOR) & (tf.reduce_max(lengths) <= FLOAT32_FRAMES),
+        lambda: run(log_probs),
+        lambda: run(tf.maximum(tf.cast(log_probs, tf.float64), FLOAT64_FLOOR)),
+    )

@@ -1,0 +1,149 @@
+"""The step on JAX: a program for each shape of batch, and one for the update."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import keras
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from kasr import console
+from kasr.contracts import Tensor
+from kasr.data.batching import Batch, Batches
+from kasr.inference import Loaded
+from kasr.nn import backend, collector
+from kasr.nn.backend.jax import jit
+from kasr.training.jax.shapes import Shape, Shapes
+from kasr.training.pipeline import THREADS
+from kasr.training.step import Step, Totals
+
+
+class JaxStep(Step):
+    """During `fit`, Keras takes the values out of the variables and hands them over. They lie in `values`, by `id`."""
+
+    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any, mesh: Any) -> None:
+        super().__init__(recognizer, loader, optimizer)
+        self.values: dict[int, Tensor] = {}
+        trained = set(map(id, self.variables))
+        self._fixed = [variable for variable in self.network.variables if id(variable) not in trained]
+        self._replicas = mesh.shape["batch"]
+        self._by_rows, self._whole = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["batch"], []))
+        self._layouts = {
+            id(each): jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=self._sharding(each.value))
+            for each in (*self.network.variables, *optimizer.variables)
+        }
+        self._programs: dict[Shape, Future[Any]] = {}
+        self._merge = jit(self.merge, donate_argnums=0)
+        self._apply: Any = None
+
+    def prepare(self) -> None:
+        if self._apply:
+            return
+        with ThreadPoolExecutor(THREADS) as pool, collector.paused():
+            places = self.loader.plan.sample()
+            batches = pool.map(lambda place: self.loader.load(*place), places)
+            epochs = self.loader.total_steps / self.loader.plan.steps_per_epoch
+            counts = (count * epochs for count in places.values())
+            self.shapes = Shapes(self.loader, zip(batches, counts, strict=True), self._replicas)
+        count = len(self.shapes.planned)
+        console.say(f"Compiling the step for {count} {'shape' if count == 1 else 'shapes'} of batch.")
+        with ThreadPoolExecutor(os.cpu_count()) as pool, collector.paused():
+            for shape in self.shapes.planned:
+                lowered = self._lowered(shape)
+                self._programs[shape] = pool.submit(lowered.compile)
+            totals = self._totals_layout(lowered.out_info[0])
+            changing = [self._layouts[id(each)] for each in self._changing]
+            shardings = [each.sharding for each in changing], self._whole
+            update = jit(self._updated, donate_argnums=0, out_shardings=shardings)
+            self._apply = update.lower(changing, totals, np.zeros(2, np.float32)).compile()
+
+    def place(self, share: Batch, replica: int) -> tuple[Shape, dict[str, Tensor]]:
+        shape = self.shapes.fitting(share)
+        return shape, jax.device_put(self.shapes.padded(share, shape), self._by_rows)
+
+    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> Totals:
+        ((shape, batch),) = shares
+        if shape not in self._programs:
+            console.say("Compiling the step for a batch of an unforeseen shape.")
+            self._programs[shape] = Future()
+            self._programs[shape].set_result(self._lowered(shape).compile())
+        seed = np.array([self.options.seed, number % 2**32], np.uint32)
+        program = self._programs[shape].result()
+        new, assigned = program(self._read(self.variables), self._read(self._fixed), batch, seed, np.float32(scale))
+        self.values |= {id(self._fixed[place]): value for place, value in assigned.items()}
+        return new if totals is None else self._merge(totals, new)
+
+    def apply(self, totals: Totals, fraction: float, scale: float) -> Tensor:
+        values, logs = self._apply(self._read(self._changing), totals, np.array([fraction, scale], np.float32))
+        self.values.update(zip(map(id, self._changing), values, strict=True))
+        return logs
+
+    def gradients(self, totals: Totals) -> list[Tensor]:
+        return totals["gradients"]
+
+    def norm_alone(self, batch: Batch) -> float:
+        """With dropout, since a program without it would have to be compiled."""
+        totals = self.accumulate(None, [self.place(batch, 0)], 0, 1.0)
+        squares = sum(np.square(np.asarray(each), dtype=np.float64).sum() for each in totals["gradients"])
+        return float(np.sqrt(squares) + 0 * np.sum(totals["sums"]))
+
+    def norm(self, tensors: Sequence[Tensor]) -> Tensor:
+        return jnp.sqrt(jnp.stack([jnp.sum(jnp.square(each)) for each in tensors]).sum())
+
+    @property
+    def _changing(self) -> list[Any]:
+        return [*self.variables, *self.optimizer.variables, *self.moving]
+
+    def _read(self, variables: Sequence[Any]) -> list[Tensor]:
+        return [self.values[id(variable)] for variable in variables]
+
+    def _sharding(self, value: Tensor) -> Any:
+        return value.sharding if isinstance(value.sharding, NamedSharding) else self._whole
+
+    def _totals_layout(self, totals: Totals) -> Totals:
+        gradients, statistics = ([self._layouts[id(each)] for each in part] for part in (self.variables, self.moving))
+        sums = jax.ShapeDtypeStruct(totals["sums"].shape, np.float32, sharding=self._whole)
+        return {"gradients": gradients, "statistics": statistics, "sums": sums}
+
+    def _lowered(self, shape: Shape) -> Any:
+        batch = {
+            name: jax.ShapeDtypeStruct(*spec, sharding=self._by_rows)
+            for name, spec in self.shapes.arrays(shape).items()
+        }
+        trained, fixed = ([self._layouts[id(each)] for each in part] for part in (self.variables, self._fixed))
+        with backend.BUILDING:
+            return jit(self._differentiated).lower(trained, fixed, batch, np.zeros(2, np.uint32), np.float32(1))
+
+    def _differentiated(
+        self, trained: list[Tensor], fixed: list[Tensor], batch: dict[str, Tensor], seed: Tensor, scale: Tensor
+    ) -> tuple[Totals, dict[int, Tensor]]:
+        """Also gives what layers have assigned themselves, as Keras's own dropout and batch norm do."""
+
+        def objective(trained: list[Tensor]) -> tuple[Tensor, Any]:
+            values = list(zip([*self.variables, *self._fixed], [*trained, *fixed], strict=True))
+            with keras.StatelessScope(values, collect_losses=True) as scope:
+                before = [scope.get_current_value(each) for each in self._fixed]
+                value, totals = self.forward(batch, seed, scale)
+            after = enumerate(map(scope.get_current_value, self._fixed))
+            return value, (totals, {place: new for place, new in after if new is not before[place]})
+
+        gradients, (totals, assigned) = jax.grad(objective, has_aux=True)(trained)
+        totals["gradients"] = gradients
+        layouts = self._totals_layout(totals), {place: self._layouts[id(self._fixed[place])] for place in assigned}
+        return jax.lax.with_sharding_constraint((totals, assigned), jax.tree.map(lambda x: x.sharding, layouts))
+
+    def _updated(self, values: list[Tensor], totals: Totals, scalars: Tensor) -> tuple[list[Tensor], Tensor]:
+        fraction, scale = scalars
+        accepted, factor, norm = self.judge(totals, scale)
+        with keras.StatelessScope(list(zip(self._changing, values, strict=True))) as scope:
+            rate = self.update([each * factor for each in totals["gradients"]], fraction)
+            for variable, value in zip(self.moving, totals["statistics"], strict=True):
+                variable.assign(value)
+        pairs = zip(self._changing, values, strict=True)
+        values = [jnp.where(accepted, scope.get_current_value(variable), old) for variable, old in pairs]
+        logs = jnp.stack([accepted, norm, rate, self.norm(values[: len(self.variables)])])
+        return values, jnp.concatenate([totals["sums"], logs])

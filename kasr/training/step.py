@@ -1,0 +1,126 @@
+"""The arithmetic of one update, in `keras.ops`. Each back end adds only how to differentiate, place and run it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+from keras import ops
+
+from kasr import console
+from kasr.contracts import Tensor
+from kasr.data.batching import Batch, Batches
+from kasr.inference import Loaded
+from kasr.nn import backend
+from kasr.nn.step import step_scope
+from kasr.tasks import task_of
+
+
+class Totals(TypedDict):
+    """What the batches of an update have given so far."""
+
+    #: The weighted means of the gradients, which the loss scale is still in, and of batch norm's next statistics.
+    gradients: list[Tensor]
+    statistics: list[Tensor]
+    #: One vector of sums, the first of which is the weight.
+    sums: Tensor
+
+
+class Step(ABC):
+    """`accumulate` for each batch of an update, then `apply`. Both may return before the device has finished."""
+
+    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any) -> None:
+        self.network, self.loader, self.optimizer = recognizer.network, loader, optimizer
+        self.options, self._task = loader.recipe.train, task_of(recognizer.bundle.task)
+        self.variables = self.network.trainable_weights
+        #: The weights that `statistics` are for, and the names of `sums`. Tracing finds them.
+        self.moving: list[Any] = []
+        self._sums: list[str] = []
+        self._traces: dict[Any, Any] = {}
+
+    def prepare(self) -> None:  # noqa: B027
+        """Does what is slow before the first step."""
+
+    @abstractmethod
+    def place(self, share: Batch, replica: int) -> Any:
+        """Puts the arrays where that replica of this machine reads them. The loader's threads call this."""
+
+    @abstractmethod
+    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> Any:
+        """`totals`, or None, with the run's batch of that `number`, which has a share for each replica here."""
+
+    @abstractmethod
+    def apply(self, totals: Any, fraction: float, scale: float) -> Tensor:
+        """Updates the weights at that fraction of the peak learning rate, if `judge` accepts. Returns `logs`' input."""
+
+    @abstractmethod
+    def gradients(self, totals: Any) -> list[Tensor]:
+        """Those that `apply` used, before clipping."""
+
+    @abstractmethod
+    def norm_alone(self, batch: Batch) -> float:
+        """The norm of that batch's gradient on this machine alone. It is not finite if the loss is not."""
+
+    @abstractmethod
+    def norm(self, tensors: Sequence[Tensor]) -> Tensor:
+        """The root of the sum of all their squares."""
+
+    def forward(self, batch: dict[str, Tensor], seed: Tensor, scale: Tensor) -> tuple[Tensor, Totals]:
+        """What one replica differentiates, and its totals without the gradients."""
+        with step_scope(seed, self._traces, self.options.recompute) as scope:
+            losses = self._task.losses(self.network, batch, self.loader)
+        if self.options.recompute and not self._traces:
+            self._traces["warned"] = True
+            console.warn("train.recompute changes nothing for this model.")
+        own = {
+            "weight": self._task.weight(batch, losses),
+            "audio_seconds": ops.sum(batch["seconds"]),
+            "utterances": ops.sum(ops.sign(ops.cast(batch["lengths"], "float32"))),
+            **{f"sum/{name}": total for name, (total, _) in losses.items()},
+            **{f"count/{name}": count for name, (_, count) in losses.items()},
+        }
+        self._sums, self.moving = list(own), [variable for variable, _ in scope.updates]
+        sums = backend.sum_over_replicas(ops.stop_gradient(ops.stack([ops.reshape(x, ()) for x in own.values()])))
+        # Dividing by the count over all replicas makes their gradients add up to the batch's mean.
+        counts = ops.maximum(sums[-len(losses) :], 1.0)
+        objective = sum(total / counts[place] for place, (total, _) in enumerate(losses.values())) * scale
+        return objective, {"gradients": [], "statistics": [value for _, value in scope.updates], "sums": sums}
+
+    @staticmethod
+    def merge(past: Totals, new: Totals) -> Totals:
+        """Batches add up like one big one."""
+        sums = past["sums"] + new["sums"]
+        fraction = new["sums"][0] / ops.maximum(sums[0], 1e-9)
+
+        def mean(old: list[Tensor], added: list[Tensor]) -> list[Tensor]:
+            return [x + (y - x) * fraction for x, y in zip(old, added, strict=True)]
+
+        gradients, statistics = mean(past["gradients"], new["gradients"]), mean(past["statistics"], new["statistics"])
+        return {"gradients": gradients, "statistics": statistics, "sums": sums}
+
+    def judge(self, totals: Totals, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Whether to accept the update, what to multiply the gradients by, and their norm."""
+        norm, limit = self.norm(totals["gradients"]) / scale, self.options.clip_norm
+        checked = ops.concatenate([totals["sums"], norm[None], *(ops.reshape(x, (-1,)) for x in totals["statistics"])])
+        accepted = ops.all(ops.isfinite(checked)) & (totals["sums"][0] > 0)
+        if self.options.max_gradient_norm:
+            accepted &= norm <= self.options.max_gradient_norm
+        # Keras takes the optimiser's own `loss_scale_factor` out again.
+        factor = (self.optimizer.loss_scale_factor or 1.0) / scale
+        return accepted, factor * limit / ops.maximum(norm, limit) if limit else factor, norm
+
+    def update(self, gradients: Sequence[Tensor], fraction: Tensor) -> Tensor:
+        """Returns the learning rate. The optimiser's own stays the peak, which Keras's callbacks may read and set."""
+        peak = ops.convert_to_tensor(self.optimizer.learning_rate) * 1.0
+        self.optimizer.learning_rate.assign(peak * fraction)
+        self.optimizer.apply(gradients, self.variables)
+        self.optimizer.learning_rate.assign(peak)
+        return peak * fraction
+
+    def logs(self, vector: Tensor) -> dict[str, float]:
+        """Waits for the device, in the update's one copy of results to the host."""
+        names = [*self._sums, "accepted", "gradient_norm", "learning_rate", "parameter_norm"]
+        logs = dict(zip(names, np.asarray(vector).tolist(), strict=True))
+        logs["rejected"] = 1 - logs.pop("accepted")
+        del logs["weight"]
+        return logs

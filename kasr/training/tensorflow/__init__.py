@@ -1,0 +1,1 @@
+"""The devices and the step on TensorFlow."""

@@ -1,0 +1,126 @@
+"""A MirroredStrategy on this machine's devices, or its sibling for several machines."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from kasr import console
+from kasr.cluster import Cluster
+from kasr.contracts import Tensor
+from kasr.data.batching import Batches
+from kasr.errors import KasrError, UsageError
+from kasr.inference import Loaded
+from kasr.recipe import Train
+from kasr.training.devices import Devices, too_few, too_late_to_split
+from kasr.training.tensorflow.joining import join
+from kasr.training.tensorflow.step import FusedAdam, TensorFlowStep
+
+#: TensorFlow 2.22 has machine code for no later card.
+NEWEST_CAPABILITY = 9.0
+_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError)
+
+
+class TensorFlowDevices(Devices):
+    """All GPUs, or the first `train.devices`. Without one, the CPU, split into that many logical devices."""
+
+    adam: ClassVar[Any] = FusedAdam
+    library, gpu_remedy = "TensorFlow", "pip install '.[gpu]'"
+
+    def __init__(self, options: Train, cluster: Cluster) -> None:
+        count = None if options.devices == "auto" else options.devices
+        gpus = _chosen_gpus(count)
+        details = [tf.config.experimental.get_device_details(each) for each in gpus]
+        capabilities = [float("{}.{}".format(*each.get("compute_capability", (0, 0)))) for each in details]
+        self.accelerated, self.capability, self._many = bool(gpus), min(capabilities, default=0), cluster.size > 1
+        if max(capabilities, default=0) > NEWEST_CAPABILITY:
+            console.warn(
+                "TensorFlow has no machine code for this GPU, so the driver compiles it first, which can take half "
+                "an hour, or fail. KERAS_BACKEND=jax supports it."
+            )
+        if not gpus:  # Beside a GPU, the CPU's few operations are best left all its threads.
+            limit_op_threads(options.op_threads)
+        self.strategy = _strategy(gpus, count, cluster)
+        own = self.strategy.extended.worker_devices
+        self.names = [device.rpartition("device:")[2] for device in own]
+        self.shares = self.replicas = self.strategy.num_replicas_in_sync
+        self.own_shares = range(cluster.index * len(own), (cluster.index + 1) * len(own))
+        self._sum = tf.function(self._summed, autograph=False)
+
+    def scope(self) -> Any:
+        return self.strategy.scope()
+
+    def step(self, recognizer: Loaded, loader: Batches, optimizer: Any) -> TensorFlowStep:
+        # Keras notes the strategy that an optimiser is made under, and a user's is made under none.
+        optimizer._distribution_strategy = self.strategy
+        with self.scope():
+            optimizer.build(recognizer.network.trainable_weights)
+        return TensorFlowStep(recognizer, loader, optimizer, self.strategy)
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, tf.errors.ResourceExhaustedError)
+
+    def add_up(self, words: np.ndarray) -> np.ndarray:
+        return self._sum(tf.constant(words)).numpy()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            with super().watching():
+                yield
+        except _LOST as error:
+            if not self._many:
+                raise
+            raise KasrError(
+                "Another worker has failed or cannot be reached, so this one stops too; its log has the cause. "
+                "Start all the workers again with the same command to resume from the last checkpoint."
+            ) from error
+
+    def _summed(self, words: Tensor) -> Tensor:
+        def share(context: Any) -> Tensor:
+            return words if context.replica_id_in_sync_group == self.own_shares[0] else tf.zeros_like(words)
+
+        return self.strategy.reduce("SUM", self.strategy.experimental_distribute_values_from_function(share), None)
+
+
+def limit_op_threads(count: int | None) -> None:
+    """Only speed depends on this, so it is no error if TensorFlow has started and it is too late."""
+    if count:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(count)
+
+
+def _chosen_gpus(count: int | None) -> list[Any]:
+    """Hides the others, on which TensorFlow would otherwise take memory, unless it has started already."""
+    gpus = tf.config.get_visible_devices("GPU")
+    if gpus and count and count > len(gpus):
+        raise too_few(count, len(gpus), "GPU")
+    with contextlib.suppress(RuntimeError):
+        tf.config.set_visible_devices(gpus[:count], "GPU")
+    return gpus[:count]
+
+
+def _strategy(gpus: list[Any], count: int | None, cluster: Cluster) -> Any:
+    if cluster.size > 1:
+        if not gpus and count not in (None, 1):
+            raise UsageError("train.devices: a worker without a GPU has one device. Start more workers instead.")
+        return join(cluster, nccl=bool(gpus))
+    with console.silenced():
+        if gpus:
+            return tf.distribute.MirroredStrategy([f"GPU:{index}" for index in range(len(gpus))])
+        _split_cpu(count or 1)
+        names = [f"CPU:{index}" for index in range(count or 1)]
+        return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
+
+
+def _split_cpu(count: int) -> None:
+    if count == 1:
+        return
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    try:
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+    except RuntimeError as error:
+        if len(tf.config.list_logical_devices("CPU")) < count:
+            raise too_late_to_split(count, "TensorFlow") from error

@@ -1,0 +1,172 @@
+"""The step on TensorFlow. Each replica sums its own gradients; they meet once, and each updates its own weights."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kasr.contracts import Tensor
+from kasr.data.batching import Batch, Batches
+from kasr.inference import Loaded
+from kasr.nn import collector
+from kasr.nn.step import step_scope
+from kasr.training.step import Step, Totals
+
+#: Gradients travel in vectors of about this many values, since each message has a cost and each vector is a copy.
+VALUES_A_MESSAGE = 1 << 22
+_ON_GRADIENTS = ("clipnorm", "global_clipnorm", "clipvalue", "loss_scale_factor", "gradient_accumulation_steps")
+
+
+class FusedAdam(keras.optimizers.Adam):
+    """Keras's Adam in one operation for each weight, in place of some thirty, which keeps the graph small."""
+
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        step = tf.cast(self.iterations + 1, tf.float32)
+        beta1, beta2, epsilon = (tf.constant(each) for each in (self.beta_1, self.beta_2, self.epsilon))
+        self._scalars = SimpleNamespace(
+            beta1=beta1, beta2=beta2, epsilon=epsilon, beta1_power=beta1**step, beta2_power=beta2**step
+        )
+        super().apply(grads, trainable_variables)
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Any) -> None:
+        index = self._get_variable_index(variable)
+        m, v = (slots[index].value.handle for slots in (self._momentums, self._velocities))
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle, m=m, v=v, lr=learning_rate, grad=gradient, **vars(self._scalars)
+        )
+
+
+class TensorFlowStep(Step):
+    """Its totals are a list, with those of each replica on this machine."""
+
+    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any, strategy: Any) -> None:
+        super().__init__(recognizer, loader, optimizer)
+        self._strategy, self._devices = strategy, strategy.extended.worker_devices
+        #: The functions of a step, by name, once they have been traced.
+        self.graphs: dict[str, Any] = {}
+
+    def place(self, share: Batch, replica: int) -> dict[str, Tensor]:
+        """TensorFlow's kernels for GPUs take int32 from the host."""
+        with tf.device("CPU:0"):
+            tensors = {name: tf.constant(array) for name, array in share.items()}
+        if "GPU" not in self._devices[replica]:
+            return tensors
+        with tf.device(self._devices[replica]):
+            return {name: x if x.dtype == tf.int32 else tf.identity(x) for name, x in tensors.items()}
+
+    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> list[Totals]:
+        specs = {name: tf.TensorSpec(*spec) for name, spec in self.loader.specs.items()}
+        scalars = tf.constant(number, tf.int64), tf.constant(scale, tf.float32)
+        signature = [specs] * len(shares), *map(tf.TensorSpec.from_tensor, scalars)
+        new = self._run(self._differentiate, list(shares), *scalars, signature=signature)
+        return new if totals is None else self._run(self._merge, totals, new)
+
+    def apply(self, totals: list[Totals], fraction: float, scale: float) -> np.ndarray:
+        if self._strategy.num_replicas_in_sync > 1:
+            for own, summed in zip(totals, self._run(self._sum, [each["gradients"] for each in totals]), strict=True):
+                own["gradients"] = summed
+        verdict, factor = self._run(self._judge, totals[0], tf.constant(scale, tf.float32))
+        if (verdict := verdict.numpy())[-2]:
+            self._run(self._update, totals, factor, tf.constant(fraction, tf.float32))
+        rate = np.float32(self.optimizer.learning_rate.numpy()) * np.float32(fraction)
+        return np.append(verdict, [rate, self._run(self._parameter_norm)])
+
+    def gradients(self, totals: list[Totals]) -> list[Tensor]:
+        return totals[0]["gradients"]
+
+    def norm_alone(self, batch: Batch) -> float:
+        with tf.GradientTape() as tape, step_scope(None):
+            losses = self._task.losses(self.network, self.place(batch, 0), self.loader)
+            loss = tf.add_n([total / tf.maximum(count, 1.0) for total, count in losses.values()])
+        return float(self.norm(tape.gradient(loss, [each.value for each in self.variables])) + 0 * loss)
+
+    def norm(self, tensors: Sequence[Tensor]) -> Tensor:
+        return tf.linalg.global_norm(tensors)
+
+    def _run(self, function: Callable[..., Any], *arguments: Any, signature: Any = None) -> Any:
+        """A concrete function with flat arguments has the least overhead for its hundreds of tensors."""
+        if (name := function.__name__) not in self.graphs:
+
+            def flat(*tensors: Tensor) -> Any:
+                return function(*tf.nest.pack_sequence_as(arguments, tensors))
+
+            with collector.paused():
+                self.graphs[name] = tf.function(flat, autograph=False).get_concrete_function(
+                    *tf.nest.flatten(signature or arguments)
+                )
+        return self.graphs[name](*tf.nest.flatten(arguments))
+
+    def _on_each(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        """`function(value)` on each replica, with its own of `values`."""
+
+        def own() -> Any:
+            number = tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group)
+            return function(values[number % len(values)])
+
+        return self._strategy.run(own)
+
+    def _differentiate(self, shares: Sequence[Any], number: Tensor, scale: Tensor) -> list[Totals]:
+        def replica(batch: dict[str, Tensor]) -> Totals:
+            context = tf.distribute.get_replica_context()
+            own = number * context.num_replicas_in_sync + tf.cast(context.replica_id_in_sync_group, tf.int64)
+            with tf.device("CPU:0"):  # where a GPU's random kernels take their seeds from
+                seed = tf.stack([self.options.seed, own])
+            with tf.GradientTape() as tape:
+                objective, totals = self.forward(batch, seed, scale)
+            variables = [variable.value for variable in self.variables]
+            gradients = tape.gradient(objective, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+            totals["gradients"] = _shaped_like(gradients, variables)
+            totals["statistics"] = _shaped_like(totals["statistics"], self.moving)
+            return totals
+
+        return list(self._strategy.experimental_local_results(self._on_each(replica, shares)))
+
+    def _merge(self, past: list[Totals], new: list[Totals]) -> list[Totals]:
+        merged = self._on_each(lambda pair: self.merge(*pair), list(zip(past, new, strict=True)))
+        return list(self._strategy.experimental_local_results(merged))
+
+    def _sum(self, gradients: list[list[Tensor]]) -> list[list[Tensor]]:
+        return list(self._strategy.experimental_local_results(self._on_each(_all_reduce, gradients)))
+
+    def _judge(self, totals: Totals, scale: Tensor) -> tuple[Tensor, Tensor]:
+        with tf.device(self._devices[0]):
+            accepted, factor, norm = self.judge(totals, scale)
+            return tf.concat([totals["sums"], [tf.cast(accepted, tf.float32), norm]], 0), factor
+
+    def _update(self, totals: list[Totals], factor: Tensor, fraction: Tensor) -> None:
+        gradients = self._on_each(lambda own: [each * factor for each in own["gradients"]], totals)
+        if any(getattr(self.optimizer, name) for name in _ON_GRADIENTS):  # Keras computes with one copy of them.
+            gradients = self._strategy.experimental_local_results(gradients)[0]
+        # Across replicas, the optimiser does not add the gradients up a second time.
+        tf.distribute.get_replica_context().merge_call(lambda _: self.update(gradients, fraction))
+        for place, variable in enumerate(self.moving):
+            for copy, own in zip(self._strategy.experimental_local_results(variable.value), totals, strict=True):
+                copy.assign(own["statistics"][place], read_value=False)
+
+    def _parameter_norm(self) -> Tensor:
+        with tf.device(self._devices[0]):
+            return self.norm([self._strategy.experimental_local_results(each.value)[0] for each in self.variables])
+
+
+def _shaped_like(tensors: Sequence[Tensor], variables: Sequence[Any]) -> list[Tensor]:
+    dense = [tf.convert_to_tensor(each) for each in tensors]
+    for tensor, variable in zip(dense, variables, strict=True):
+        tensor.set_shape(variable.shape)
+    return dense
+
+
+def _all_reduce(tensors: Sequence[Tensor]) -> list[Tensor]:
+    sizes = [math.prod(each.shape) for each in tensors]
+    messages, summed = np.cumsum(sizes) // VALUES_A_MESSAGE, []
+    for _, group in itertools.groupby(range(len(tensors)), functools.partial(np.take, messages)):
+        members = list(group)
+        flat = tf.concat([tf.reshape(tensors[index], [-1]) for index in members], 0)
+        parts = tf.split(tf.distribute.get_replica_context().all_reduce("SUM", flat), [sizes[i] for i in members])
+        summed += [tf.reshape(part, tensors[index].shape) for part, index in zip(parts, members, strict=True)]
+    return summed
