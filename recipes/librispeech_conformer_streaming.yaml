@@ -19,8 +19,10 @@ model:
   history_chunks: 5
 train:
   epochs: 100
-  batch_seconds: 200 # over all GPUs; with more memory, raise this and lower accumulate
-  accumulate: 3 # ten minutes of audio an update, some 650 updates an epoch
+  batch_seconds: 200 # with more memory, raise this and lower accumulate
+  batch_per_device: true
+  precision: auto
+  accumulate: 3 # on one GPU, ten minutes of audio an update, and some 650 updates an epoch
   optimizer: adamw
   learning_rate: 1.5e-3
   weight_decay: 0.01

@@ -13,7 +13,9 @@ augment:
 model: {name: deepspeech, dropout: 0.2}
 train:
   epochs: 75
-  batch_seconds: 200 # over all GPUs
+  batch_seconds: 200
+  batch_per_device: true
+  precision: auto
   sorted_epochs: 1
   optimizer: adam
   learning_rate: 2e-4

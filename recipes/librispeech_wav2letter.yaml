@@ -13,7 +13,9 @@ augment:
 model: {name: wav2letter}
 train:
   epochs: 100
-  batch_seconds: 120 # over all GPUs
+  batch_seconds: 120
+  batch_per_device: true
+  precision: auto
   learning_rate: 3e-4
   warmup_steps: 2000
   checkpoint_steps: null

@@ -11,6 +11,8 @@ decode: {task: sign2text, beam: 8, length_penalty: 1.0, extra_length: 50}
 train:
   max_steps: 30000
   batch_tokens: 1600
+  batch_per_device: true
+  precision: auto
   accumulate: 16
   optimizer: adam
   schedule: noam

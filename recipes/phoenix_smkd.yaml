@@ -7,6 +7,8 @@ model: {name: smkd, depth: 34, weights: imagenet}
 train:
   epochs: 40
   batch_size: 2
+  batch_per_device: true
+  precision: auto
   optimizer: adam
   learning_rate: 1e-4
   weight_decay: 1e-4

@@ -1,5 +1,6 @@
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,11 +8,18 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are tiny, and another worker has the other core.
 
-import kasr.nn  # isort: skip
-import tensorflow as tf
-from support import train_recipe, write_recipe
+# Keras has one back end in a process, so `KERAS_BACKEND=jax pytest` runs on_jax, and plain `pytest` the rest.
+ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
+collect_ignore = [path.name for path in Path(__file__).parent.glob("test_*.py")] if ON_JAX else ["on_jax"]
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+os.environ["JAX_PLATFORMS"] = "cpu"
+compilations = tempfile.TemporaryDirectory()
+os.environ["JAX_COMPILATION_CACHE_DIR"] = compilations.name
 
-from kasr.testing import write_tones
+import kasr.nn  # noqa: E402  # isort: skip
+from support import train_recipe, write_recipe  # noqa: E402
+
+from kasr.testing import write_tones  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)
@@ -21,12 +29,17 @@ settings.load_profile("seeded")
 # A shell starts its background jobs with Ctrl-C ignored, and some tests send one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# The tests compare CPU results to the bit, and some need two devices. Neither can be arranged later.
-tf.config.set_visible_devices([], "GPU")
-os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
+# The tests compare CPU results to the bit, and some need several devices. Neither can be arranged later.
+if ON_JAX:
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 4)
+else:
+    import tensorflow as tf
+
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -113,3 +113,18 @@ def assert_same_weights(found, expected, atol=0.0):
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], atol=atol, rtol=0, equal_nan=False, err_msg=name)
+
+
+def without_decay(optimizer, *names):
+    optimizer.exclude_from_weight_decay(var_names=names)
+    return optimizer
+
+
+#: Optimisers with the settings that a trainer can get wrong.
+OPTIMIZERS = {
+    "dynamic scale": lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.05), dynamic_growth_steps=2),
+    "fixed scale": lambda: keras.optimizers.SGD(0.05, loss_scale_factor=128.0, clipnorm=1.0),
+    "moving average": lambda: keras.optimizers.Adam(0.01, use_ema=True, ema_momentum=0.5),
+    "no decay by name": lambda: without_decay(keras.optimizers.AdamW(0.01, 2.0), "kernel"),
+    "muon": lambda: keras.optimizers.Muon(0.01, exclude_layers=["head"]),
+}

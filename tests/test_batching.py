@@ -45,7 +45,7 @@ def test_running_out_of_memory_gives_advice_and_fails(recipe, monkeypatch):
     def exhausted(*arguments):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM")
 
-    monkeypatch.setattr("kasr.training.model.StepGraph.run", exhausted)
+    monkeypatch.setattr("kasr.training.tensorflow.step.TensorFlowStep.accumulate", exhausted)
     assert "Out of memory. Lower train.batch_seconds" in cli("train", recipe, status=1).stderr
 
 

@@ -48,7 +48,7 @@ def test_a_plateau_scales_any_schedule(recipe, schedule):
     overrides = {"train.schedule": schedule, "train.warmup_steps": 2, "train.max_steps": 10}
     plateau = callbacks.ReduceLROnPlateau(patience=2, factor=0.5, min_gain=0.02, min_factor=0.2)
     model, history = fit(recipe, overrides, [plateau, Scripted([50, 49, 49, 40, 45, 45, 45, 45, 45, 45])])
-    shares = kasr.training.optimizers.make_schedule(model.loader.recipe.train, 10)(tf.range(1, 11)).numpy()
+    shares = np.array(list(map(kasr.training.optimizers.make_schedule(model.loader.recipe.train, 10), range(1, 11))))
     factors = np.array([1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.2, 0.2])
     np.testing.assert_allclose([logs["learning_rate"] for logs in history], 0.01 * shares * factors, rtol=1e-5)
 
@@ -139,15 +139,15 @@ def test_tensorboard(recipe, tmp_path):
     events = EventAccumulator("tensorboard").Reload()
 
     def latest(tag):
-        return tf.make_ndarray(events.Tensors(tag)[-1].tensor_proto)
+        return events.Scalars(tag)[-1].value
 
     assert latest("tones.csv/loss") == pytest.approx(history[-1]["val_loss"])
     assert latest("train/gradient_norm") == pytest.approx(history[-1]["gradient_norm"])
     assert latest("weights/model/head/kernel/std") == pytest.approx(
         get_weights(model.network)["model/head/kernel"].std()
     )
-    assert latest("gradients/model/head/kernel")[:, 2].sum() == 12 * 5
-    assert b"said:" in latest("tones.csv/samples").item()
+    assert sum(events.Histograms("gradients/model/head/kernel")[-1].histogram_value.bucket) == 12 * 5
+    assert b"said:" in tf.make_ndarray(events.Tensors("tones.csv/samples")[-1].tensor_proto).item()
 
 
 def test_the_report_is_refreshed_and_keeps_transcripts_as_text(recipe, tmp_path):

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
+from ctc_reference import log_softmax, reference
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,33 +12,15 @@ from kasr.decoding.words import Word
 from kasr.nn.ctc import ctc_loss
 
 
-def log_softmax(logits):
-    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+@pytest.fixture(scope="module", params=["for a CPU", "for a GPU"])
+def either_kernel(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kasr.nn.backend.has_cpu_kernels", lambda: request.param == "for a CPU")
+        yield request.param
 
 
 def collapse(path, blank):
     return [index for index, _ in itertools.groupby(path) if index != blank]
-
-
-def reference(logits, labels):
-    """Loss and gradient by the forward-backward algorithm, in float64."""
-    log_probs, blank = log_softmax(logits.astype(np.float64)), logits.shape[1] - 1
-    states = np.array([blank, *(each for label in labels for each in (label, blank))])
-
-    def sweep(states, log_probs):
-        table = np.full((len(log_probs), len(states)), -np.inf)
-        table[0, :2] = log_probs[0, states[:2]]
-        for time in range(1, len(log_probs)):
-            row = table[time - 1].copy()
-            row[1:] = np.logaddexp(row[1:], table[time - 1, :-1])
-            row[2:] = np.logaddexp(row[2:], np.where(states[2:] != states[:-2], table[time - 1, :-2], -np.inf))
-            table[time] = row + log_probs[time, states]
-        return table
-
-    forward, backward = sweep(states, log_probs), sweep(states[::-1], log_probs[::-1])[::-1, ::-1]
-    total = np.logaddexp.reduce(forward[-1, -2:])
-    occupancy = np.exp(forward + backward - log_probs[:, states] - total)
-    return -total, np.exp(log_probs) - occupancy @ np.eye(blank + 1)[states]
 
 
 def kernel(logits, lengths, labels):
@@ -52,7 +35,7 @@ def kernel(logits, lengths, labels):
 
 
 @given(st.integers(1, 5), st.lists(st.integers(0, 1), max_size=4), st.integers(0, 99))
-def test_the_loss_sums_over_every_path(frames, labels, seed):
+def test_the_loss_sums_over_every_path(either_kernel, frames, labels, seed):
     logits = np.random.default_rng(seed).normal(0, 2, (frames, 3))
     log_probs = log_softmax(logits)
     paths = [path for path in itertools.product(range(3), repeat=frames) if collapse(path, 2) == labels]
@@ -65,7 +48,7 @@ def test_the_loss_sums_over_every_path(frames, labels, seed):
     ("frames", "count", "extreme"),
     [(50, 12, True), (50, 0, True), (40, 0, False), (60, 15, False), (1500, 300, False), (1500, 300, True)],
 )
-def test_hard_cases_equal_a_float64_reference(frames, count, extreme):
+def test_hard_cases_equal_a_float64_reference(either_kernel, frames, count, extreme):
     rng = np.random.default_rng(0)
     logits = (rng.choice([-100, 100], (frames, 29)) if extreme else rng.normal(0, 2, (frames, 29))).astype(np.float32)
     labels = rng.integers(0, 28, count).tolist()
@@ -75,7 +58,7 @@ def test_hard_cases_equal_a_float64_reference(frames, count, extreme):
     np.testing.assert_allclose(gradient, expected_gradient, atol=1e-3, equal_nan=False)
 
 
-def test_padding_and_rows_that_cannot_fit_give_no_gradient():
+def test_padding_and_rows_that_cannot_fit_give_no_gradient(either_kernel):
     logits = np.random.default_rng(0).normal(size=(3, 6, 4))
     logits[0, 4:] = np.nan
     loss, gradient = kernel(logits, [4, 2, 0], [[0, 1], [2, 2], []])

@@ -8,14 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import TINY_CONFORMER, assert_same_weights, fit, write_recipe
 
-from kasr.nn import Dropout, LayerNorm, fused, shared
+from kasr.nn import Dropout, LayerNorm, backend, shared
 from kasr.nn.convolutions import Conv2D, DepthwiseConv1D
-from kasr.nn.step import chance, step_scope
+from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights
 from kasr_plugins.conformer import Conformer
-from kasr_plugins.conformer.network import FeedForward
 
-SEED = tf.constant([1, 2], tf.int64)
+SEED = tf.constant([1, 2], tf.int32)
 
 
 def test_a_conformer_with_shared_traces_has_the_gradients_of_a_plain_one():
@@ -67,9 +66,8 @@ def test_recomputing_changes_no_update(tmp_path, tones):
 
 
 @given(st.floats(0.001, 1), st.integers(0, 99))
-def test_a_chance_comes_up_as_often_as_it_should(probability, seed):
-    with step_scope(tf.constant([seed, 0], tf.int64)):
-        draws = chance((333, 301), probability).numpy()
+def test_dropout_keeps_as_many_values_as_it_should(probability, seed):
+    draws = backend.dropout(tf.ones((333, 301)), 1 - probability, tf.constant([seed, 0], tf.int32)).numpy() > 0
     assert draws.mean() == pytest.approx(
         probability, abs=5 * np.sqrt(probability * (1 - probability) / draws.size) + 1e-4
     )
@@ -77,42 +75,10 @@ def test_a_chance_comes_up_as_often_as_it_should(probability, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_large_mask_does_not_repeat_itself(seed):
-    with step_scope(tf.constant([seed, 0], tf.int64)):
-        mask = chance((2000, 576), 0.9).numpy().ravel() - 0.9
+    mask = (backend.dropout(tf.ones(2000 * 576), 0.1, tf.constant([seed, 0], tf.int32)).numpy() > 0) - 0.9
     spectrum = np.fft.rfft(mask, 2 * len(mask))
     correlations = np.fft.irfft(np.abs(spectrum) ** 2)[: len(mask)]
     assert np.abs(correlations[1:]).max() < 0.01 * correlations[0]
-
-
-@given(st.integers(0, 99), st.sampled_from([0.1, 1, 30]))
-def test_fused_operations_have_the_gradients_of_their_formulas(seed, size):
-    rng = np.random.default_rng(seed)
-    x, values = (tf.constant(rng.normal(0, scale, (2, 3, 5, 5))) for scale in (size, 1))
-    kept = rng.random(x.shape) < 0.7
-
-    def with_gradients(function):
-        with step_scope(SEED), tf.GradientTape() as tape:
-            tape.watch([x, values])
-            y = tf.sin(function())
-        return [y, *tape.gradient(y, [x, values])]
-
-    for ours, formula in [
-        (lambda: fused.swish(x) * values, lambda: x / (1 + tf.exp(-x)) * values),
-        (lambda: fused.swish(x, kept) * values, lambda: x / (1 + tf.exp(-x)) * kept * values),
-        (lambda: fused.attend(x, values), lambda: tf.exp(x - tf.reduce_logsumexp(x, -1, keepdims=True)) @ values),
-    ]:
-        np.testing.assert_allclose(with_gradients(ours), with_gradients(formula), atol=1e-9)
-
-
-def test_a_feed_forward_s_dropout_is_the_layer_s():
-    module, x = FeedForward(Conformer(**Conformer.tiny | {"dropout": 0.3})), tf.random.stateless_normal((9, 32), [0, 1])
-    module(x, None)
-    module.set_weights([np.random.default_rng(0).normal(0, 0.3, weight.shape) for weight in module.weights])
-    with step_scope(SEED):
-        found = module(x, None, training=True)
-    with step_scope(SEED):
-        expected = module.down(Dropout(0.3)(keras.ops.swish(module.up(module.norm(x, None))), training=True))
-    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import TINY_CONFORMER, assert_same_weights, fit, stop_at, write_recipe
+from support import OPTIMIZERS, TINY_CONFORMER, assert_same_weights, fit, stop_at, without_decay, write_recipe
 
 import kasr
 import kasr.callbacks
@@ -16,7 +16,6 @@ from kasr.errors import DataError, KasrError, UsageError
 from kasr.nn.weights import get_weights
 from kasr.recipe import Train
 from kasr.testing import write_tones
-from kasr.training.devices import unused_gpu_warning
 from kasr.training.optimizers import make_schedule
 
 SGD = {"train.optimizer": "sgd", "train.learning_rate": 0.05}
@@ -29,14 +28,15 @@ def weights_after(recipe, overrides):
 def stock_keras_steps(job, optimizer, steps):
     """The same training as a plain loop, with Keras's own CTC loss and one slot per weight."""
     network, variables = job.model.network, job.model.network.trainable_weights
-    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
     for step in range(steps):
         batch = job.model.loader.load(step)
         with tf.GradientTape() as tape:
             logits, lengths = network(tf.constant(batch["inputs"]), tf.constant(batch["lengths"]), training=True)
             losses = keras.ops.ctc_loss(batch["labels"], logits, batch["label_lengths"], lengths, logits.shape[2] - 1)
             loss = tf.reduce_sum(losses) / batch["label_lengths"].sum()
+            loss = optimizer.scale_loss(loss)
         optimizer.apply(tape.gradient(loss, variables), variables)
+    optimizer.finalize_variable_values(variables)
 
 
 @pytest.mark.parametrize(
@@ -54,9 +54,11 @@ def test_updates_equal_those_of_a_plain_keras_loop(recipe, monkeypatch, override
     overrides = {f"train.{key}": value for key, value in (overrides | {"clip_norm": 0.5, "max_steps": 3}).items()}
     model, history = fit(recipe, overrides)
     assert history[0]["gradient_norm"] > 0.5
-    monkeypatch.setattr("kasr.training.devices.make_strategy", lambda *_: tf.distribute.OneDeviceStrategy("CPU:0"))
+    monkeypatch.setattr(
+        "kasr.training.tensorflow.devices._strategy", lambda *_: tf.distribute.OneDeviceStrategy("CPU:0")
+    )
     job = kasr.build(recipe, overrides)
-    stock_keras_steps(job, optimizer(), 3)
+    stock_keras_steps(job, without_decay(optimizer(), "bias", "gamma", "beta"), 3)
     assert_same_weights(get_weights(model.network), get_weights(job.model.network), atol=2e-5)
 
 
@@ -131,7 +133,7 @@ def test_mixed_precision_follows_float32(tmp_path, tones, precision):
 )
 def test_schedules(name, formula):
     schedule = make_schedule(Train(schedule=name, warmup_steps=10), total_steps=100)
-    np.testing.assert_allclose(schedule(tf.range(1, 101)), [formula(step) for step in range(1, 101)], atol=1e-6)
+    np.testing.assert_allclose(list(map(schedule, range(1, 101))), [formula(step) for step in range(1, 101)], atol=1e-6)
 
 
 @kasr.register("augmentations", "poison")
@@ -166,12 +168,38 @@ def test_an_unused_gpu_gets_a_warning_with_the_remedy(tmp_path, monkeypatch, rec
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA A10 (UUID: GPU-1)'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind=None: [])
-    assert unused_gpu_warning() is None  # hidden on purpose
+    assert kasr.build(recipe).devices.unused_gpu_warning() is None  # hidden on purpose
+    capsys.readouterr()
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     kasr.build(recipe)
     parameters = 16 * 12 + 2 * 12 + 12 * 5 + 5  # the toy's three layers, without their statistics
     first, second, _ = capsys.readouterr().err.splitlines()
     assert first == f"Training toy on CPU:0: {parameters} parameters, 0.0016 hours of data in 8 utterances."
     assert "NVIDIA A10" in second
-    assert "tensorflow[and-cuda]" in second
+    assert ".[gpu]" in second
+
+
+def test_an_epochs_loss_is_the_mean_over_its_tokens(recipe):
+    model, history = fit(recipe)
+    tokens = [model.loader.load(step)["label_lengths"].sum() for step in range(6)]
+    means = [np.average([logs["loss"] for logs in history[s : s + 3]], weights=tokens[s : s + 3]) for s in (0, 3)]
+    assert model.history.history["loss"] == pytest.approx(means)
+    assert model.history.history["utterances"] == [8, 8]
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_optimizer_of_the_users_acts_as_in_a_plain_keras_loop(recipe, monkeypatch, name, devices):
+    job = kasr.build(recipe, {"train.clip_norm": None, "train.devices": devices})
+    job.model.compile(OPTIMIZERS[name]())
+    job.model.fit(**job.fit_args, verbose=0)
+    monkeypatch.setattr("kasr.training.tensorflow.devices._strategy", lambda *_: tf.distribute.OneDeviceStrategy("CPU"))
+    plain = kasr.build(recipe)
+    stock_keras_steps(plain, OPTIMIZERS[name](), 6)
+    assert_same_weights(get_weights(job.model.network), get_weights(plain.model.network), atol=1e-4)
+
+
+def test_fit_takes_no_other_data(recipe):
+    job = kasr.build(recipe)
+    with pytest.raises(UsageError, match=r"job\.fit_args"):
+        job.model.fit(**job.fit_args | {"x": np.zeros((8, 1600))})

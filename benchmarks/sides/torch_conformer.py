@@ -50,7 +50,8 @@ class Convolution(nn.Module):
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
         x = (functional.glu(self.up(self.norm(x))) * valid[..., None]).transpose(1, 2)
         x = self.depthwise(functional.pad(x, ((work.KERNEL - 1) // 2, work.KERNEL // 2)))
-        if x.is_cuda:  # Picking out the valid frames would make the host wait, so the padding counts, as in NeMo.
+        # Picking out the valid frames would make the host wait or break the graph, so the padding counts, as in NeMo.
+        if x.is_cuda or torch.compiler.is_compiling():
             return self.down(functional.silu(self.batch_norm(x)).transpose(1, 2))
         x = x.transpose(1, 2)
         normed = x.new_zeros(x.shape)

@@ -3,7 +3,7 @@
 import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.nn.activations import expose
 from kasr.nn.backend import keep_float
-from kasr.nn.layers import Dropout, LayerNorm, MaskedBatchNorm, mask_padding, sum_over_time, valid_frames
+from kasr.nn.layers import Dropout, LayerNorm, MaskedBatchNorm, at_least, mask_padding, sum_over_time, valid_frames
 from kasr.nn.shared import in_turn, shared
 from kasr.nn.stack import Stack
 from kasr.nn.streaming import Carry
@@ -14,6 +14,7 @@ __all__ = [
     "LayerNorm",
     "MaskedBatchNorm",
     "Stack",
+    "at_least",
     "expose",
     "in_turn",
     "keep_float",

@@ -38,7 +38,7 @@ def _forward_backward(logits: Tensor, lengths: Tensor, labels: Tensor, label_len
     places, last = ops.cast(ops.arange(ops.shape(states)[1], dtype="int32"), "float32"), 2 * label_lengths[:, None]
 
     # A frame of padding gives every state the value 1, which no log-probability has.
-    chosen = ops.take_along_axis(ops.stop_gradient(log_probs), ops.cast(states, "int32")[:, None], 2)
+    chosen = ops.take_along_axis(ops.stop_gradient(log_probs), ops.cast(states[:, None], "int32"), 2)
     real = valid_frames(lengths, frames)[:, :, None]
     emissions = ops.transpose(ops.where(real, ops.where(places <= last[:, None], chosen, NEVER), 1.0), (1, 0, 2))
     # The backward pass is the forward pass of the mirrored problem, so one loop makes both.
@@ -56,7 +56,7 @@ def _forward_backward(logits: Tensor, lengths: Tensor, labels: Tensor, label_len
     # The gradient is minus the probability that a frame is each class, so no loop needs to be differentiated.
     is_class = ops.cast(ops.equal(states[:, :, None], ops.arange(classes, dtype="float32")), "float32")
     posteriors = ops.stop_gradient(ops.matmul(ops.where(real, ops.softmax(paths), 0.0), is_class))
-    expected = -ops.sum(posteriors * log_probs, (1, 2))
+    expected = -ops.sum(posteriors * log_probs, (1, 2), keepdims=True)[:, 0, 0]
     return ops.stop_gradient(loss) + (expected - ops.stop_gradient(expected))
 
 

@@ -22,6 +22,11 @@ def mask_padding(x: Tensor, lengths: Tensor) -> Tensor:
     return ops.where(valid, x, ops.zeros((), x.dtype))
 
 
+def at_least(size: Tensor, least: int) -> Tensor:
+    """The larger of the two. A size that is a Python number stays one, as JAX needs it to be in a shape."""
+    return max(size, least) if isinstance(size, int) else ops.maximum(size, least)
+
+
 def sum_over_time(x: Tensor) -> Tensor:
     """x [B, T, C] to [B, 1, C], in two rounds. TFLite adds terms one by one, which drifts over a waveform."""
     block = 256
@@ -84,7 +89,9 @@ class MaskedBatchNorm(keras.layers.Layer):
         if training and self.trainable:
             # One message between replicas carries all sums. About the moving mean, their difference stays exact.
             axes, real = list(range(len(x.shape) - 1)), centred * valid
-            sums = [ops.sum(real, axes), ops.sum(real * centred, axes), ops.sum(valid) * ops.ones(x.shape[-1:])]
+            # Without `keepdims`, TensorFlow's gradient of a sum makes the host wait for a GPU.
+            sums = [ops.reshape(ops.sum(each, axes, keepdims=True), (x.shape[-1],)) for each in (real, real * centred)]
+            sums.append(ops.sum(valid) * ops.ones(x.shape[-1:]))
             total, squares, count = ops.unstack(backend.sum_over_replicas(ops.stack(sums)))
             count = ops.maximum(count, 1.0)
             shift = total / count

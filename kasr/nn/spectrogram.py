@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import backend
+from kasr.nn import at_least, backend
 from kasr.nn.streaming import Carry
 
 
@@ -79,7 +79,7 @@ class Spectrogram(keras.layers.Layer):
 
     def _count(self, samples: Tensor) -> Tensor:
         if self.whole:
-            return ops.maximum(samples - self.window, 0) // self.hop + ops.minimum(samples, 1)
+            return at_least(samples - self.window, 0) // self.hop + 1 - at_least(1 - samples, 0)
         return (samples + self.hop - 1) // self.hop
 
     def _power(self, x: Tensor, count: Tensor) -> Tensor:

@@ -5,16 +5,16 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import backend
 
 _current = threading.local()  # Each replica is traced in a thread of its own.
 
 
 class StepScope:
-    """One replica's forward pass. `seed` is two integers, or None for a pass in which dropout drops nothing."""
+    """One replica's forward pass. `seed` is int32 [2], or None for a pass in which dropout drops nothing."""
 
     def __init__(self, seed: Tensor, traces: dict[Any, Any] | None = None, recompute: bool = False) -> None:
         self.updates: list[tuple[Any, Tensor]] = []
@@ -25,12 +25,16 @@ class StepScope:
 
     def next_seed(self) -> Tensor:
         self._draws += 1
-        return backend.offset_seed(self.seed, self._draws)
+        return self._moved_by(self._draws)
 
     def fork(self) -> Tensor:
         """The seed for a scope inside this one, whose draws meet no others."""
         self._draws += 1
-        return backend.offset_seed(self.seed, self._draws << 14)
+        return self._moved_by(self._draws << 14)
+
+    def _moved_by(self, count: int) -> Tensor:
+        """An odd stride visits every seed once, and keeps the draws of runs with neighbouring seeds apart."""
+        return ops.cast(self.seed, "int32") + np.array([count * 0x9E3779B1 % 2**32, 0], np.uint32).view(np.int32)
 
 
 def current() -> StepScope | None:

@@ -73,7 +73,7 @@ def check_padding(job: Job, folder: Path) -> None:
 
 
 def check_training_is_stateless(job: Job, folder: Path) -> None:
-    before, seed = get_weights(job.model.network), np.array([1, 2], np.int64)
+    before, seed = get_weights(job.model.network), np.array([1, 2], np.int32)
     for first, second in zip(*(_losses(job, job.model.loader.load(0), seed) for _ in range(2)), strict=True):
         close(first, second, "two passes with one seed differ; use kasr.nn.Dropout")
     require_unchanged(job.model.network, before)

@@ -70,7 +70,7 @@ def check_training_is_stateless(job: Job, folder: Path) -> None:
     network, samples = job.model.network, speak("abc")[None]
     before, results = get_weights(network), []
     for _ in range(2):
-        with step_scope(np.array([1, 2], np.int64)):
+        with step_scope(np.array([1, 2], np.int32)):
             results.append(network(samples, np.array(samples.shape[1:], np.int32), training=True)[0])
     close(results[0], results[1], "two passes with one seed differ; use kasr.nn.Dropout")
     require_unchanged(network, before)

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from kasr import callbacks as kasr_callbacks
 from kasr import cluster, console, storage
 from kasr.bundle import Bundle
@@ -42,7 +40,7 @@ class Job:
         if workers.many:
             settings = recipe.model_dump_json(include={"model", "train"})
             workers.require_same(recipe=settings, data=data.fingerprint())
-        keras.utils.set_random_seed(recipe.train.seed)
+        backend.seed_generators(recipe.train.seed)
         resuming, planned_for = workers.gather(bool(checkpoints(run.folder)), run.state.get("batch_devices", 0))[0]
         # A run keeps its batches, and so its steps, when it resumes on more or fewer devices.
         self._batch_devices = int(planned_for) if resuming and planned_for else devices.replicas

@@ -38,7 +38,7 @@ class TrainingModel(keras.Model):
         self, devices: Devices, workers: Workers, recognizer: Loaded, loader: Batches, dev_sets: Sequence[Dataset]
     ) -> None:
         super().__init__(name="training", autocast=False)
-        self.devices, self.workers, self._weights_replaced = devices, workers, False
+        self.devices, self.workers, self._weights_replaced, self._opening_data = devices, workers, False, False
         self.recognizer, self.network, self.loader = recognizer, recognizer.network, loader
         self.dev_sets = lambda: dev_sets  # Keras would wrap and walk a list that it is given.
         self.step = self.previous_step = 0
@@ -49,8 +49,15 @@ class TrainingModel(keras.Model):
         self._named: set[str] = set()
         self._failure: BaseException | None = None
 
+    @property
+    def distribute_strategy(self) -> Any:
+        """On TensorFlow. The loader cuts a batch into the replicas' shares, so Keras is not to deal any data out."""
+        return super().distribute_strategy if self._opening_data else self.devices.strategy  # type: ignore[attr-defined]
+
     def call(self, batch: dict[str, Tensor], training: bool = False) -> Any:
         """The task's named (sum, count) losses."""
+        if self._opening_data:  # Keras tries to build layers that were never called, on the array that it counts by.
+            return batch
         return task_of(self.recognizer.bundle.task).losses(self.network, batch, self.loader)
 
     def compile(self, optimizer: Any, schedule: Schedule | None = None) -> None:
@@ -94,6 +101,7 @@ class TrainingModel(keras.Model):
         others = [each for each in given if each not in ours] + ([follow] if self.workers.many else [])
         try:
             with contextlib.nullcontext() if done else self._loading():
+                self._opening_data = True  # until `make_train_function`, which Keras calls next
                 # Keras counts the steps off this array. It could not resume inside an epoch, so the loader is kasr's.
                 return super().fit(
                     np.zeros(steps_per_epoch, np.float32),
@@ -103,6 +111,7 @@ class TrainingModel(keras.Model):
                     **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch} | kwargs,
                 )
         finally:
+            self._opening_data = False
             for callback in ours:
                 callback.after_fit()
 
@@ -126,6 +135,7 @@ class TrainingModel(keras.Model):
         return self._epoch.result()
 
     def make_train_function(self, force: bool = False) -> None:
+        self._opening_data = False
         if backend.NAME == "tensorflow":
             self.train_function: Any = lambda _: self._execute()
             return

@@ -65,6 +65,9 @@ class Step(ABC):
     def norm(self, tensors: Sequence[Tensor]) -> Tensor:
         """The root of the sum of all their squares."""
 
+    def seed(self, number: int) -> np.ndarray:
+        return np.array([self.options.seed, number % 2**31], np.int32)
+
     def forward(self, batch: dict[str, Tensor], seed: Tensor, scale: Tensor) -> tuple[Tensor, Totals]:
         """What one replica differentiates, and its totals without the gradients."""
         with step_scope(seed, self._traces, self.options.recompute) as scope:

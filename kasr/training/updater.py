@@ -80,7 +80,7 @@ class Updater:
         return {names[id(weight)]: ops.convert_to_numpy(gradient) / np.float32(scale) for weight, gradient in pairs}
 
     def get_state(self) -> dict[str, np.ndarray]:
-        own = {
+        own: dict[str, np.ndarray] = {
             "step": np.array(self.step, np.int64),
             "rate_factor": np.array(self.rate_factor, np.float32),
             "loss_scale": np.array(self.loss_scale, np.float32),

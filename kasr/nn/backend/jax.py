@@ -1,6 +1,7 @@
 """JAX's side of `kasr.nn.backend`. The TensorFlow side says what each name is for."""
 
 import os
+import random as python_random
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,8 +24,9 @@ __all__ = [
     "has_cpu_kernels",
     "is_traced",
     "keep_float",
-    "offset_seed",
     "output_shapes",
+    "random",
+    "seed_generators",
     "spectrum",
     "sum_over_replicas",
     "with_xla",
@@ -93,8 +95,14 @@ def sum_over_replicas(x: Tensor) -> Tensor:
     return x
 
 
-def offset_seed(seed: Tensor, number: int) -> Tensor:
-    return jnp.asarray(seed).astype(jnp.uint32) + np.array([number * _GOLDEN % 2**32, 0], np.uint32)
+def seed_generators(seed: int) -> None:
+    """Keras's own function would import TensorFlow. Its initialisers draw their seeds from Python's generator."""
+    python_random.seed(seed)
+    np.random.seed(seed)
+
+
+def random(shape: Any, seed: Tensor, normal: bool) -> Tensor:
+    return (jax.random.normal if normal else jax.random.uniform)(jax.random.wrap_key_data(seed.astype("uint32")), shape)
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
@@ -127,7 +135,7 @@ def _windows(x: Tensor, count: int) -> list[Tensor]:
 @jax.custom_vjp
 def _correlate(x: Tensor, kernel: Tensor) -> Tensor:
     terms = zip(_windows(x, len(kernel)), kernel.astype(jnp.float32), strict=True)
-    return sum(window * weights for window, weights in terms).astype(x.dtype)
+    return jnp.asarray(sum(window * weights for window, weights in terms), x.dtype)
 
 
 def _correlation_gradients(inputs: tuple[Tensor, Tensor], upstream: Tensor) -> tuple[Tensor, Tensor]:

@@ -28,8 +28,9 @@ __all__ = [
     "has_cpu_kernels",
     "is_traced",
     "keep_float",
-    "offset_seed",
     "output_shapes",
+    "random",
+    "seed_generators",
     "spectrum",
     "sum_over_replicas",
     "traced_once",
@@ -103,12 +104,14 @@ def with_xla(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, 
     grow to powers of two.
     """
     xla = tf.function(function, jit_compile=True, autograph=False)
-    sizes = 16 * 2 ** np.arange(20, dtype=np.int32)
 
     def run(x: Tensor, y: Tensor) -> Tensor:
         shape = tf.shape(x)
-        more = [tf.gather(sizes, tf.reduce_sum(tf.cast(sizes < size, tf.int32))) - size for size in tf.unstack(shape)]
-        padding = [[0, each] for each in more]
+        # These few int32 operations have kernels on the host, where a shape lies.
+        grown = tf.fill([3], 16)
+        for _ in range(12):
+            grown *= 1 + tf.minimum(tf.maximum(shape - grown, 0), 1)
+        padding = [[0, each] for each in tf.unstack(tf.maximum(grown - shape, 0))]
         return tf.slice(xla(tf.pad(x, padding), tf.pad(y, padding[1:])), [0, 0, 0], shape)
 
     return run
@@ -121,8 +124,13 @@ def sum_over_replicas(x: Tensor) -> Tensor:
     return context.all_reduce(tf.distribute.ReduceOp.SUM, x)
 
 
-def offset_seed(seed: Tensor, number: int) -> Tensor:
-    return seed + tf.constant([number << 32, 0], tf.int64)
+def seed_generators(seed: int) -> None:
+    keras.utils.set_random_seed(seed)
+
+
+def random(shape: Any, seed: Tensor, normal: bool) -> Tensor:
+    """Standard normal values, or else uniform ones from 0 to 1. A longer first axis changes none of them."""
+    return (tf.random.stateless_normal if normal else tf.random.stateless_uniform)(shape, seed)
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
@@ -148,7 +156,7 @@ def _uniform(count: Tensor, seed: Tensor) -> Tensor:
     correlated only where their factors happen to have a simple ratio, which is too rare to matter to dropout.
     """
     rows = count // (2 * _ROW) + 1
-    words = tf.bitcast(tf.random.stateless_uniform([_ROW + rows], seed, None, None, tf.int32, alg="philox"), tf.uint32)
+    words = tf.raw_ops.StatelessRandomUniformFullInt(shape=[_ROW + rows], seed=seed, dtype=tf.uint32)
     product = tf.expand_dims(tf.bitwise.bitwise_or(words[_ROW:], 1), 1) * words[:_ROW]
     return tf.reshape(tf.bitcast(product, tf.int16), [-1])[:count]
 

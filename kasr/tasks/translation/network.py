@@ -129,7 +129,8 @@ class KerasRunner(SignatureRunner):
 
 def build_network(model: TranslationModel, features: SignFeatures, classes: int) -> TranslationNetwork:
     network, one = TranslationNetwork(model, features, classes), np.ones(1, np.int32)
+    tokens = np.ones((1, 2), np.int32)  # Keras warns of a softmax over one.
     for group in sorted(model.reads):
-        x = np.zeros((1, 1, features.size or 0), np.float32) if group == "sign" else one[None]
-        backend.build(network, x, one, one, one[None])
+        x = np.zeros((1, 2, features.size or 0), np.float32) if group == "sign" else tokens
+        backend.build(network, x, one, one, tokens)
     return network

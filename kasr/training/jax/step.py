@@ -71,8 +71,7 @@ class JaxStep(Step):
             console.say("Compiling the step for a batch of an unforeseen shape.")
             self._programs[shape] = Future()
             self._programs[shape].set_result(self._lowered(shape).compile())
-        seed = np.array([self.options.seed, number % 2**32], np.uint32)
-        program = self._programs[shape].result()
+        program, seed = self._programs[shape].result(), self.seed(number)
         new, assigned = program(self._read(self.variables), self._read(self._fixed), batch, seed, np.float32(scale))
         self.values |= {id(self._fixed[place]): value for place, value in assigned.items()}
         return new if totals is None else self._merge(totals, new)
@@ -116,7 +115,7 @@ class JaxStep(Step):
         }
         trained, fixed = ([self._layouts[id(each)] for each in part] for part in (self.variables, self._fixed))
         with backend.BUILDING:
-            return jit(self._differentiated).lower(trained, fixed, batch, np.zeros(2, np.uint32), np.float32(1))
+            return jit(self._differentiated).lower(trained, fixed, batch, self.seed(0), np.float32(1))
 
     def _differentiated(
         self, trained: list[Tensor], fixed: list[Tensor], batch: dict[str, Tensor], seed: Tensor, scale: Tensor

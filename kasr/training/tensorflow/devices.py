@@ -57,7 +57,7 @@ class TensorFlowDevices(Devices):
         optimizer._distribution_strategy = self.strategy
         with self.scope():
             optimizer.build(recognizer.network.trainable_weights)
-        return TensorFlowStep(recognizer, loader, optimizer, self.strategy)
+        return TensorFlowStep(recognizer, loader, optimizer, self.strategy, self.own_shares)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)

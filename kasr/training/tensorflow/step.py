@@ -45,9 +45,10 @@ class FusedAdam(keras.optimizers.Adam):
 class TensorFlowStep(Step):
     """Its totals are a list, with those of each replica on this machine."""
 
-    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any, strategy: Any) -> None:
+    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any, strategy: Any, replicas: range) -> None:
+        """`replicas` are the numbers of those on this machine."""
         super().__init__(recognizer, loader, optimizer)
-        self._strategy, self._devices = strategy, strategy.extended.worker_devices
+        self._strategy, self._devices, self._replicas = strategy, strategy.extended.worker_devices, replicas
         #: The functions of a step, by name, once they have been traced.
         self.graphs: dict[str, Any] = {}
 
@@ -62,9 +63,10 @@ class TensorFlowStep(Step):
 
     def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> list[Totals]:
         specs = {name: tf.TensorSpec(*spec) for name, spec in self.loader.specs.items()}
-        scalars = tf.constant(number, tf.int64), tf.constant(scale, tf.float32)
-        signature = [specs] * len(shares), *map(tf.TensorSpec.from_tensor, scalars)
-        new = self._run(self._differentiate, list(shares), *scalars, signature=signature)
+        seeds = [tf.constant(self.seed(number * self._strategy.num_replicas_in_sync + own)) for own in self._replicas]
+        signature = [(specs, tf.TensorSpec((2,), tf.int32))] * len(shares), tf.TensorSpec(())
+        pairs = list(zip(shares, seeds, strict=True))
+        new = self._run(self._differentiate, pairs, tf.constant(scale, tf.float32), signature=signature)
         return new if totals is None else self._run(self._merge, totals, new)
 
     def apply(self, totals: list[Totals], fraction: float, scale: float) -> np.ndarray:
@@ -111,21 +113,17 @@ class TensorFlowStep(Step):
 
         return self._strategy.run(own)
 
-    def _differentiate(self, shares: Sequence[Any], number: Tensor, scale: Tensor) -> list[Totals]:
-        def replica(batch: dict[str, Tensor]) -> Totals:
-            context = tf.distribute.get_replica_context()
-            own = number * context.num_replicas_in_sync + tf.cast(context.replica_id_in_sync_group, tf.int64)
-            with tf.device("CPU:0"):  # where a GPU's random kernels take their seeds from
-                seed = tf.stack([self.options.seed, own])
+    def _differentiate(self, shares_and_seeds: Sequence[Any], scale: Tensor) -> list[Totals]:
+        def replica(own: tuple[dict[str, Tensor], Tensor]) -> Totals:
             with tf.GradientTape() as tape:
-                objective, totals = self.forward(batch, seed, scale)
+                objective, totals = self.forward(*own, scale)
             variables = [variable.value for variable in self.variables]
             gradients = tape.gradient(objective, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
             totals["gradients"] = _shaped_like(gradients, variables)
             totals["statistics"] = _shaped_like(totals["statistics"], self.moving)
             return totals
 
-        return list(self._strategy.experimental_local_results(self._on_each(replica, shares)))
+        return list(self._strategy.experimental_local_results(self._on_each(replica, shares_and_seeds)))
 
     def _merge(self, past: list[Totals], new: list[Totals]) -> list[Totals]:
         merged = self._on_each(lambda pair: self.merge(*pair), list(zip(past, new, strict=True)))

@@ -1,6 +1,5 @@
 """Noise on every value."""
 
-from collections.abc import Callable
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -20,9 +19,9 @@ class Dropout(DomainAugmentation):
         return np.array([self.rate.draw(rng, progress), *rng.integers(SEEDS, size=2)])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        from keras import ops, random
+        from keras import ops
 
-        chances = _random_like(random.uniform, x, draws)
+        chances = _random_like(x, draws, normal=False)
         return ops.where(chances < _amounts(draws, x), 0.0, x), lengths
 
 
@@ -36,9 +35,9 @@ class _Gaussian(DomainAugmentation):
         return np.array([self.stddev.draw(rng, progress), *rng.integers(SEEDS, size=2)])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        from keras import ops, random
+        from keras import ops
 
-        noise = _random_like(random.normal, x, draws) * _amounts(draws, x)
+        noise = _random_like(x, draws, normal=True) * _amounts(draws, x)
         x = x * (1 + noise) if self.relative else x + noise
         # Negative power has no logarithm or root.
         return ops.maximum(x, 0.0) if self.domain == "spectrogram" else x, lengths
@@ -61,10 +60,11 @@ def _amounts(draws: Tensor, x: Tensor) -> Tensor:
     return draws[:, :1] if len(x.shape) == 2 else draws[:, :1, None]
 
 
-def _random_like(generate: Callable[..., Tensor], x: Tensor, draws: Tensor) -> Tensor:
+def _random_like(x: Tensor, draws: Tensor, normal: bool) -> Tensor:
     """Random numbers shaped like x. Each row's come from its own seed, and from nothing else."""
     from keras import ops
 
-    # Both back ends count their way through a row, so more padding changes none of its values.
-    values = ops.map(lambda seed: generate(ops.shape(x)[1:], seed=seed), ops.cast(draws[:, 1:], "int32"))
+    from kasr.nn import backend
+
+    values = ops.map(lambda seed: backend.random(ops.shape(x)[1:], seed, normal), ops.cast(draws[:, 1:], "int32"))
     return ops.reshape(values, ops.shape(x))

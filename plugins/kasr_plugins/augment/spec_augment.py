@@ -31,7 +31,7 @@ class SpecAugment(TensorAugmentation):
         starts, ends = ops.split(draws[:, :, None], 2, axis=1)
 
         def masked(masks: slice, size: Tensor, extent: Tensor) -> Tensor:
-            centres = ops.arange(size, dtype="float32") + 0.5
+            centres = ops.cast(ops.arange(size, dtype="int32"), "float32") + 0.5
             return ops.any((centres >= starts[:, masks] * extent) & (centres < ends[:, masks] * extent), 1)
 
         # A waveform has a single band, and masking that would silence the clip.

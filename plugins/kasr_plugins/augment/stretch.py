@@ -115,11 +115,9 @@ class Warp(SpectrogramAugmentation):
         flat = ops.reshape(x, (batch, time * bins))
 
         def in_frames(rows: Tensor) -> Tensor:
-            low, high = (
-                ops.take_along_axis(flat, ops.reshape(rows * bins + columns, (batch, -1)), 1)
-                for columns in (lower, upper)
-            )
-            return _mix(*(ops.reshape(each, (batch, time, bins)) for each in (low, high)), highness)
+            places = (ops.reshape(rows * bins + columns, (batch, -1)) for columns in (lower, upper))
+            low, high = (ops.reshape(ops.take_along_axis(flat, each, 1), (batch, time, bins)) for each in places)
+            return _mix(low, high, highness)
 
         return _mix(in_frames(earlier), in_frames(later), lateness), lengths
 

@@ -20,7 +20,9 @@ class LogFilterBank(keras.layers.Layer):
         self.filters = filters
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        return ops.log(ops.matmul(x, keep_float(self.filters, x)) + FLOOR), lengths
+        # As rows, since TensorFlow would flatten them with sizes that it fetches from the GPU.
+        energies = ops.matmul(ops.reshape(x, (-1, len(self.filters))), keep_float(self.filters, x))
+        return ops.reshape(ops.log(energies + FLOOR), (*ops.shape(x)[:2], self.filters.shape[1])), lengths
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         return self.call(x, valid)

@@ -6,7 +6,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import LayerNorm, keep_float, mask_padding, sum_over_time
+from kasr.nn import LayerNorm, at_least, keep_float, mask_padding, sum_over_time
 from kasr.nn.convolutions import convolve
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
@@ -110,7 +110,7 @@ class FeatureEncoder(layers.Layer):
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         # A clip shorter than one window is filled up with silence.
-        missing = ops.maximum(self.window - ops.shape(x)[1], 0)
+        missing = at_least(self.window - ops.shape(x)[1], 0)
         filled = ops.maximum(lengths, self.window)
         x = self.first(ops.pad(mask_padding(x, lengths), [[0, 0], [0, missing], [0, 0]]), filled)
         for convolution in self.others:
