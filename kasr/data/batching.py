@@ -14,7 +14,7 @@ from kasr.recipe import Recipe, Train
 BUCKET_SPREAD = 1.15  # Clips that differ by more than this share a batch only when a bucket would run short.
 BUCKET_BATCHES = 32  # Enough to shuffle among. A large corpus so gets narrow buckets, and little padding.
 OUTLIER = 10  # times the median length
-SAMPLED_BATCHES = 64
+SAMPLED_BATCHES = 128
 
 Batch = dict[str, np.ndarray]
 #: From an epoch and an example's index to how many times as long augmentation will make it.
@@ -60,16 +60,23 @@ class BatchPlan:
         chosen = {int(np.argmax(rows * longest)), int(np.lexsort([rows, longest])[-1])}
         return [divmod(index, self._options.accumulate) for index in sorted(chosen)]
 
-    def sample(self) -> dict[tuple[int, int], float]:
-        """Steps and parts that span the first epoch's batches, each with how many of those it stands for."""
+    def sample(self, steps: int) -> dict[tuple[int, int], float]:
+        """Steps and parts that span the batches of so many steps, each with how many of those it stands for."""
         rows, longest = self._extents()
         order = np.lexsort([longest, -rows])
         groups = np.array_split(order, min(len(order), SAMPLED_BATCHES))
         counts = {int(group[len(group) // 2]): float(len(group)) for group in groups}
         # Rare batches need a shape too, so the largest with about each number of rows is added.
-        extremes = {round(4 * math.log2(rows[index])): int(index) for index in np.lexsort([longest, rows])}
+        extremes = {round(8 * math.log2(rows[index])): int(index) for index in np.lexsort([longest, rows])}
         counts = dict.fromkeys([*extremes.values(), int(order[-1])], 1.0) | counts
-        return {divmod(index, self._options.accumulate): count for index, count in counts.items()}
+        # Augmentation differs by the epoch, so all batches of several are taken if they are few.
+        epochs = min(max(1, 2 * SAMPLED_BATCHES // len(order)), -(-steps // self.steps_per_epoch))
+        parts, repeats = self._options.accumulate, steps / self.steps_per_epoch / epochs
+        return {
+            (epoch * self.steps_per_epoch + index // parts, index % parts): count * repeats
+            for epoch in range(epochs)
+            for index, count in counts.items()
+        }
 
     def _extents(self) -> tuple[np.ndarray, np.ndarray]:
         batches = self.epoch(0)

@@ -25,12 +25,16 @@ class Shapes:
             (name, axis) for name, (shape, _) in loader.specs.items() for axis, size in enumerate(shape) if size is None
         ]
         self._specs = loader.specs
-        self._arrays = [[place for place, (name, _) in enumerate(self._axes) if name == each] for each in loader.specs]
+        self._arrays = [
+            ([place for place, (name, _) in enumerate(self._axes) if name == each], math.prod(filter(None, shape)))
+            for each, (shape, _) in loader.specs.items()
+        ]
         self._unit = np.array([1 if axis else replicas for _, axis in self._axes])
         shapes, counts = zip(*((self._of(batch), count) for batch, count in sample), strict=True)
-        merged = self._merged(np.array(shapes), np.array(counts))
+        distinct, which = np.unique(shapes, axis=0, return_inverse=True)
+        merged = [self._with_room(each, distinct.max(0)) for each in self._merged(distinct, np.bincount(which, counts))]
         #: From the largest to the smallest.
-        self.planned = sorted({self._with_room(each) for each in merged}, key=lambda each: (-self._cost(each), each))
+        self.planned = sorted(set(merged), key=lambda each: (-self._cost(each), each))
 
     def fitting(self, batch: Batch) -> Shape:
         """The smallest planned shape that holds the batch, or else the one that has to grow least."""
@@ -61,7 +65,8 @@ class Shapes:
         return np.ceil(shapes / self._unit).astype(int) * self._unit
 
     def _cost(self, shapes: np.ndarray | Shape) -> np.ndarray:
-        return np.sum([np.asarray(shapes, float)[..., places].prod(-1) for places in self._arrays], 0)
+        """The number of values."""
+        return np.sum([np.asarray(shapes, float)[..., free].prod(-1) * rest for free, rest in self._arrays], 0)
 
     def _merged(self, shapes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Joins the two shapes whose union adds the least padding, again and again."""
@@ -77,10 +82,11 @@ class Shapes:
             shapes, counts = np.delete(shapes, second, 0), np.delete(counts, second)
         return shapes
 
-    def _with_room(self, shape: np.ndarray) -> Shape:
+    def _with_room(self, shape: np.ndarray, largest: np.ndarray) -> Shape:
         """Lengths that cost next to nothing, such as that of the labels, get room for what the sample missed."""
         for place, (_, axis) in enumerate(self._axes):
-            longer = self._rounded(shape * np.where(np.arange(len(shape)) == place, GROWTH, 1))
+            longer = shape.copy()
+            longer[place] = math.ceil(min(2 * shape[place], GROWTH * largest[place]))
             if axis and self._cost(longer) < 1.02 * self._cost(shape):
                 shape = longer
         return tuple(shape.tolist())

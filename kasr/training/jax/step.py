@@ -44,11 +44,9 @@ class JaxStep(Step):
         if self._apply:
             return
         with ThreadPoolExecutor(THREADS) as pool, collector.paused():
-            places = self.loader.plan.sample()
+            places = self.loader.plan.sample(self.loader.total_steps)
             batches = pool.map(lambda place: self.loader.load(*place), places)
-            epochs = self.loader.total_steps / self.loader.plan.steps_per_epoch
-            counts = (count * epochs for count in places.values())
-            self.shapes = Shapes(self.loader, zip(batches, counts, strict=True), self._replicas)
+            self.shapes = Shapes(self.loader, zip(batches, places.values(), strict=True), self._replicas)
         count = len(self.shapes.planned)
         console.say(f"Compiling the step for {count} {'shape' if count == 1 else 'shapes'} of batch.")
         with ThreadPoolExecutor(os.cpu_count()) as pool, collector.paused():
