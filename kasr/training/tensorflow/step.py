@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -27,19 +27,23 @@ class FusedAdam(keras.optimizers.Adam):
     """Keras's Adam in one operation for each weight, in place of some thirty, which keeps the graph small."""
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
-        step = tf.cast(self.iterations + 1, tf.float32)
+        step, rate = tf.cast(self.iterations + 1, tf.float32), tf.convert_to_tensor(self.learning_rate)
         beta1, beta2, epsilon = (tf.constant(each) for each in (self.beta_1, self.beta_2, self.epsilon))
-        self._scalars = SimpleNamespace(
-            beta1=beta1, beta2=beta2, epsilon=epsilon, beta1_power=beta1**step, beta2_power=beta2**step
-        )
+        powers = {"beta1_power": beta1**step, "beta2_power": beta2**step}
+        adam = functools.partial(tf.raw_ops.ResourceApplyAdam, lr=rate, beta1=beta1, beta2=beta2, epsilon=epsilon)
+        self._adam = functools.partial(adam, **powers)
+        self._decay = functools.partial(tf.raw_ops.ResourceApplyGradientDescent, alpha=rate * (self.weight_decay or 0))
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Any) -> None:
+        if self.weight_decay and self._use_weight_decay(variable):
+            self._decay(var=variable.handle, delta=variable.value())
         index = self._get_variable_index(variable)
         m, v = (slots[index].value.handle for slots in (self._momentums, self._velocities))
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle, m=m, v=v, lr=learning_rate, grad=gradient, **vars(self._scalars)
-        )
+        self._adam(var=variable.handle, m=m, v=v, grad=gradient)
+
+    def _apply_weight_decay(self, variables: Any) -> None:
+        """`update_step` does it."""
 
 
 class TensorFlowStep(Step):
@@ -62,12 +66,20 @@ class TensorFlowStep(Step):
             return {name: x if x.dtype == tf.int32 else tf.identity(x) for name, x in tensors.items()}
 
     def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> list[Totals]:
-        specs = {name: tf.TensorSpec(*spec) for name, spec in self.loader.specs.items()}
         seeds = [tf.constant(self.seed(number * self._strategy.num_replicas_in_sync + own)) for own in self._replicas]
-        signature = [(specs, tf.TensorSpec((2,), tf.int32))] * len(shares), tf.TensorSpec(())
-        pairs = list(zip(shares, seeds, strict=True))
-        new = self._run(self._differentiate, pairs, tf.constant(scale, tf.float32), signature=signature)
-        return new if totals is None else self._run(self._merge, totals, new)
+        arguments = list(zip(shares, seeds, strict=True)), tf.constant(scale, tf.float32)
+        if self.graphs:
+            new = self._run(self._differentiate, *arguments)
+            return new if totals is None else self._run(self._merge, totals, new)
+        # TensorFlow takes seconds to optimise the graph when it first runs. Python traces the others meanwhile.
+        specs, scalar = {name: tf.TensorSpec(*spec) for name, spec in self.loader.specs.items()}, tf.TensorSpec(())
+        graph = self._graph(self._differentiate, [(specs, tf.TensorSpec((2,), tf.int32))] * len(shares), scalar)
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(graph, *tf.nest.flatten(arguments))
+            outputs = tf.nest.map_structure(tf.TensorSpec.from_tensor, graph.structured_outputs)
+            self._graph(self._judge, outputs[0], scalar)
+            self._graph(self._update, outputs, scalar, scalar)
+        return running.result()
 
     def apply(self, totals: list[Totals], fraction: float, scale: float) -> np.ndarray:
         if self._strategy.num_replicas_in_sync > 1:
@@ -75,9 +87,8 @@ class TensorFlowStep(Step):
                 own["gradients"] = summed
         verdict, factor = self._run(self._judge, totals[0], tf.constant(scale, tf.float32))
         if (verdict := verdict.numpy())[-2]:
-            self._run(self._update, totals, factor, tf.constant(fraction, tf.float32))
-        rate = np.float32(self.optimizer.learning_rate.numpy()) * np.float32(fraction)
-        return np.append(verdict, [rate, self._run(self._parameter_norm)])
+            return np.append(verdict, self._run(self._update, totals, factor, tf.constant(fraction, tf.float32)))
+        return np.append(verdict, [float(self.optimizer.learning_rate) * fraction, self._run(self._parameter_norm)])
 
     def gradients(self, totals: list[Totals]) -> list[Tensor]:
         return totals[0]["gradients"]
@@ -91,18 +102,16 @@ class TensorFlowStep(Step):
     def norm(self, tensors: Sequence[Tensor]) -> Tensor:
         return tf.linalg.global_norm(tensors)
 
-    def _run(self, function: Callable[..., Any], *arguments: Any, signature: Any = None) -> Any:
+    def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._graph(function, *arguments)(*tf.nest.flatten(arguments))
+
+    def _graph(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A concrete function with flat arguments has the least overhead for its hundreds of tensors."""
         if (name := function.__name__) not in self.graphs:
-
-            def flat(*tensors: Tensor) -> Any:
-                return function(*tf.nest.pack_sequence_as(arguments, tensors))
-
+            flat = tf.function(lambda *x: function(*tf.nest.pack_sequence_as(arguments, x)), autograph=False)
             with collector.paused():
-                self.graphs[name] = tf.function(flat, autograph=False).get_concrete_function(
-                    *tf.nest.flatten(signature or arguments)
-                )
-        return self.graphs[name](*tf.nest.flatten(arguments))
+                self.graphs[name] = flat.get_concrete_function(*tf.nest.flatten(arguments))
+        return self.graphs[name]
 
     def _on_each(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         """`function(value)` on each replica, with its own of `values`."""
@@ -137,15 +146,17 @@ class TensorFlowStep(Step):
             accepted, factor, norm = self.judge(totals, scale)
             return tf.concat([totals["sums"], [tf.cast(accepted, tf.float32), norm]], 0), factor
 
-    def _update(self, totals: list[Totals], factor: Tensor, fraction: Tensor) -> None:
-        gradients = self._on_each(lambda own: [each * factor for each in own["gradients"]], totals)
+    def _update(self, totals: list[Totals], factor: Tensor, fraction: Tensor) -> Tensor:
+        """Gives the learning rate and the new weights' norm."""
+        gradients = self._on_each(lambda own: [tf.raw_ops.Mul(x=x, y=factor) for x in own["gradients"]], totals)
         if any(getattr(self.optimizer, name) for name in _ON_GRADIENTS):  # Keras computes with one copy of them.
             gradients = self._strategy.experimental_local_results(gradients)[0]
         # Across replicas, the optimiser does not add the gradients up a second time.
-        tf.distribute.get_replica_context().merge_call(lambda _: self.update(gradients, fraction))
+        rate = tf.distribute.get_replica_context().merge_call(lambda _: self.update(gradients, fraction))
         for place, variable in enumerate(self.moving):
             for copy, own in zip(self._strategy.experimental_local_results(variable.value), totals, strict=True):
                 copy.assign(own["statistics"][place], read_value=False)
+        return tf.stack([rate, self._parameter_norm()])
 
     def _parameter_norm(self) -> Tensor:
         with tf.device(self._devices[0]):
