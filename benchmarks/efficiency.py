@@ -52,23 +52,10 @@ def fit(job: Any, **hooks: Callable[..., object]) -> None:
 
 
 def waiting_share(recipe: str, overrides: dict[str, Any]) -> float:
-    """A step waits from its beginning until its batch has been loaded. The first, which traces, is left out."""
-    job, begun, ended, loaded = kasr.build(recipe, overrides), [], [], {}
-    load = job.model.loader.load
-
-    def timed(step: int, *rest: int) -> Any:
-        batch = load(step, *rest)
-        loaded[step] = time.perf_counter()
-        return batch
-
-    job.model.loader.load = timed
-    fit(
-        job,
-        on_train_batch_begin=lambda batch, logs: begun.append(time.perf_counter()),
-        on_train_batch_end=lambda batch, logs: ended.append(time.perf_counter()),
-    )
-    steps = range(1, len(ended))
-    return sum(max(0, loaded[step] - begun[step]) for step in steps) / sum(ended[step] - begun[step] for step in steps)
+    """The first step, which traces, is left out."""
+    steps = []
+    fit(kasr.build(recipe, overrides), on_train_batch_end=lambda batch, logs: steps.append(logs))
+    return sum(logs["waiting_seconds"] for logs in steps[1:]) / sum(logs["step_seconds"] for logs in steps[1:])
 
 
 def waiting() -> None:

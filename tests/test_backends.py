@@ -33,3 +33,8 @@ def test_an_export_from_jax_needs_tensorflow(tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "Train with export=[], and export where it is" in cli("train", recipe, status=2).stderr
+
+
+def test_a_q_network_needs_tensorflow(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    assert "only on TensorFlow" in cli("agent", "train", "lake_aqn", status=2).stderr

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 from support import FROZEN, Toy, ToyNetwork
 
@@ -102,6 +103,25 @@ def test_the_frozen_run_of_format_2_knows_its_clips_and_resumes(tmp_path):
     assert [line["step"] for line in run.metrics if "loss" in line] == [1, 4, 5, 6]
     after = Clips.read(run.folder)
     assert (len(after.train), sorted(after.dev.tolist())) == (6, sorted(before.dev.tolist()))
+
+
+@pytest.mark.parametrize("path", ["format-1/run", "format-2/conformer/run", "format-2/jax-run"])
+def test_a_frozen_checkpoint_gives_each_weight_its_own_moments(tmp_path, path):
+    shutil.copytree(FROZEN / path, "run")
+    testing.write_tones(tmp_path / "tones")
+    stored = kasr.storage.read_arrays(Path("run/checkpoints/step-000000004/training.h5"))
+    job = kasr.build("run/recipe.yaml")
+    job.model.fit(**job.fit_args, callbacks=[kasr.callbacks.Checkpoint("run")], verbose=0)
+    assert (job.model.step, int(job.model.optimizer.iterations)) == (4, 4)
+    found = {each.name: each.numpy() for each in job.model.optimizer.variables}
+    for slot in ("momentum", "velocity"):
+        for pack, is_matrix in enumerate((True, False)):
+            weights = [each for each in job.model.trainable_weights if (len(each.shape) > 1) == is_matrix]
+            names = [f"{each.path.replace('/', '_')}_{slot}" for each in weights]
+            keys = names if "jax" in path else [f"pack_{pack}_{slot}"]
+            expected = np.concatenate([stored[f"updater/optimizer/{key}"].ravel() for key in keys])
+            np.testing.assert_array_equal(np.concatenate([found[name].ravel() for name in names]), expected)
+            assert expected.any()
 
 
 def test_the_frozen_run_still_opens_and_resumes(tmp_path):

@@ -56,7 +56,7 @@ def in_turn(blocks: Sequence[Any], call: Callable[[Any, Tensor], Tensor], x: Ten
 
 
 def _looped(blocks: Sequence[Any], call: Callable[[Any, Tensor], Tensor], x: Tensor) -> Tensor:
-    from kasr.nn.backend.jax import recomputed, scan
+    from kasr.nn.backend.jax import recomputed
 
     outer, first = step.current(), blocks[0]
     columns = list(zip(*(block.weights for block in blocks), strict=True))
@@ -77,7 +77,7 @@ def _looped(blocks: Sequence[Any], call: Callable[[Any, Tensor], Tensor], x: Ten
         changed[:] = [places[id(weight)] for weight, _ in scope.updates]
         return x, [value for _, value in scope.updates]
 
-    x, updates = scan(recomputed(one, outer.recompute) if outer else one, x, (stacked, seeds))
+    x, updates = ops.scan(recomputed(one, outer.recompute) if outer else one, x, (stacked, seeds))
     for place, values in zip(changed, updates, strict=True):
         for weight, value in zip(columns[place], values, strict=True):
             step.update(weight, value)

@@ -91,7 +91,8 @@ class Updater:
     def set_state(self, arrays: Arrays) -> None:
         self.step, self._accepted_in_a_row = int(arrays["step"]), int(arrays["accepted_in_a_row"])
         self.rate_factor = float(arrays["rate_factor"])
-        if self.scales_loss:  # A run of the precision `auto` may go on with another card.
+        # With the precision `auto`, a run may go on on a card that scales its loss, or on one that does not.
+        if self.scales_loss and (arrays["loss_scale"] > 1 or self._accepted_in_a_row):
             self.loss_scale = float(arrays["loss_scale"])
         for name, variable in self._slots().items():
             variable.assign(np.asarray(arrays[name], variable.dtype))
@@ -116,7 +117,14 @@ class Updater:
         return self.loss_scale * (self.optimizer.loss_scale_factor or 1.0)
 
     def _slots(self) -> dict[str, Any]:
-        return {f"optimizer/{variable.name}": variable for variable in self.optimizer.variables}
+        """Keras names them after their weights' paths, with `_` for `/`, so two may have one name."""
+        slots: dict[str, Any] = {}
+        for variable in self.optimizer.variables:
+            name = f"optimizer/{variable.name}"
+            while name in slots:
+                name += "_"
+            slots[name] = variable
+        return slots
 
     def _adjust_loss_scale(self, accepted: bool) -> None:
         self._accepted_in_a_row = self._accepted_in_a_row + 1 if accepted else 0

@@ -45,8 +45,8 @@ def test_a_run_goes_on_on_the_other_back_end_with_the_same_ten_steps(tmp_path, t
     assert kasr.train(recipe, {"train.max_steps": 13}, out="second").state["step"] == 13
 
 
-@pytest.mark.parametrize("path", ["format-1/run", "format-2/conformer/run"])
-def test_a_frozen_run_of_tensorflows_resumes(tmp_path, path, capsys):
+@pytest.mark.parametrize("path", ["format-1/run", "format-2/conformer/run", "format-2/jax-run"])
+def test_a_frozen_run_resumes(tmp_path, path, capsys):
     shutil.copytree(FROZEN / path, "run")
     write_tones(tmp_path / "tones")
     job = kasr.build("run/recipe.yaml", {"train.max_steps": 5})

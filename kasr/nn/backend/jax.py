@@ -1,6 +1,5 @@
 """JAX's side of `kasr.nn.backend`. The TensorFlow side says what each name is for."""
 
-import os
 import random as python_random
 import threading
 from collections.abc import Callable, Sequence
@@ -122,9 +121,7 @@ def _hash(x: Tensor) -> Tensor:
 
 
 def depthwise_conv(x: Tensor, kernel: Tensor, padding: tuple[int, int]) -> Tensor:
-    """x [B, T, C] and kernel [K, C, 1], as sums of shifted copies. XLA's grouped convolutions are far slower."""
-    if os.environ.get("X_CONV"):
-        return keras.ops.depthwise_conv(jnp.pad(x, [(0, 0), padding, (0, 0)]), kernel)
+    """x [B, T, C] and kernel [K, C, 1], as sums of shifted copies. On a CPU, XLA's own is far slower."""
     return _correlate(jnp.pad(x, [(0, 0), padding, (0, 0)]), kernel[:, :, 0])
 
 
@@ -161,10 +158,4 @@ def spectrum(frames: Tensor, taper: np.ndarray, precise: bool) -> list[Tensor]:
 def recomputed(function: Callable[..., Any], everything: bool) -> Callable[..., Any]:
     """`function`, whose gradient keeps only its matrix products and convolutions, or nothing if `everything`."""
     policy = None if everything else jax.checkpoint_policies.dots_saveable
-    if os.environ.get("X_KEEP"):
-        return function
     return jax.checkpoint(function, policy=policy, prevent_cse=False)
-
-
-def scan(function: Callable[..., Any], x: Tensor, rows: Any) -> Any:
-    return jax.lax.scan(function, x, rows, unroll=bool(os.environ.get("X_UNROLL")) or 1)

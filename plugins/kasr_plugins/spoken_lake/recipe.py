@@ -18,7 +18,7 @@ from pydantic import (
 
 from kasr.contracts import Features, Options, Share
 from kasr.errors import UsageError, suggest
-from kasr.recipe import Init, choose, load_other_recipe
+from kasr.recipe import Init, backends, choose, load_other_recipe
 from kasr.recipe.paths import FromShell, Source, Sources, absolute
 from kasr.runs import RUNS
 
@@ -163,4 +163,6 @@ def _schema(sections: dict[str, Any]) -> type[AgentRecipe]:
     if not isinstance(name, str) or name not in _RECIPES:
         cause = "missing" if name is None else f"there is no agent '{name}'"
         raise UsageError(f"agent.name: {cause}. {suggest(str(name), _RECIPES)}")
+    if _RECIPES[name] is AqnRecipe and backends.chosen() != "tensorflow":
+        raise UsageError("agent.name: a Q-network runs only on TensorFlow. Unset KERAS_BACKEND.")
     return _RECIPES[name]

@@ -1,0 +1,130 @@
+data:
+  train:
+  - ../tones/tones.csv
+  dev: []
+  test: []
+  report: []
+  dev_share: 0.25
+  limit:
+    train: null
+    dev: null
+    test: null
+    report: null
+  min_seconds: 0.0
+  max_seconds: null
+  max_characters: null
+  max_bad_share: 0.1
+  keep_empty: false
+  cache: none
+  cache_dir: null
+text:
+  name: char
+  normalize:
+    form: NFC
+    case: lower
+    punctuation: remove
+    keep: ''
+    tags: remove
+    language: null
+    version: 2
+  alphabet: null
+features:
+  name: log_mel
+  sample_rate: 16000
+  normalize: global
+  window_ms: 25.0
+  hop_ms: 10.0
+  bands: 8
+  min_hz: 20.0
+  max_hz: null
+augment: []
+model:
+  name: conformer
+  size: small
+  variant: paper
+  width: 8
+  heads: 2
+  blocks: 1
+  feed_forward_factor: 4
+  convolution: true
+  kernel: 3
+  subsampling: 4
+  subsampling_channels: 2
+  subsampling_kind: conv2d
+  positions: relative
+  attention_scale: scores
+  norm: layer
+  biases: paper
+  dropout: 0.1
+  attention_dropout: 0.0
+  chunk_frames: null
+  history_chunks: 4
+init: null
+decode:
+  beam: null
+  nbest: 1
+  lm: null
+  lm_weight: null
+  word_bonus: null
+  unknown_penalty: 6.0
+  vocabulary: open
+  lexicon: null
+  hotwords: []
+  hotword_weight: 1.5
+  beam_threshold: 10.0
+  token_threshold: 5.0
+  cutoff_top_n: 40
+  cutoff_prob: 1.0
+  task: null
+  length_penalty: 1.0
+  extra_length: 50
+  ctc_weight: 0.0
+  bleu_tokenize: auto
+train:
+  epochs: null
+  max_steps: 4
+  seed: 0
+  devices: auto
+  model_parallel: 1
+  op_threads: null
+  precision: float32
+  steps_per_execution: 1
+  recompute: false
+  batch_seconds: null
+  batch_size: 3
+  batch_tokens: null
+  batch_per_device: false
+  order: shuffled
+  sorted_epochs: 0
+  accumulate: 1
+  optimizer: adamw
+  learning_rate: 0.001
+  schedule: cosine
+  warmup_steps: 1
+  drop_epochs: []
+  drop_factor: 0.2
+  weight_decay: null
+  beta1: 0.9
+  beta2: 0.98
+  epsilon: 1.0e-08
+  momentum: 0.0
+  clip_norm: 5.0
+  max_gradient_norm: null
+  eval_steps: null
+  eval_epochs: 1
+  eval_first: false
+  eval_samples: 2
+  monitor: auto
+  min_gain: 0.0
+  plateau: null
+  early_stopping: null
+  checkpoint_steps: 500
+  checkpoint_epochs: null
+  checkpoint_minutes: null
+  keep_last: 1
+  keep_best: 1
+  average: none
+  prefer_average: false
+  log_steps: 10
+  tensorboard: null
+export: []
