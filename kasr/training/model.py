@@ -159,7 +159,7 @@ class TrainingModel(keras.Model):
         self.loader.prepare()
         device_step.prepare()
         self._rehearsed = not devices.accelerated
-        with loading(self.loader, steps, devices.shares, devices.own_shares, device_step.place) as self._batches:
+        with loading(self.loader, steps, devices, device_step.place) as self._batches:
             yield
 
     def _follow_chief(self, *_: Any, **__: Any) -> None:

@@ -9,17 +9,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from kasr.data.batching import Batch, Batches
+from kasr.training.devices import Devices
 
 #: How many clips are read and augmented at once. Reading from a store mostly waits, so a small machine has more.
 THREADS = max(8, os.cpu_count() or 1)
-BATCHES_AHEAD = 6
+BATCHES_AHEAD = 8
 
 
 @contextlib.contextmanager
 def loading(
-    loader: Batches, steps: range, shares: int, own: range, place: Callable[[Batch, int], Any]
+    loader: Batches, steps: range, devices: Devices, place: Callable[[Batch, int], Any]
 ) -> Iterator[Iterator[list[Any]]]:
-    """For each batch of those steps, this machine's `own` of its `shares`, as `place` leaves them."""
+    """For each batch of those steps, this machine's shares, as `place` leaves them."""
+    shares, own = devices.shares, devices.own_shares
     clips, joining = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(BATCHES_AHEAD * len(own))
 
     def load(step: int, part: int, share: int) -> Any:
@@ -34,7 +36,8 @@ def loading(
             waiting.extend(itertools.islice(begun, 1))
             yield ready
 
-    loader.each = clips.map
+    if devices.accelerated:  # Beside a step on the CPU, so many more threads would only get in its way.
+        loader.each = clips.map
     try:
         yield batches()
     finally:

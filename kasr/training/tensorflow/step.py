@@ -47,7 +47,7 @@ class FusedAdam(keras.optimizers.Adam):
 
 
 class TensorFlowStep(Step):
-    """Its totals are a list, with those of each replica on this machine."""
+    """Its totals are a list, with those of each replica on this machine, packed."""
 
     def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any, strategy: Any, replicas: range) -> None:
         """`replicas` are the numbers of those on this machine."""
@@ -65,7 +65,7 @@ class TensorFlowStep(Step):
         with tf.device(self._devices[replica]):
             return {name: x if x.dtype == tf.int32 else tf.identity(x) for name, x in tensors.items()}
 
-    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> list[Totals]:
+    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> list[Any]:
         seeds = [tf.constant(self.seed(number * self._strategy.num_replicas_in_sync + own)) for own in self._replicas]
         arguments = list(zip(shares, seeds, strict=True)), tf.constant(scale, tf.float32)
         if self.graphs:
@@ -76,22 +76,21 @@ class TensorFlowStep(Step):
         graph = self._graph(self._differentiate, [(specs, tf.TensorSpec((2,), tf.int32))] * len(shares), scalar)
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(graph, *tf.nest.flatten(arguments))
-            outputs = tf.nest.map_structure(tf.TensorSpec.from_tensor, graph.structured_outputs)
-            self._graph(self._judge, outputs[0], scalar)
-            self._graph(self._update, outputs, scalar, scalar)
+            if self.options.accumulate > 1:
+                self._graph(self._update, _outputs(self._graph(self._judged, _outputs(graph), scalar)), scalar)
+            else:
+                self._graph(self._update, _outputs(graph), scalar)
         return running.result()
 
-    def apply(self, totals: list[Totals], fraction: float, scale: float) -> np.ndarray:
-        if self._strategy.num_replicas_in_sync > 1:
-            for own, summed in zip(totals, self._run(self._sum, [each["gradients"] for each in totals]), strict=True):
-                own["gradients"] = summed
-        verdict, factor = self._run(self._judge, totals[0], tf.constant(scale, tf.float32))
-        if (verdict := verdict.numpy())[-2]:
-            return np.append(verdict, self._run(self._update, totals, factor, tf.constant(fraction, tf.float32)))
+    def apply(self, totals: list[Any], fraction: float, scale: float) -> np.ndarray:
+        if self.options.accumulate > 1:
+            totals[:] = self._run(self._judged, totals, tf.constant(scale, tf.float32))
+        if (verdict := totals[0]["verdict"].numpy())[-2]:
+            return np.append(verdict, self._run(self._update, totals, tf.constant(fraction, tf.float32)))
         return np.append(verdict, [float(self.optimizer.learning_rate) * fraction, self._run(self._parameter_norm)])
 
-    def gradients(self, totals: list[Totals]) -> list[Tensor]:
-        return totals[0]["gradients"]
+    def gradients(self, totals: list[Any]) -> list[Tensor]:
+        return self._unpacked(totals)[0]["gradients"]
 
     def norm_alone(self, batch: Batch) -> float:
         with tf.GradientTape() as tape, step_scope(None):
@@ -106,7 +105,7 @@ class TensorFlowStep(Step):
         return self._graph(function, *arguments)(*tf.nest.flatten(arguments))
 
     def _graph(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A concrete function with flat arguments has the least overhead for its hundreds of tensors."""
+        """Traced once, for arguments like these."""
         if (name := function.__name__) not in self.graphs:
             flat = tf.function(lambda *x: function(*tf.nest.pack_sequence_as(arguments, x)), autograph=False)
             with collector.paused():
@@ -122,52 +121,75 @@ class TensorFlowStep(Step):
 
         return self._strategy.run(own)
 
-    def _differentiate(self, shares_and_seeds: Sequence[Any], scale: Tensor) -> list[Totals]:
+    def _packed(self, totals: list[Any]) -> list[Any]:
+        """Each replica's lists as one tensor, without a copy. Every argument of a call costs Python time."""
+        packed = []
+        for own, device in zip(totals, self._devices, strict=True):
+            with tf.device(device):
+                lists = tf.raw_ops.OptionalFromValue(components=[*own["gradients"], *own["statistics"]])
+            packed.append({name: x for name, x in own.items() if not isinstance(x, list)} | {"lists": lists})
+        return packed
+
+    def _unpacked(self, packed: list[Any]) -> list[Any]:
+        shapes, totals = [each.shape for each in (*self.variables, *self.moving)], []
+        for own, device in zip(packed, self._devices, strict=True):
+            with tf.device(device):
+                types = [tf.float32] * len(shapes)
+                lists = tf.raw_ops.OptionalGetValue(optional=own["lists"], output_types=types, output_shapes=shapes)
+            parts = {"gradients": lists[: len(self.variables)], "statistics": lists[len(self.variables) :]}
+            totals.append({name: x for name, x in own.items() if name != "lists"} | parts)
+        return totals
+
+    def _differentiate(self, shares_and_seeds: Sequence[Any], scale: Tensor) -> list[Any]:
         def replica(own: tuple[dict[str, Tensor], Tensor]) -> Totals:
             with tf.GradientTape() as tape:
                 objective, totals = self.forward(*own, scale)
             variables = [variable.value for variable in self.variables]
             gradients = tape.gradient(objective, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-            totals["gradients"] = _shaped_like(gradients, variables)
-            totals["statistics"] = _shaped_like(totals["statistics"], self.moving)
+            totals["gradients"] = [tf.convert_to_tensor(each) for each in gradients]
             return totals
 
-        return list(self._strategy.experimental_local_results(self._on_each(replica, shares_and_seeds)))
+        totals = self._packed(self._local(self._on_each(replica, shares_and_seeds)))
+        return self._judged(totals, scale) if self.options.accumulate == 1 else totals  # which saves a call
 
-    def _merge(self, past: list[Totals], new: list[Totals]) -> list[Totals]:
-        merged = self._on_each(lambda pair: self.merge(*pair), list(zip(past, new, strict=True)))
-        return list(self._strategy.experimental_local_results(merged))
+    def _merge(self, past: list[Any], new: list[Any]) -> list[Any]:
+        pairs = list(zip(self._unpacked(past), self._unpacked(new), strict=True))
+        return self._packed(self._local(self._on_each(lambda pair: self.merge(*pair), pairs)))
 
-    def _sum(self, gradients: list[list[Tensor]]) -> list[list[Tensor]]:
-        return list(self._strategy.experimental_local_results(self._on_each(_all_reduce, gradients)))
-
-    def _judge(self, totals: Totals, scale: Tensor) -> tuple[Tensor, Tensor]:
+    def _judged(self, packed: list[Any], scale: Tensor) -> list[Any]:
+        """With the gradients of all replicas added up. The first also has a `verdict` to log, and their `factor`."""
+        totals = self._unpacked(packed)
+        if self._strategy.num_replicas_in_sync > 1:
+            totals = self._local(self._on_each(lambda own: own | {"gradients": _all_reduce(own["gradients"])}, totals))
+            packed = self._packed(totals)
         with tf.device(self._devices[0]):
-            accepted, factor, norm = self.judge(totals, scale)
-            return tf.concat([totals["sums"], [tf.cast(accepted, tf.float32), norm]], 0), factor
+            accepted, factor, norm = self.judge(totals[0], scale)
+            verdict = tf.concat([totals[0]["sums"], [tf.cast(accepted, tf.float32), norm]], 0)
+        return [packed[0] | {"verdict": verdict, "factor": factor}, *packed[1:]]
 
-    def _update(self, totals: list[Totals], factor: Tensor, fraction: Tensor) -> Tensor:
+    def _update(self, packed: list[Any], fraction: Tensor) -> Tensor:
         """Gives the learning rate and the new weights' norm."""
+        totals, factor = self._unpacked(packed), packed[0]["factor"]
         gradients = self._on_each(lambda own: [tf.raw_ops.Mul(x=x, y=factor) for x in own["gradients"]], totals)
         if any(getattr(self.optimizer, name) for name in _ON_GRADIENTS):  # Keras computes with one copy of them.
-            gradients = self._strategy.experimental_local_results(gradients)[0]
+            gradients = self._local(gradients)[0]
         # Across replicas, the optimiser does not add the gradients up a second time.
         rate = tf.distribute.get_replica_context().merge_call(lambda _: self.update(gradients, fraction))
         for place, variable in enumerate(self.moving):
-            for copy, own in zip(self._strategy.experimental_local_results(variable.value), totals, strict=True):
+            for copy, own in zip(self._local(variable.value), totals, strict=True):
                 copy.assign(own["statistics"][place], read_value=False)
         return tf.stack([rate, self._parameter_norm()])
 
     def _parameter_norm(self) -> Tensor:
         with tf.device(self._devices[0]):
-            return self.norm([self._strategy.experimental_local_results(each.value)[0] for each in self.variables])
+            return self.norm([self._local(each.value)[0] for each in self.variables])
+
+    def _local(self, values: Any) -> list[Any]:
+        return list(self._strategy.experimental_local_results(values))
 
 
-def _shaped_like(tensors: Sequence[Tensor], variables: Sequence[Any]) -> list[Tensor]:
-    dense = [tf.convert_to_tensor(each) for each in tensors]
-    for tensor, variable in zip(dense, variables, strict=True):
-        tensor.set_shape(variable.shape)
-    return dense
+def _outputs(graph: Any) -> Any:
+    return tf.nest.map_structure(tf.TensorSpec.from_tensor, graph.structured_outputs)
 
 
 def _all_reduce(tensors: Sequence[Tensor]) -> list[Tensor]:
