@@ -15,8 +15,6 @@ from kasr.errors import DataError
 SHORTFALL_SECONDS = 0.25
 #: FFmpeg guesses the length of these from their bit rate, unless a header has it.
 _GUESSED_LENGTH = ("mp3", "aac", "ac3", "eac3", "amr", "wav", "w64", "mpeg", "mpegts", "ogg", "h264", "hevc")
-#: PyAV 18, the last for Python 3.11, refuses tags that are not UTF-8 unless told. PyAV 19 has no such option.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 @contextlib.contextmanager
@@ -25,7 +23,7 @@ def opened(file: Window, refusal: str, options: Mapping[str, str] | None = None)
     # A playlist posing as a recording must not make FFmpeg open anything else.
     options = {"protocol_whitelist": "none", **(options or {})}
     try:
-        with av.open(file, "r", container_options=options, **_ANY_TAGS) as container:
+        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
             yield container
     except (av.FFmpegError, ValueError) as error:
         raise_failure(file)
