@@ -65,7 +65,7 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, tmp_path):
 
 def test_the_documented_device_install_transcribes_and_scores_without_tensorflow(wheel, trained, tones, tmp_path):
     packages = re.search(r"--no-deps \. && pip install (.*)", (ROOT / "docs/export.md").read_text("utf-8"))[1]
-    program, export = environment(tmp_path / "env", packages.split(), wheel), trained.folder / "exports/tflite"
+    program, export = environment(tmp_path / "env", shlex.split(packages), wheel), trained.folder / "exports/tflite"
     python("-c", "import tensorflow", program=program, status=1)
     assert python("-m", "kasr", "transcribe", export, tones.with_name("3.wav"), program=program).stdout == "cab\n"
     assert json.loads(python("-m", "kasr", "evaluate", export, "--json", program=program).stdout)["wer"] == 0

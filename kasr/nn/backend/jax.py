@@ -35,16 +35,10 @@ STATIC_SHAPES = True
 BUILDING = threading.RLock()
 CACHE_BYTES = 2 << 30
 _GOLDEN = 0x9E3779B1
-#: Trying Triton's matrix products against cuBLAS's would be most of the time that a compilation takes.
-_GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
 
 if not jax.config.jax_compilation_cache_dir:
     jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder("xla")))
     jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-
-
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    return jax.jit(function, compiler_options=_GPU_OPTIONS if jax.default_backend() == "gpu" else None, **options)
 
 
 def has_cpu_kernels() -> bool:
@@ -68,7 +62,7 @@ def compiled(
     # During `fit`, Keras takes the values out of the variables.
     kept = [variable.value for variable in variables] if frozen else None
 
-    @jit
+    @jax.jit
     def pure(values: list[Tensor], *tensors: Tensor) -> Any:
         with BUILDING, keras.StatelessScope(list(zip(variables, values, strict=True))):
             return function(*tensors)

@@ -16,7 +16,6 @@ from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
 from kasr.inference import Loaded
 from kasr.nn import backend, collector
-from kasr.nn.backend.jax import jit
 from kasr.training.jax.shapes import Shape, Shapes
 from kasr.training.pipeline import THREADS
 from kasr.training.step import Step, Totals
@@ -37,7 +36,7 @@ class JaxStep(Step):
             for each in (*self.network.variables, *optimizer.variables)
         }
         self._programs: dict[Shape, Future[Any]] = {}
-        self._merge = jit(self.merge, donate_argnums=0)
+        self._merge = jax.jit(self.merge, donate_argnums=0)
         self._apply: Any = None
 
     def prepare(self) -> None:
@@ -56,7 +55,7 @@ class JaxStep(Step):
             totals = self._totals_layout(lowered.out_info[0])
             changing = [self._layouts[id(each)] for each in self._changing]
             shardings = [each.sharding for each in changing], self._whole
-            update = jit(self._updated, donate_argnums=0, out_shardings=shardings)
+            update = jax.jit(self._updated, donate_argnums=0, out_shardings=shardings)
             self._apply = update.lower(changing, totals, np.zeros(2, np.float32)).compile()
 
     def place(self, share: Batch, replica: int) -> tuple[Shape, dict[str, Tensor]]:
@@ -113,7 +112,7 @@ class JaxStep(Step):
         }
         trained, fixed = ([self._layouts[id(each)] for each in part] for part in (self.variables, self._fixed))
         with backend.BUILDING:
-            return jit(self._differentiated).lower(trained, fixed, batch, self.seed(0), np.float32(1))
+            return jax.jit(self._differentiated).lower(trained, fixed, batch, self.seed(0), np.float32(1))
 
     def _differentiated(
         self, trained: list[Tensor], fixed: list[Tensor], batch: dict[str, Tensor], seed: Tensor, scale: Tensor
