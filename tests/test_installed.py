@@ -34,7 +34,7 @@ def environment(folder, packages, wheel=None):
     """The Python of a new environment with only these installed packages, what they require, and the wheel."""
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
-    waiting, seen = list(packages), set()
+    waiting, seen = [Requirement(each).name for each in packages], set()
     while waiting:
         distribution = metadata.distribution(waiting.pop())
         if distribution.name not in seen:
