@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from kasr.inference.own_data import own_sets
 
 import kasr
-from kasr.inference.own_data import own_sets
 from kasr.scoring import Scores, compare
 
 CLIENT = """

@@ -17,7 +17,7 @@ from sides import work
 
 import kasr
 from kasr.data.splits import read_sets
-from kasr.inference.runner import Channel
+from kasr.inference.ctc.frames import StreamingSession
 
 
 def speech(model: Any) -> list[str]:
@@ -28,7 +28,7 @@ def speech(model: Any) -> list[str]:
         cells += [f"{taken / seconds:.4f}", f"{work.peak_megabytes():.0f} MB"]
     if model.runner.inputs("stream") is None:
         return [*cells, ""]
-    size, stream = Channel(model.runner).size, model.stream()
+    size, stream = StreamingSession(model.runner).size, model.stream()
     chunks = iter(np.split(audio[: 21 * size], 21))
     taken = work.median_seconds(lambda: stream.feed(next(chunks)), 20)
     return [*cells, f"{1000 * taken:.1f} ms for {1000 * size / rate:.0f}"]

@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+from kasr.inference.own_data import own_sets
 
 import kasr
-from kasr.inference.own_data import own_sets
-from kasr.inference.runner import Channel
+from kasr.inference.ctc.frames import StreamingSession, streamed_log_probs
 
 TENTHS = 10
 
@@ -27,14 +27,14 @@ def resident_megabytes() -> float:
 
 def main(name: str, minutes: str = "60") -> None:
     model = kasr.load(name)
-    rate, size = model.sample_rate, Channel(model.runner).size
+    rate, size = model.sample_rate, StreamingSession(model.runner).size
     clips = [model.samples(record.audio) for dataset in own_sets(model, "test") for record in dataset.records]
     if model.runner.inputs("transcribe"):
-        pairs = zip(model.runner.streamed_log_probs(clips), model.runner.log_probs(clips), strict=True)
+        pairs = zip(streamed_log_probs(model.runner, clips), model.log_probs(clips), strict=True)
         error = max(np.abs(streamed - whole).max() for streamed, whole in pairs)
         print(f"Largest error of a stream against one shot, over {len(clips)} clips: {error:.1e}")
 
-    audio, channel = np.concatenate(clips), Channel(model.runner)
+    audio, channel = np.concatenate(clips), StreamingSession(model.runner)
     frames = sum(len(channel.send([audio[at : at + size]], [False])[0]) for at in range(0, 9 * size, size))
     behind = 9 * size / rate - frames * model.bundle.frame_seconds
     parts = 1000 * size / rate, 1000 * behind, model.bundle.features["window_ms"]

@@ -1,6 +1,7 @@
 """Failures that a user can act on. Each message gives the place, the cause and the remedy."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -34,6 +35,12 @@ class ExportError(KasrError):
 
 class Interrupted(KasrError):
     """Training was stopped by a signal, and saved."""
+
+
+def require_packages(purpose: str, *modules: str) -> None:
+    """For extras, and for what the light install leaves out."""
+    if missing := [{"PIL": "pillow"}.get(name, name) for name in modules if not importlib.util.find_spec(name)]:
+        raise KasrError(f"{purpose} needs {' and '.join(missing)}. Run: pip install {' '.join(missing)}")
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -8,7 +8,10 @@ from typing import Any, TypeVar
 
 from kasr.errors import KasrError, UsageError, suggest
 
-KINDS = ("models", "tasks", "features", "tokenizers", "augmentations", "corpora", "importers", "exporters", "commands")
+KINDS = (
+    *("models", "tasks", "inference_models", "features", "tokenizers", "augmentations", "corpora"),
+    *("importers", "exporters", "runners", "commands"),
+)
 
 T = TypeVar("T")
 
@@ -77,6 +80,8 @@ def load(kind: str, name: str) -> Any:
     entry = find(kind, name)
     try:
         return entry.load()
+    except KasrError:
+        raise
     except Exception as error:
         raise KasrError(
             f"The plugin '{name}' of {entry.owner} does not import ({type(error).__name__}: {error}). "

@@ -10,7 +10,7 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are tiny, and
 
 # Keras has one back end in a process, so `KERAS_BACKEND=jax pytest` runs on_jax, and plain `pytest` the rest.
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
-collect_ignore = [path.name for path in Path(__file__).parent.glob("test_*.py")] if ON_JAX else ["on_jax"]
+collect_ignore = [path.name for path in Path(__file__).parent.iterdir() if (path.name == "on_jax") != ON_JAX]
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ["JAX_PLATFORMS"] = "cpu"
 compilations = tempfile.TemporaryDirectory()

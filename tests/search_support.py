@@ -6,8 +6,9 @@ import string
 import numpy as np
 
 from kasr.contracts import Normalization
-from kasr.inference.decoder import Decoder
-from kasr.recipe import check_decode
+from kasr.inference.ctc.decoder import CtcDecoder
+from kasr.recipe.loading import check_decode
+from kasr.recipe.schema import SpeechDecode
 from kasr.text import Tokenizer, token_bytes
 
 CHARACTERS = ["▁", *string.ascii_lowercase, "'"]
@@ -29,7 +30,7 @@ class Longest(Tokenizer):
 
 
 def decoder(tokens, case="lower", **options):
-    return Decoder(check_decode(options), Longest(tokens), Normalization(case=case), FRAME_SECONDS)
+    return CtcDecoder(check_decode(SpeechDecode, options), Longest(tokens), Normalization(case=case), FRAME_SECONDS)
 
 
 def say(searches, log_probs):

@@ -1,7 +1,9 @@
 """What several test modules share."""
 
+import inspect
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import keras
@@ -10,11 +12,13 @@ from click.testing import CliRunner
 from keras import ops
 
 import kasr
-from kasr import storage
+from kasr import registry
 from kasr.cli import main
-from kasr.contracts import Model
+from kasr.contracts import Model, Options
+from kasr.io import storage
 from kasr.nn import Dropout, MaskedBatchNorm, valid_frames
 from kasr.recipe import yaml12
+from kasr.testing.tones import RATE, TEXTS, speak
 from kasr_plugins.conformer import Conformer
 
 ROOT = Path(__file__).parent.parent
@@ -128,3 +132,41 @@ OPTIMIZERS = {
     "no decay by name": lambda: without_decay(keras.optimizers.AdamW(0.01, 2.0), "kernel"),
     "muon": lambda: keras.optimizers.Muon(0.01, exclude_layers=["head"]),
 }
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def keys_of(options):
+    for name, field in options.model_fields.items():
+        yield field.alias or name
+        for part in (field.annotation, *typing.get_args(field.annotation)):
+            if inspect.isclass(part) and issubclass(part, Options):
+                yield from keys_of(part)
+
+
+SPEECH_MODELS = [each.name for each in registry.entries("models") if each.installed and each.load().takes == "audio"]
+
+
+def tiny_model(name, **options):
+    """What `kasr.create_model` gives for the tones: a, b, c and the blank."""
+    plugin = registry.load("models", name)
+    return kasr.create_model(name, classes=4, **{"features": plugin.tiny_features, **plugin.tiny, **options})
+
+
+def tone_batch():
+    """The tones as the inputs and labels of `keras.Model.fit`."""
+    clips = [speak(text, seed) for seed, text in enumerate(TEXTS)]
+    labels = [["abc".index(letter) for letter in text] for text in TEXTS]
+    samples = keras.utils.pad_sequences(clips, dtype="float32", padding="post")
+    inputs = {"samples": samples, "lengths": np.array([len(clip) for clip in clips])}
+    return inputs, keras.utils.pad_sequences(labels, padding="post", value=-1)
+
+
+def tone_rows():
+    """The tones as a Hugging Face dataset gives them."""
+    return [
+        {"audio": {"array": speak(text, seed).astype(np.float64), "sampling_rate": RATE, "path": None}, "text": text}
+        for seed, text in enumerate(TEXTS)
+    ]

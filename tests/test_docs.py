@@ -2,34 +2,21 @@
 
 import inspect
 import re
-import typing
 
 import pytest
-from support import ROOT
+from support import ROOT, keys_of, page
 
 from kasr import callbacks, registry
-from kasr.contracts import Options
-from kasr.recipe import Data, Decode, Init, Train, load_recipe
+from kasr.recipe import Data, Init, Train, load_recipe
+from kasr.recipe.schema import SignDecode, SpeechDecode
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def page(name):
-    return (ROOT / "docs" / name).read_text("utf-8")
-
-
-def keys_of(options):
-    for name, field in options.model_fields.items():
-        yield field.alias or name
-        for part in (field.annotation, *typing.get_args(field.annotation)):
-            if inspect.isclass(part) and issubclass(part, Options):
-                yield from keys_of(part)
 
 
 def test_every_recipe_key_is_documented():
     kinds = ("models", "features", "tokenizers", "exporters")
     plugins = [entry.load() for kind in kinds for entry in registry.entries(kind) if entry.owner == "kasr"]
-    keys = {key for options in (Data, Decode, Init, Train, *plugins) for key in keys_of(options)}
+    keys = {key for options in (Data, SpeechDecode, SignDecode, Init, Train, *plugins) for key in keys_of(options)}
     manual = "".join(page(f"{name}.md") for name in ("recipes", "models", "pretrained", "decoding", "signs"))
     assert {key for key in keys if f"`{key}`" not in manual} == set()
 

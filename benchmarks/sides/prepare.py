@@ -29,9 +29,9 @@ def export(path: Path) -> None:
 def frames(path: Path) -> None:
     """The published model's own log-probabilities, in float32."""
     model = kasr.load(f"hf:{WAV2VEC2}")
-    path.with_name("labels.json").write_text(json.dumps([piece.decode() for piece in model.decoder.pieces] + [""]))
+    path.with_name("labels.json").write_text(json.dumps([piece.decode() for piece in model.decoder.token_bytes] + [""]))
     with np.load(path.with_name("clips.npz")) as file:
-        np.savez(path, *(model.runner.log_probs([file[name]])[0] for name in file.files))
+        np.savez(path, *(model.log_probs([file[name]])[0] for name in file.files))
 
 
 def trigram(path: Path) -> None:

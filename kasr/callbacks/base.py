@@ -10,9 +10,9 @@ import keras
 import numpy as np
 
 from kasr.errors import UsageError, suggest
+from kasr.io.storage import Arrays
 from kasr.scoring import Scores
 from kasr.scoring.scores import RISING
-from kasr.storage import Arrays
 
 METRICS = ("wer", "cer", "loss", *RISING)
 
@@ -61,9 +61,11 @@ class Callback(keras.callbacks.Callback):
     monitor: str = ""
     #: All of kasr's callbacks in the current `fit`, in order.
     peers: Sequence["Callback"] = ()
+    #: The other callbacks in that `fit`.
+    keras_peers: Sequence[Any] = ()
 
     def set_model(self, model: Any) -> None:
-        if not hasattr(model, "recognizer"):
+        if not hasattr(model, "inference_model"):
             raise UsageError(f"{type(self).__name__} needs the model that kasr.build(recipe).model gives.")
         super().set_model(model)
         #: The model, for its counts of steps only. On JAX, each use of `self.model` fetches all the weights first.
@@ -73,7 +75,7 @@ class Callback(keras.callbacks.Callback):
         """Runs before Keras reads any data, so the model's step may still be changed."""
         if self.needs_evaluation and not any(peer.order == Order.EVALUATE for peer in self.peers):
             raise UsageError(f"{type(self).__name__} acts on dev scores. Add kasr.callbacks.Evaluate().")
-        model = self.model.recognizer
+        model = self.model.inference_model
         if self.monitor == "auto":
             self.monitor = model.monitor(self.model.dev_sets())
         if self.monitor and self.monitor not in model.metrics:

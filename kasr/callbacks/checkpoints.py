@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from kasr import console, integrity, storage
-from kasr.bundle import WEIGHTS, Bundle
 from kasr.callbacks.base import Callback, Evaluation, Order, checked_metric, cost, section
 from kasr.errors import KasrError, UsageError
-from kasr.inference.loaded import load_tokenizer
+from kasr.inference import probes
+from kasr.inference.loading import load_tokenizer
+from kasr.io import console, storage
 from kasr.nn.weights import borrowed_weights, get_weights, set_weights
-from kasr.runs import checkpoints
+from kasr.runs import checkpoints, integrity
+from kasr.runs.bundle import WEIGHTS, Bundle
 from kasr.scoring.scores import Scores, show
-from kasr.tasks import probes
 from kasr.tasks.model_folder import save_model, write_model
 
 STATE = "training.h5"
@@ -105,7 +105,7 @@ class Checkpoint(Callback):
             self._save()
         if self._average and not self.model.interrupted:
             weights, training = _average(checkpoints(self.folder))
-            save_model(self.folder / "average", self.model.recognizer, weights, **training)
+            save_model(self.folder / "average", self.model.inference_model, weights, **training)
 
     def _named_peers(self) -> dict[str, Callback]:
         seen: Counter[str] = Counter()
@@ -126,9 +126,9 @@ class Checkpoint(Callback):
             if model.step != self._resumed_step or self._reset_learning_rate:
                 with storage.replacing_folder(_place(self.folder, "step", model.step)) as draft:
                     storage.write_arrays(draft / STATE, state)
-                    write_model(draft, model.recognizer.greedy(), weights, step=model.step)
+                    write_model(draft, model.inference_model.greedy(), weights, step=model.step)
                     integrity.seal(draft)
-            save_model(self.folder / "last", model.recognizer, weights, step=model.step)
+            save_model(self.folder / "last", model.inference_model, weights, step=model.step)
         except KasrError as error:
             if not checkpoints(self.folder):
                 raise
@@ -139,10 +139,10 @@ class Checkpoint(Callback):
 
     def _restore(self, folder: Path) -> None:
         model = self.model
-        if load_tokenizer(folder, Bundle.read(folder)).tokens != model.recognizer.tokenizer.tokens:
+        if load_tokenizer(folder, Bundle.read(folder)).tokens != model.inference_model.tokenizer.tokens:
             raise KasrError(f"{folder} belongs to a model with other tokens. Use a new folder.")
         set_weights(model.network, storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
-        probes.require_same(model.recognizer, Bundle.read(folder).probe, folder)
+        probes.require_same(model.inference_model, Bundle.read(folder).probe, folder)
         state, fresh = storage.read_arrays(folder / STATE), model.updater.get_state()
         updater = model.updater.migrated(section(state, "updater"))
         if updater.keys() != fresh.keys():
@@ -208,9 +208,9 @@ class KeepBest(Callback):
         )
         several = len(training["averaged_steps"]) > 1
         training = best | training | (self._scored(weights) if several else {})
-        save_model(self.folder / "average", self.model.recognizer, weights, **training)
+        save_model(self.folder / "average", self.model.inference_model, weights, **training)
         if better := several and self._prefer_average and self._rank(training) < self._rank(best):
-            save_model(self.folder / "best", self.model.recognizer, weights, **training)
+            save_model(self.folder / "best", self.model.inference_model, weights, **training)
         if several:
             found, rival = (show(self.monitor, each["dev"][self.monitor] or 0.0) for each in (training, best))
             console.say(
@@ -223,7 +223,7 @@ class KeepBest(Callback):
 
     def _keep_at(self, place: Path, weights: storage.Arrays, training: dict[str, Any]) -> None:
         with storage.replacing_folder(place) as draft:
-            write_model(draft, self.model.recognizer.greedy(), weights, **training)
+            write_model(draft, self.model.inference_model.greedy(), weights, **training)
             integrity.seal(draft)
 
     def _scored(self, weights: storage.Arrays) -> dict[str, Any]:
@@ -244,4 +244,4 @@ class KeepBest(Callback):
     def _publish(self) -> None:
         for best in self._ranked()[:1]:
             weights = storage.read_arrays(best / WEIGHTS)
-            save_model(self.folder / "best", self.model.recognizer, weights, **Bundle.read(best).training)
+            save_model(self.folder / "best", self.model.inference_model, weights, **Bundle.read(best).training)

@@ -1,10 +1,10 @@
 """Scores the model during training."""
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from kasr.callbacks.base import Callback, Evaluation, Order
@@ -13,13 +13,11 @@ from kasr.data.records import Dataset, digest_of
 from kasr.data.splits import read_sets, require_whole
 from kasr.scoring import Scores
 
-Sets = str | os.PathLike[str] | Sequence[Any]
 
-
-def _datasets(sets: Sets, role: str) -> Sequence[Dataset]:
-    items = [sets] if isinstance(sets, str | os.PathLike) else sets
-    ready = [item for item in items if isinstance(item, Dataset)]
-    return require_whole(ready + read_sets((item for item in items if not isinstance(item, Dataset)), role))
+def _datasets(data: Any, role: str) -> Sequence[Dataset]:
+    """A job passes sets that it has read already."""
+    is_read = isinstance(data, list) and all(isinstance(each, Dataset) for each in data)
+    return require_whole(data if is_read else read_sets(data, role))
 
 
 class Evaluate(Callback):
@@ -33,8 +31,8 @@ class Evaluate(Callback):
 
     def __init__(
         self,
-        dev: Sets = (),
-        report: Sets = (),
+        dev: Any = (),
+        report: Any = (),
         every_steps: int | None = None,
         every_epochs: int = 1,
         first: bool = False,
@@ -57,20 +55,25 @@ class Evaluate(Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.latest and self.latest.step > epoch * self.model.steps_per_epoch:
             logs.update(self.latest.logs())
+            return
+        # CSVLogger fixes its columns at the first epoch. NaN scores in the logs would mislead the other callbacks.
+        for logger in self.keras_peers:
+            if isinstance(logger, keras.callbacks.CSVLogger) and logger.keys is None:
+                logger.keys = sorted({*logs, *(f"val_{each}" for each in self.counts.inference_model.metrics)})
 
     @functools.cached_property
     def dev_digest(self) -> str:
         """Scores compare only while this stays the same."""
-        rows = rows_of(records_in(self._dev or self.model.dev_sets()), self.model.recognizer.text.normalize)
+        rows = rows_of(records_in(self._dev or self.model.dev_sets()), self.model.inference_model.text.normalize)
         return f"{digest_of(np.sort(rows).tobytes()):016x}"
 
     def score_dev(self) -> Scores:
         """The weights as they stand, without telling the other callbacks."""
-        return self.model.recognizer.greedy().evaluate(self._dev or self.model.dev_sets())
+        return self.model.inference_model.greedy().evaluate(self._dev or self.model.dev_sets())
 
     def _evaluate(self, scheduled: bool) -> Evaluation:
         model = self.model
-        dev, report = self.score_dev(), model.recognizer.greedy().evaluate(self._report).sets
+        dev, report = self.score_dev(), model.inference_model.greedy().evaluate(self._report).sets
         self.latest = Evaluation(model.step, model.step / model.steps_per_epoch, dev, report, scheduled)
         for peer in self.peers:
             peer.on_evaluation(self.latest)

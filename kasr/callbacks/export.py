@@ -10,9 +10,10 @@ from kasr.callbacks.base import Callback, Order
 from kasr.callbacks.checkpoints import KeepBest
 from kasr.contracts import Exporter
 from kasr.exporting.pipeline import export_model
+from kasr.inference.loading import load_model
 from kasr.nn.weights import get_weights
 from kasr.recipe import choose
-from kasr.tasks.model_folder import load_model, save_model
+from kasr.tasks.model_folder import save_model
 
 
 class Export(Callback):
@@ -39,7 +40,7 @@ class Export(Callback):
         with tempfile.TemporaryDirectory() as scratch:
             source = next((folder for folder in kept if folder.exists()), Path(scratch, "last"))
             if not source.exists():
-                save_model(source, self.model.recognizer, get_weights(self.model.network), step=self.model.step)
+                save_model(source, self.model.inference_model, get_weights(self.model.network), step=self.model.step)
             model = load_model(source)
             for exporter in self._exporters:
                 export_model(model, exporter, self.folder / "exports" / exporter.folder_name, self.model.dev_sets())

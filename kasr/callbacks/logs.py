@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kasr import console, storage
 from kasr.callbacks.base import Callback, Evaluation, Order
-from kasr.runs import TRANSLATIONS, forget_metrics
+from kasr.io import console, storage
+from kasr.runs import TRANSLATIONS
+from kasr.runs.run import forget_metrics
 from kasr.scoring import Scores
 from kasr.scoring.scores import show
 from kasr.scoring.summary import show_pair

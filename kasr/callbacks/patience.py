@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from kasr import console
 from kasr.callbacks.base import Callback, Evaluation, checked_metric, section
 from kasr.errors import UsageError
+from kasr.io import console
+from kasr.io.storage import Arrays
 from kasr.nn.weights import get_weights
-from kasr.storage import Arrays
 
 
 class _Patience(Callback):

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from kasr import storage
-from kasr.bundle import Bundle, is_complete
 from kasr.callbacks.base import Callback, Evaluation, Order, cost
 from kasr.callbacks.checkpoints import KeepBest
 from kasr.callbacks.logs import METRICS_FILE, MetricsLog
 from kasr.errors import UsageError
-from kasr.runs import read_metrics
+from kasr.io import storage
+from kasr.runs.bundle import Bundle, is_complete
+from kasr.runs.run import read_metrics
 from kasr.scoring.scores import show
 
 WORST_SHOWN = 15
@@ -70,9 +70,9 @@ class Report(Callback):
     def _write(self, running: bool) -> None:
         model, lines = self.model, read_metrics(self.folder / METRICS_FILE)
         keeper = next((peer for peer in self.peers if isinstance(peer, KeepBest)), None)
-        metric = model.recognizer.monitor(model.dev_sets())
+        metric = model.inference_model.monitor(model.dev_sets())
         facts = (
-            f"{model.recognizer.bundle.plugin['name']}, {model.network.parameters:,} parameters. "
+            f"{model.inference_model.bundle.plugin['name']}, {model.network.parameters:,} parameters. "
             f"Step {model.step:,} of {model.last_step:,}{', still training' * running}."
         )
         if keeper and is_complete(keeper.folder / "best"):

@@ -16,9 +16,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from kasr.callbacks.base import Evaluation
 from kasr.callbacks.logs import StepLogger
 from kasr.errors import KasrError
+from kasr.io.storage import Arrays
 from kasr.nn.weights import get_weights
 from kasr.scoring.summary import show_pair
-from kasr.storage import Arrays
 
 SAMPLES = 5
 BUCKETS = 30

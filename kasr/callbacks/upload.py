@@ -4,10 +4,10 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from kasr import console
 from kasr.callbacks.base import Callback, Order
 from kasr.errors import StoreError
-from kasr.staging import StagedRun
+from kasr.io import console
+from kasr.runs.staging import StagedRun
 
 RETRY_SECONDS = 60.0
 

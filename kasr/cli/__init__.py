@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from kasr import console, registry
+from kasr import registry
 from kasr.errors import Interrupted, KasrError, suggest
+from kasr.io import console
 from kasr.version import __version__
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kasr import api
+import kasr
 from kasr.cli.decoding import FORMATS, formatted
 
 
@@ -26,11 +26,11 @@ def align(model: str, audio: str, text: str, style: str) -> None:
 
     TEXT is a text file, or the transcript itself. The recording may be of any length.
     """
-    from kasr import storage
+    from kasr.io import storage
 
     if os.path.exists(text) or re.fullmatch(r"\S+\.(txt|lab)", text, re.IGNORECASE):
         text = storage.read_text(Path(text))
-    transcript = api.load(model).align(audio, text)
+    transcript = kasr.load(model).align(audio, text)
     if style == "text":
         for word in transcript.words:
             click.echo(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.2f}\t{word.word}")

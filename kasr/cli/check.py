@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kasr import console
+from kasr.io import console
 
 
 @click.command()

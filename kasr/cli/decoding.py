@@ -34,11 +34,12 @@ def _with_flags(flags: Sequence[Any], command: Command) -> Command:
 
     @functools.wraps(command)
     def run(decode: tuple[str, ...], **rest: Any) -> None:
-        from kasr.recipe import Decode, parse_overrides
+        from kasr.recipe import parse_overrides
+        from kasr.recipe.schema import DECODE_KEYS
 
         changes = {key.removeprefix("decode."): value for key, value in parse_overrides(decode).items()}
-        for key in changes.keys() - Decode.model_fields.keys():
-            raise UsageError(f"--decode {key}: unknown key. {suggest(key, Decode.model_fields)}")
+        for key in changes.keys() - DECODE_KEYS.keys():
+            raise UsageError(f"--decode {key}: unknown key. {suggest(key, DECODE_KEYS)}")
         keys = {"beam": "beam", "hotword": "hotwords", "task": "task"}
         changes |= {key: value for flag, key in keys.items() if (value := rest.pop(flag, None))}
         if (lm := rest.pop("lm", None)) is not None:

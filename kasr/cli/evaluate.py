@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from kasr import api
+import kasr
 from kasr.cli.decoding import scoring_flags
 
 
@@ -25,8 +25,8 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
 
     DATA is a manifest, a corpus folder or CORPUS:SPLIT; by default, the test data of MODEL's recipe.
     """
-    from kasr import console, storage
-    from kasr.remote import require_local
+    from kasr.io import console, storage
+    from kasr.io.remote import require_local
     from kasr.runs import TRANSLATIONS, Run, run_around
     from kasr.scoring.summary import summarize
 
@@ -36,7 +36,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
         raise click.UsageError(
             f"--out would overwrite {out}, which `kasr evaluate` did not write. Choose another name."
         )
-    scores = api.evaluate(model, data, **decode)
+    scores = kasr.evaluate(model, data, **decode)
     result = scores.to_json()
     click.echo(json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result))
     if out:

@@ -5,8 +5,10 @@ from typing import Any
 
 import click
 
-from kasr import api, console, registry
+import kasr
+from kasr import registry
 from kasr.cli.decoding import decoding_flags
+from kasr.io import console
 
 
 def _format_flags() -> list[click.Option]:
@@ -41,9 +43,9 @@ def export(
     KEY=VALUE sets the keys of a recipe's export item, as in card.author=Ann or chunk_frames=8.
     """
     from kasr.exporting.card import summary
+    from kasr.io.remote import is_url
     from kasr.recipe.overrides import apply_overrides, parse_overrides
-    from kasr.remote import is_url
-    from kasr.runs import newest_run
+    from kasr.runs.resolving import newest_run
 
     chosen = [name for name in registry.names("exporters") if formats[name.replace("-", "_")]]
     if len(chosen) != 1:
@@ -59,5 +61,5 @@ def export(
     if not (model := "".join(models)):
         model = str(newest_run().folder)
         console.say(f"Exporting the newest run, {model}.")
-    folder = api.export(model, chosen[0], out=out, data=data, **options | decode)
+    folder = kasr.export(model, chosen[0], out=out, data=data, **options | decode)
     click.echo(summary(folder))

@@ -17,11 +17,11 @@ def import_model(source: str, overrides: tuple[str, ...], out: Path) -> None:
     """
     from kasr.recipe.overrides import apply_overrides, parse_overrides
     from kasr.recipe.yaml12 import dump_line
-    from kasr.tasks import importing
+    from kasr.tasks import model_folder
 
-    model = importing.import_model(source, out, apply_overrides({}, parse_overrides(overrides)))
+    model = model_folder.import_model(source, out, apply_overrides({}, parse_overrides(overrides)))
     click.echo(f"Wrote {out}: {model.bundle.plugin['name']}, {model.network.parameters:,} parameters.")
     click.echo(f"To fine-tune it, put this in a recipe:\n  init: {dump_line({'from': str(out)})}")
-    for section in importing.SECTIONS:
+    for section in model_folder.SECTIONS:
         click.echo(f"  {section}: {dump_line(getattr(model.bundle, section))}")
     click.echo(f"Next: kasr transcribe {shlex.quote(str(out))} clip.wav")

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import click
 
-from kasr import console, registry
+from kasr import registry
 from kasr.errors import UsageError
+from kasr.io import console
 
 FROM_SCRATCH_HOURS = 10
 
@@ -28,10 +29,10 @@ def init(data: str, out: Path | None, pretrained: bool) -> None:
 
     DATA is a manifest, a corpus folder or CORPUS:SPLIT. The recipe trains unedited.
     """
-    from kasr import storage
     from kasr.data.sources import open_corpus, read_source
     from kasr.data.splits import measure
     from kasr.data.starter import Starter
+    from kasr.io import storage
 
     name = Path(Path(data).resolve().name.removesuffix(".gz")).stem
     out = out or Path(re.sub(r"[^\w.-]+", "_", name) + "-pretrained" * pretrained + ".yaml")

@@ -18,7 +18,7 @@ def plugins() -> None:
 @click.argument("name", required=False)
 def recipes(name: str | None) -> None:
     """List the packaged recipes, or print one."""
-    from kasr import storage
+    from kasr.io import storage
     from kasr.recipe import find_recipe, packaged_recipes
 
     if name:

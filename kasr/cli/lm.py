@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kasr import language_models
+import kasr
 from kasr.cli.decoding import decoding_flags
 
 
@@ -34,23 +34,23 @@ def build(text: tuple[str, ...], out: str, prune: str | None, **options: Any) ->
     if prune is not None and not re.fullmatch(r"\d+([,| ]+\d+)*", prune):
         raise click.UsageError(f"--prune: expected counts such as 0,0,1, found {prune!r}.")
     counts = [int(count) for count in re.findall(r"\d+", prune or "")]
-    click.echo(language_models.build_lm(text, out, prune=counts, **options))
+    click.echo(kasr.build_lm(text, out, prune=counts, **options))
 
 
 @lm.command()
 @click.argument("model")
 @click.argument("data", nargs=-1)
 @decoding_flags
-@click.option("--trials", type=click.IntRange(min=1), default=language_models.TRIALS, show_default=True)
-@click.option("--max-weight", type=click.FloatRange(min=0), default=language_models.MAX_WEIGHT, show_default=True)
-@click.option("--max-bonus", type=click.FloatRange(min=0), default=language_models.MAX_BONUS, show_default=True)
+@click.option("--trials", type=click.IntRange(min=1), help="How many sets of weights to try.  [default: 60]")
+@click.option("--max-weight", type=click.FloatRange(min=0), help="The largest lm_weight to try.  [default: 3]")
+@click.option("--max-bonus", type=click.FloatRange(min=0), help="The largest word_bonus to try.  [default: 5]")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def tune(model: str, data: tuple[str, ...], decode: dict[str, Any], as_json: bool, **limits: Any) -> None:
     """Find a language model's weights, and store both with MODEL.
 
     DATA is by default the dev data of MODEL's recipe.
     """
-    found = language_models.tune_lm(model, data, **limits, **decode)
+    found = kasr.tune_lm(model, data, **{key: value for key, value in limits.items() if value is not None}, **decode)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(found)))
         return

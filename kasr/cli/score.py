@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from kasr import console
+from kasr.io import console
 
 
 @click.command()

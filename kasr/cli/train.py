@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kasr import api, cluster
+import kasr
 from kasr.errors import KasrError
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
     RECIPE is a YAML file or the name of a packaged recipe. Ctrl-C saves; the same command goes on.
     """
     from kasr.exporting.card import summary
-    from kasr.recipe import parse_overrides
+    from kasr.recipe import cluster, parse_overrides
     from kasr.recipe.paths import parallel_files
     from kasr.scoring.summary import summarize
 
     changes = parse_overrides(overrides)
-    run = api.train(recipe, changes, out=out, restart=restart, reset_learning_rate=reset_learning_rate)
+    run = kasr.train(recipe, changes, out=out, restart=restart, reset_learning_rate=reset_learning_rate)
     if not cluster.current().is_chief:
         return
     options = run.recipe

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kasr import api, console, storage
+import kasr
 from kasr.cli.decoding import FORMATS, decoding_flags, formatted
-from kasr.data.records import Audio
 from kasr.errors import DataError
-from kasr.remote import locate
+from kasr.io import console, storage
+from kasr.io.remote import locate
 
 if TYPE_CHECKING:
+    from kasr.data import Audio
     from kasr.decoding.words import Transcript
     from kasr.inference import Recognizer
 
@@ -56,6 +57,7 @@ def transcribe(
     A file that cannot be read is reported and leaves its line empty, so the lines stay in step.
     With --stream, the FILE - is raw 16-bit mono PCM on standard input, which Ctrl-C ends.
     """
+    from kasr.data import Audio
     from kasr.decoding.words import Transcript
     from kasr.inference import Recognizer
 
@@ -70,7 +72,7 @@ def transcribe(
     if style in ("srt", "vtt") and len(files) > 1 and not out:
         raise click.UsageError("Each recording needs its own subtitle file. Add --out DIR.")
     targets = _targets(files, out, style) if out else {}
-    recognizer = Recognizer.of(api.load(model)).with_decoding(**decode | ({"nbest": nbest} if nbest else {}))
+    recognizer = Recognizer.of(kasr.load(model)).with_decoding(**decode | ({"nbest": nbest} if nbest else {}))
     failed = False
     for file in files:
         try:
@@ -102,7 +104,7 @@ def _targets(files: tuple[str, ...], out: Path, style: str) -> dict[str, Path]:
     return {file: target for target, file in owners.items()}
 
 
-def _streamed(recognizer: "Recognizer", audio: Audio | None, rate: int | None) -> "Transcript":
+def _streamed(recognizer: "Recognizer", audio: "Audio | None", rate: int | None) -> "Transcript":
     """With no `audio`, of standard input."""
     from kasr.data.audio import pcm_blocks, read_blocks
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kasr import api
+import kasr
 from kasr.cli.decoding import FORMATS, search_flags
 from kasr.errors import DataError
 
@@ -43,10 +43,10 @@ def translate(
     its line empty.
     """
     from kasr.decoding.heatmap import draw_heatmap, heatmap_path
-    from kasr.inference.sentences import sentences_in
-    from kasr.inference.translator import Translator
+    from kasr.inference.translation.sentences import sentences_in
+    from kasr.inference.translation.translator import Translator
 
-    translator = Translator.of(api.load(model)).with_decoding(**decode)
+    translator = Translator.of(kasr.load(model)).with_decoding(**decode)
     if embedder:
         translator = translator.with_embedder(embedder)
     groups = [sentences_in(source, translator, decode.get("task")) for source in inputs]

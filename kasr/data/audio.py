@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kasr import console
 from kasr.data.containers import Window
 from kasr.data.ffmpeg import Frames, opened
 from kasr.data.playback import Playback
 from kasr.data.records import Audio
 from kasr.data.samples import convert, scale_fault
 from kasr.errors import AccessError, DataError, StoreError, some_of
+from kasr.io import console
 
 OUTAGE_WAITS = (5, 25, 30, *[60] * 9)  # ten minutes
 _BLOCK_SECONDS = 30

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kasr import storage
 from kasr.data.records import Audio
 from kasr.data.signs.video import Video
 from kasr.data.versions import Versions
+from kasr.io import storage
 from kasr.recipe import Data
 
 

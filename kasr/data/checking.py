@@ -12,8 +12,8 @@ from kasr.data.signs.preparation import too_many_tokens
 from kasr.data.sources import read_source
 from kasr.data.splits import measure
 from kasr.errors import DataError
+from kasr.io.remote import is_url
 from kasr.recipe import Data, packaged_recipes
-from kasr.remote import is_url
 from kasr.text import normalize
 from kasr.text.normalization import describe_tags, dropped_tags
 

@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from kasr import storage
 from kasr.contracts import Normalization
 from kasr.data.records import Dataset, Record, digest_of
 from kasr.errors import KasrError
+from kasr.io import storage
 from kasr.runs import run_around
 from kasr.text import normalize
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from kasr.data.records import Member
 from kasr.errors import DataError
-from kasr.remote import Location, RemoteFile, Url
+from kasr.io.remote import Location, RemoteFile, Url
 
 #: What programs that write to a pipe put in the header.
 _PLACEHOLDER_SIZES = range(0x7F000000, 2**64 + 9)

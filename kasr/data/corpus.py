@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from kasr import storage
 from kasr.data.records import Problem, Record
+from kasr.io import storage
 
 
 @dataclass(frozen=True)

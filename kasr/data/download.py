@@ -10,10 +10,10 @@ import urllib.request
 import zlib
 from pathlib import Path, PurePosixPath
 
-from kasr import console, storage
 from kasr.data.corpus import Archive, data_root
 from kasr.data.sources import open_corpus
 from kasr.errors import DataError, UsageError
+from kasr.io import console, storage
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
 MAX_EXPANSION, MIN_UNPACKED_LIMIT = 50, 100_000_000

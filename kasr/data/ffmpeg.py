@@ -7,9 +7,9 @@ from typing import Any
 
 import av
 
-from kasr import console
 from kasr.data.containers import Window
 from kasr.errors import DataError
+from kasr.io import console
 
 #: What a file may hold less than its header states: a frame or two, and the encoder's delay.
 SHORTFALL_SECONDS = 0.25

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from kasr import integrity, storage
 from kasr.data.clips import Clips, among
 from kasr.data.records import Record, digest_of
 from kasr.errors import KasrError, UsageError
+from kasr.io import storage
+from kasr.runs import integrity
 
 
 class HeldOutFilter:

@@ -10,7 +10,7 @@ from typing import Any
 from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import Header, Row, Rows, Table, records_of, seconds_in, split_in, unquoted
 from kasr.errors import DataError
-from kasr.remote import Location, locate
+from kasr.io.remote import Location, locate
 
 PATH_KEYS = ("wav_filename", "audio_filepath", "audio_filename")
 TEXT_KEYS = ("transcript", "text")

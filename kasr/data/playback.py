@@ -19,7 +19,7 @@ from kasr.data.ffmpeg import Frames, opened
 from kasr.data.records import Audio
 from kasr.data.samples import MAX_RATE, MIN_RATE, as_float, mono
 from kasr.errors import DataError
-from kasr.remote import version_of
+from kasr.io.remote import version_of
 
 #: Timestamps are rounded, and Vorbis's stray by up to half a block. A smaller jump than this is no gap.
 JITTER_SECONDS = 0.04

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from kasr import console
 from kasr.data import splits
 from kasr.data.clips import Clips, records_in, same_rows
 from kasr.data.faults import blank, duplicates, overlong
 from kasr.data.records import Dataset, Problem, Record, require_audio
 from kasr.errors import DataError, KasrError, UsageError, some_of
+from kasr.io import console
 from kasr.recipe import Data, Recipe
 from kasr.runs import Run
 from kasr.text import Tokenizer, normalize

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from kasr.errors import DataError
-from kasr.remote import Location
+from kasr.io.remote import Location
 
 AUDIO_SUFFIXES = (
     *(".aac", ".aif", ".aiff", ".au", ".flac", ".m4a", ".mp3"),

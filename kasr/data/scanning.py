@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kasr import console, storage
 from kasr.data.audio import blocks_of
 from kasr.data.playback import Playback
 from kasr.data.records import Audio, Problem, Record, digest_of
@@ -23,7 +22,8 @@ from kasr.data.signs.inputs import measure_features
 from kasr.data.signs.video import measure_video
 from kasr.data.versions import Versions
 from kasr.errors import DataError, KasrError
-from kasr.remote import Url
+from kasr.io import console, storage
+from kasr.io.remote import Url
 
 #: A clip whose samples all lie within this of each other is silent: -80 dBFS, or three steps of 16 bits, either way.
 SILENT_RANGE = 2e-4

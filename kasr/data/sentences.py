@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kasr import console
 from kasr.data.manifests import is_manifest
 from kasr.data.records import Record
 from kasr.data.sources import read_source
 from kasr.data.tables import Table
 from kasr.errors import DataError, some_of
+from kasr.io import console
+from kasr.io.remote import is_url
 from kasr.recipe.paths import names_corpus
-from kasr.remote import is_url
 
 _DATA_SUFFIXES = (".csv", ".json", ".jsonl", ".ndjson", ".tar", ".parquet")
 #: Such as 103-1240-0000 or utt12: not a plain number, nor an ordinal.

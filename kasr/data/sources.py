@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
-from kasr import console, registry
+from kasr import registry
 from kasr.data.corpus import Corpus
 from kasr.data.records import Dataset, Problem, Record
 from kasr.errors import DataError, KasrError, UsageError, suggest
+from kasr.io import console
+from kasr.io.remote import Location, locate
 from kasr.recipe.paths import names_corpus, parallel_files
-from kasr.remote import Location, locate
 
 Splits = Mapping[str, Callable[[], Iterable[Record | Problem]]]
 

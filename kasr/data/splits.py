@@ -2,10 +2,10 @@
 
 import dataclasses
 import itertools
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from kasr.contracts import Normalization
 from kasr.data import holding_out
 from kasr.data.clips import Clips, among, identities, records_in, rows_of
 from kasr.data.faults import overlap, place_of
+from kasr.data.in_memory import as_sources
 from kasr.data.records import Dataset, Problem, Record
+from kasr.data.scanning import scan_records
 from kasr.data.sources import read_source
 from kasr.errors import DataError, UsageError, some_of
 from kasr.recipe import Data
@@ -39,8 +41,6 @@ class Splits:
 
 def measure(dataset: Dataset) -> Dataset:
     """The same data with its lengths and identities filled in. Rows that cannot be read become problems."""
-    from kasr.data.scanning import scan_records  # Loading a model passes through this module, and needs no scan.
-
     measured = Dataset(dataset.name, [], list(dataset.problems))
     for row in scan_records(dataset.name, dataset.records):
         if isinstance(row, Problem):
@@ -51,11 +51,11 @@ def measure(dataset: Dataset) -> Dataset:
     return measured
 
 
-def read_sets(sources: Iterable[str | os.PathLike[str]], role: str, limit: int | None = None) -> list[Dataset]:
-    """Sets to score, each with at most `limit` rows and a name of its own."""
+def read_sets(data: Any, role: str, limit: int | None = None) -> list[Dataset]:
+    """Sets to score, from sources or from rows in memory. Each has at most `limit` rows, and a name of its own."""
     sets: list[Dataset] = []
     seen: Counter[str] = Counter()
-    for source in sources:
+    for source in as_sources(data, role):
         dataset = measure(read_source(source, role, limit))
         seen[dataset.name] += 1
         suffix = f" ({seen[dataset.name]})" * (seen[dataset.name] > 1)

@@ -22,9 +22,9 @@ from kasr.data.records import Dataset
 from kasr.data.signs.starter import Sections, sign_sections
 from kasr.data.sources import own_splits
 from kasr.errors import DataError, KasrError
+from kasr.io.remote import is_url
 from kasr.recipe import choose, yaml12
 from kasr.recipe.paths import names_corpus, parallel_files
-from kasr.remote import is_url
 from kasr.text import normalize, scripts
 
 #: A vocabulary counts as closed when it is this small and this few of its tokens are words seen once.

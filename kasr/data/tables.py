@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from kasr.data.records import Problem, Record
 from kasr.errors import DataError
-from kasr.lines import CONTROL, MAX_LINE_CHARACTERS, Lines, numbered_lines
-from kasr.remote import Location
+from kasr.io.lines import CONTROL, MAX_LINE_CHARACTERS, Lines, numbered_lines
+from kasr.io.remote import Location
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 20

@@ -11,7 +11,7 @@ from kasr.data.records import Audio
 from kasr.data.signs.inputs import FeatureFile
 from kasr.data.signs.video import Video, files_of
 from kasr.errors import DataError, StoreError
-from kasr.remote import Location, Url, version_of
+from kasr.io.remote import Location, Url, version_of
 from kasr.version import __version__
 
 #: File systems count time in steps of up to this, so a younger file could change again and look the same.

@@ -5,9 +5,9 @@ import itertools
 import re
 from pathlib import Path
 
-from kasr import storage
 from kasr.decoding.translation import Translation
-from kasr.errors import KasrError, UsageError
+from kasr.errors import UsageError, require_packages
+from kasr.io import storage
 
 
 def heatmap_path(folder: Path, name: str) -> Path:
@@ -21,11 +21,9 @@ def draw_heatmap(translation: Translation, title: str, path: Path) -> None:
     """Words run down, and frames or source tokens across. Each word's span has a box."""
     if translation.attention is None:
         raise UsageError("This model has no attention to draw.")
-    try:
-        from matplotlib.figure import Figure
-        from matplotlib.patches import Rectangle
-    except ImportError as error:
-        raise KasrError("Heat maps need matplotlib. Run: pip install matplotlib") from error
+    require_packages("Drawing a heat map", "matplotlib")
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Rectangle
 
     rows, columns = translation.attention.shape
     figure = Figure(figsize=(9, min(30, 1.6 + 0.28 * rows + 0.8 * bool(translation.source))), layout="constrained")

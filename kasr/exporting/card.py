@@ -6,7 +6,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from kasr.bundle import Bundle
+from kasr.runs.bundle import Bundle
 from kasr.scoring.scores import show
 from kasr.tasks import task_of
 
@@ -18,7 +18,7 @@ def summary(folder: Path) -> str:
     export = bundle.export or {}
     packed = [f"Packed as {zip_beside(folder)}"] if export.get("zip") else []
     heading = f"{_unchecked(bundle) or 'Verified'} {folder / export['file']}"
-    return "\n  ".join([heading, *task_of(bundle.task).findings(bundle), *packed])
+    return "\n  ".join([heading, *task_of(bundle.task).describe(bundle).findings, *packed])
 
 
 def _unchecked(bundle: Bundle) -> str | None:
@@ -59,7 +59,7 @@ def _plain(text: str) -> str:
 
 
 def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
-    export, task = bundle.export or {}, task_of(bundle.task)
+    export, described = bundle.export or {}, task_of(bundle.task).describe(bundle)
     signatures = [
         f"| `{signature}` | {side[:-1]} | `{name}` | {tensor['dtype']} | "
         f"[{', '.join('any' if size is None else str(size) for size in tensor['shape'])}] |"
@@ -94,11 +94,11 @@ def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
             "|---|---|---|---|---|",
             *signatures,
             "",
-            *task.instructions(bundle),
+            *described.instructions,
             "## Verification",
             "",
             *([f"**{heading}** export it with `--data` to check it.", ""] if (heading := _unchecked(bundle)) else []),
-            *(f"- {line}." for line in task.findings(bundle)),
+            *(f"- {line}." for line in described.findings),
             "",
         ]
     )

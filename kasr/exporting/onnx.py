@@ -1,60 +1,15 @@
 """The ONNX format. A file holds one function, so a model that also streams has two."""
 
-import importlib.util
 import logging
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
-from kasr import console, storage
 from kasr.contracts import Exporter, Features, Model, Text
-from kasr.errors import ExportError, KasrError, some_of
-from kasr.inference.runner import Runner, Specs, thread_count
+from kasr.errors import ExportError, require_packages, some_of
+from kasr.inference.runners import NEW_STATE, ONNX_FILE, ONNX_STREAM_FILE
+from kasr.io import console, storage
 
-MODEL_FILE, STREAM_FILE = "model.onnx", "stream.onnx"
 OPSET = 17
-#: ONNX lets no output have an input's name.
-NEW = "new_"
-_DTYPES = {"tensor(float)": "float32", "tensor(int32)": "int32", "tensor(bool)": "bool"}
-
-
-def _require(*packages: str) -> None:
-    if missing := [name for name in packages if not importlib.util.find_spec(name)]:
-        raise KasrError(f"ONNX needs {' and '.join(missing)}. Run: pip install {' '.join(missing)}")
-
-
-class OnnxRunner(Runner):
-    def __init__(self, folder: Path) -> None:
-        _require("onnxruntime")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 2 if console.verbose() else 4
-        options.intra_op_num_threads = thread_count()
-        self._sessions = {}
-        for path in (folder / MODEL_FILE, *folder.glob(STREAM_FILE)):
-            content = storage.read_bytes(path)
-            try:
-                session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-            except Exception as error:  # Its exceptions share no other base.
-                raise KasrError(f"{path}: ONNX Runtime cannot open this ({error}). Export the model again.") from error
-            streams = any(each.name == "final" for each in session.get_inputs())
-            self._sessions["stream" if streams else "transcribe"] = session
-
-    def inputs(self, signature: str) -> Specs | None:
-        session = self._sessions.get(signature)
-        return session and {
-            each.name: {"dtype": _DTYPES[each.type], "shape": each.shape} for each in session.get_inputs()
-        }
-
-    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        session = self._sessions[signature]
-        try:
-            arrays = session.run(None, inputs)
-        except Exception as error:
-            raise RuntimeError(str(error)) from error
-        return {each.name.removeprefix(NEW): array for each, array in zip(session.get_outputs(), arrays, strict=True)}
 
 
 class Onnx(Exporter):
@@ -63,24 +18,21 @@ class Onnx(Exporter):
     quantises: ClassVar[bool] = True
     usage: ClassVar[str] = (
         "import onnxruntime\n"
-        f'session = onnxruntime.InferenceSession("{MODEL_FILE}")  # of two signatures, {STREAM_FILE} has stream\n'
+        f'session = onnxruntime.InferenceSession("{ONNX_FILE}")  # of two signatures, {ONNX_STREAM_FILE} has stream\n'
         "outputs = session.run(None, inputs)  # inputs is a dict; new_state_* is the next call's state_*"
     )
 
     def check(self, model: Model, features: Features, text: Text) -> None:
         super().check(model, features, text)
-        _require("tf2onnx", "onnxruntime")
+        require_packages("ONNX", "tf2onnx", "onnxruntime")
 
     def write(self, model: Any, folder: Path) -> dict[str, Any]:
         signatures = {}
         functions = self.signatures(model).items()
-        for file, (name, (function, inputs)) in zip((MODEL_FILE, STREAM_FILE), functions, strict=False):
+        for file, (name, (function, inputs)) in zip((ONNX_FILE, ONNX_STREAM_FILE), functions, strict=False):
             content, signatures[name] = _convert(function, inputs, self.int8)
             storage.write_bytes(folder / file, content)
-        return {"file": MODEL_FILE, "signatures": signatures}
-
-    def open(self, folder: Path) -> OnnxRunner:
-        return OnnxRunner(folder)
+        return {"file": ONNX_FILE, "signatures": signatures}
 
 
 def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
@@ -90,7 +42,7 @@ def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[
 
     def renamed(*tensors: Any) -> dict[str, Any]:
         taken = {spec.name for spec in inputs}
-        return {NEW * (name in taken) + name: tensor for name, tensor in function(*tensors).items()}
+        return {NEW_STATE + name if name in taken else name: tensor for name, tensor in function(*tensors).items()}
 
     with console.silenced(), traced_for("onnx"):
         import tf2onnx

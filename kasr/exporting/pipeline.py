@@ -10,17 +10,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from kasr import bundle as bundles
-from kasr import console, integrity, storage, zips
-from kasr.bundle import Bundle
 from kasr.contracts import Exporter
 from kasr.data.records import Dataset
 from kasr.errors import KasrError, UsageError
 from kasr.exporting.card import CARD, model_card, with_edits, zip_beside
 from kasr.exporting.second_process import on_tensorflow
-from kasr.inference import Loaded
+from kasr.inference import InferenceModel
+from kasr.inference.loading import load_model
+from kasr.io import console, storage, zips
 from kasr.recipe import backends
-from kasr.tasks import load_export, task_of
+from kasr.runs import bundle as bundles
+from kasr.runs import integrity
+from kasr.runs.bundle import Bundle
+from kasr.tasks import task_of
 
 _TEXT = (".md", ".py", ".txt")
 #: Exports of format 1 have no checksums.
@@ -28,17 +30,17 @@ _FORMAT_1_SCRIPTS = {"transcribe.py": "175d2260"}
 
 
 def export_model(
-    model: Loaded, exporter: Exporter, out: Path, sets: Sequence[Dataset], keep_tuning: bool = True
+    model: InferenceModel, exporter: Exporter, out: Path, sets: Sequence[Dataset], keep_tuning: bool = True
 ) -> Path:
     """Exports to `out`, checked on clips from `sets`. If that fails, `out` stays as it was.
 
     With `keep_tuning`, a language model that was tuned in the export that it replaces passes to the new one.
     """
-    sections = model.network.model_options, model.network.features_options, model.text
+    sections: tuple[Any, Any, Any] = model.network.model_options, model.network.features_options, model.text
     exporter.check(*sections)
     if out.is_file():
         raise UsageError(f"{out} is a file. Give --out a folder.")
-    if backends.chosen() != "tensorflow":
+    if backends.chosen_backend() != "tensorflow":
         backends.require_exportable(*sections, exporter, "Export this model")
         return on_tensorflow(export_model, model, exporter, out, sets, keep_tuning)
     packed = zip_beside(out)
@@ -60,7 +62,7 @@ def export_model(
         unpacked = zips.Unpacked(trial) if exporter.zip else None
         records = [record for dataset in sets for record in dataset.records]
         export = bundle.export or {}
-        reopened = load_export(unpacked.folder if unpacked else draft, bundle)
+        reopened = load_model(unpacked.folder if unpacked else draft)
         with _on_the_cpu():
             export |= task_of(bundle.task).verify(model, reopened, records, exporter)
         card = functools.partial(

@@ -3,35 +3,10 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
-from kasr import console
 from kasr.contracts import Exporter
-from kasr.errors import KasrError
-from kasr.inference.runner import Runner, Specs
+from kasr.io import console
 
 MODEL_FOLDER = "saved_model"
-
-
-class SavedModelRunner(Runner):
-    def __init__(self, path: Path) -> None:
-        import kasr.nn.backend  # noqa: F401  # isort: skip
-        import tensorflow as tf
-
-        try:
-            with console.silenced():
-                self._loaded = tf.saved_model.load(str(path))
-        except (OSError, ValueError, tf.errors.OpError) as error:
-            raise KasrError(f"{path}: TensorFlow cannot open this ({error}). Export the model again.") from error
-
-    def inputs(self, signature: str) -> Specs | None:
-        from kasr.nn.signatures import describe
-
-        function = self._loaded.signatures.get(signature)
-        return function and {name: describe(spec) for name, spec in function.structured_input_signature[1].items()}
-
-    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: tensor.numpy() for name, tensor in self._loaded.signatures[signature](**inputs).items()}
 
 
 class SavedModel(Exporter):
@@ -49,6 +24,3 @@ class SavedModel(Exporter):
         with console.silenced():
             signatures = write_archive(model.network, self.signatures(model), str(folder / MODEL_FOLDER))
         return {"file": MODEL_FOLDER, "signatures": signatures}
-
-    def open(self, folder: Path) -> SavedModelRunner:
-        return SavedModelRunner(folder / MODEL_FOLDER)

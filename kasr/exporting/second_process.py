@@ -9,16 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kasr import console
 from kasr.errors import ExportError, KasrError
-from kasr.inference import Loaded
+from kasr.inference import InferenceModel
+from kasr.inference.loading import load_model
+from kasr.io import console
+from kasr.nn.weights import get_weights
+from kasr.tasks.model_folder import save_model
 
 
-def on_tensorflow(function: Callable[..., Path], model: Loaded, *arguments: Any) -> Path:
+def on_tensorflow(function: Callable[..., Path], model: InferenceModel, *arguments: Any) -> Path:
     """`function(model, *arguments)` in another process, which checks that the weights give the same output there."""
-    from kasr.nn.weights import get_weights
-    from kasr.tasks.model_folder import save_model
-
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         save_model(scratch / "model", model, get_weights(model.network), **model.bundle.training)
@@ -37,8 +37,6 @@ def on_tensorflow(function: Callable[..., Path], model: Loaded, *arguments: Any)
 def _serve(scratch: Path) -> None:
     with console.command():
         try:
-            from kasr.tasks.model_folder import load_model
-
             function, arguments, level = pickle.loads((scratch / "call").read_bytes())
             console.logger.setLevel(level)
             result = function(load_model(scratch / "model"), *arguments)

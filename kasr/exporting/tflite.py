@@ -1,14 +1,12 @@
-"""The TFLite format. Opening an export passes through here, so Keras is imported only to write one."""
+"""The TFLite format. `kasr.inference.runners.LiteRtRunner` opens what it writes."""
 
 from pathlib import Path
 from typing import Any, ClassVar
 
-from kasr import storage
 from kasr.contracts import Exporter
-from kasr.inference.litert import LiteRtRunner
+from kasr.inference.runners import TFLITE_FILE
+from kasr.io import storage
 from kasr.tasks import task_of
-
-MODEL_FILE = "model.tflite"
 
 
 class Tflite(Exporter):
@@ -26,10 +24,7 @@ class Tflite(Exporter):
         from kasr.exporting.tflite_conversion import convert
 
         content, signatures = convert(model.network, self.signatures(model), self.int8)
-        storage.write_bytes(folder / MODEL_FILE, content)
-        for name, script in task_of(model.bundle.task).scripts().items():
+        storage.write_bytes(folder / TFLITE_FILE, content)
+        for name, script in task_of(model.bundle.task).scripts.items():
             storage.copy_file(script, folder / name)
-        return {"file": MODEL_FILE, "signatures": signatures}
-
-    def open(self, folder: Path) -> LiteRtRunner:
-        return LiteRtRunner(folder / MODEL_FILE)
+        return {"file": TFLITE_FILE, "signatures": signatures}

@@ -7,9 +7,9 @@ from typing import Any
 import kasr.nn.backend  # noqa: F401  # isort: skip
 import tensorflow as tf
 
-from kasr import console
 from kasr.errors import ExportError, some_of
 from kasr.exporting.archive import write_archive
+from kasr.io import console
 from kasr.nn.backend.tensorflow import traced_for
 
 

@@ -1,7 +1,8 @@
 """Running a model or an export. Nothing here imports Keras."""
 
-from kasr.inference.loaded import Loaded
+from kasr.inference.model import InferenceModel, probe_values
 from kasr.inference.recognizer import Recognizer
-from kasr.inference.runner import Runner
+from kasr.inference.runners import Runner, Specs
+from kasr.inference.session import DecodingSession
 
-__all__ = ["Loaded", "Recognizer", "Runner"]
+__all__ = ["DecodingSession", "InferenceModel", "Recognizer", "Runner", "Specs", "probe_values"]

@@ -1,94 +1,50 @@
-"""A speech model that is ready to use."""
+"""What every speech recogniser offers, on top of the decoding sessions that its task supplies."""
 
 import contextlib
-import copy
 import os
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Self, TypeAlias, overload
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
-from kasr import console
-from kasr.bundle import Bundle, is_complete
 from kasr.data.audio import read_audio, read_blocks
-from kasr.data.records import Audio, Dataset
+from kasr.data.records import Audio, Dataset, Record, require_audio
 from kasr.data.samples import from_array, mono_blocks
-from kasr.decoding.alignment import TextAligner
 from kasr.decoding.words import Transcript
-from kasr.errors import KasrError, UsageError
-from kasr.inference.decoder import TUNED_FOR, Decoder, Search
-from kasr.inference.evaluation import score_clips
-from kasr.inference.loaded import Loaded, probe_values
-from kasr.inference.pieces import WHOLE_SECONDS, log_prob_pieces
-from kasr.inference.runner import Channel, Runner
-from kasr.inference.stream import Stream
-from kasr.remote import locate
-from kasr.scoring import Scores
-from kasr.text import WORD_START, Tokenizer, scripts
+from kasr.errors import UsageError
+from kasr.inference.model import InferenceModel
+from kasr.inference.session import DecodingSession, Stream
+from kasr.io import console
+from kasr.io.remote import locate
+from kasr.scoring import Scores, Utterance, compare
+from kasr.text import WORD_START, normalize, scripts
 
 Clip: TypeAlias = str | os.PathLike[str] | Audio | np.ndarray | tuple[np.ndarray, int]
+BLOCK_SECONDS, BATCH_SECONDS = 2, 60.0
+#: Up to this long, a clip goes through the network whole. Attention's memory grows with the square of it.
+WHOLE_SECONDS = 40.0
 
-BLOCK_SECONDS = 2
 
-
-class Recognizer(Loaded):
+class Recognizer(InferenceModel):
     """What `kasr.load` returns for a speech model."""
 
     kind, command = "speech recogniser", "transcribe"
 
-    def __init__(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None = None) -> None:
-        super().__init__(bundle, tokenizer, runner, folder)
-        self.decoder = Decoder.stored(bundle.decode, folder, tokenizer, self.text.normalize, bundle.frame_seconds)
+    @abstractmethod
+    def session(self, streaming: bool = False) -> DecodingSession:
+        """A new session. Only a `streaming` one has to give partial results, and it needs the `stream` signature."""
+
+    def sessions_for(self, clips: Sequence[np.ndarray]) -> Sequence[DecodingSession]:
+        """A session for each short clip, which has been fed that clip. A task may run them all as one batch."""
+        sessions = [self.session() for _ in clips]
+        for session, clip in zip(sessions, clips, strict=True):
+            session.feed(clip)
+        return sessions
 
     @property
     def sample_rate(self) -> int:
         return self.bundle.sample_rate
-
-    def with_decoding(self, **options: Any) -> Self:
-        """The same model with other keys of a recipe's `decode` section, such as `lm`, `beam` and `hotwords`."""
-        if not options:
-            return self
-        model = self.with_decoder(self.decoder.changed(options))
-        model.decoder.options.require_for("audio")
-        model.search()  # A bad file or hotword shows now, not at the first clip.
-        return model
-
-    def with_decoder(self, decoder: Decoder) -> Self:
-        model = copy.copy(self)
-        model.decoder = decoder
-        return model
-
-    def greedy(self) -> Self:
-        return self.with_decoder(self.decoder.greedy())
-
-    def check(self) -> None:
-        self.decoder.check()
-
-    def score(self, dataset: Dataset) -> Scores:
-        return score_clips(self, dataset)
-
-    def monitor(self, dev: Sequence[Dataset]) -> str:
-        """A model that spells gets most words wrong for a long time, so only its CER shows progress."""
-        whole_words = all(token.startswith(WORD_START) for token in self.tokenizer.tokens[:-1])
-        return "wer" if whole_words and not scripts.is_unspaced(self.tokenizer.tokens) else "cer"
-
-    def probe(self) -> np.ndarray:
-        time = np.arange(self.sample_rate) / self.sample_rate
-        sweep = np.sin(2 * np.pi * (200 + 900 * time) * time) * np.sin(3 * np.pi * time) ** 2
-        return self.runner.log_probs([(0.2 * sweep + 0.02 * (probe_values(len(time)) - 0.5)).astype(np.float32)])[0]
-
-    def tuned_as(self, folder: Path) -> Self:
-        with contextlib.suppress(KasrError):  # A damaged folder has nothing to keep.
-            decode = Bundle.read(folder).decode if is_complete(folder) and not self.decoder.tuned_for else {}
-            if decode.get(TUNED_FOR) and decode["lm"] and (folder / decode["lm"]).is_file():
-                return self.with_decoder(
-                    Decoder.stored(decode, folder, self.tokenizer, self.text.normalize, self.bundle.frame_seconds)
-                )
-        return self
-
-    def _store(self, folder: Path) -> dict[str, Any]:
-        return {"decode": self.decoder.save(folder)}
 
     @overload
     def transcribe(self, audio: list[Any], sample_rate: int | None = None) -> list[Transcript]: ...
@@ -100,17 +56,26 @@ class Recognizer(Loaded):
         """The text of a file, of an array at `sample_rate`, of an (array, rate) pair, or of each in a list."""
         if isinstance(audio, list):
             return [self.transcribe(clip, sample_rate) for clip in audio]
-        search = self.search()
-        return search.result(self.listen(audio, search.feed, sample_rate))
+        session = self.session()
+        self.listen(audio, session.feed, sample_rate)
+        return session.finish()
 
-    def align(self, audio: Clip, text: str, sample_rate: int | None = None) -> Transcript:
-        """The words of `text`, as they are written, with their times in the recording."""
-        aligner = TextAligner(text, self.tokenizer, self.text.normalize, self.bundle.frame_seconds)
-        return aligner.result(self.listen(audio, aligner.feed, sample_rate))
+    def stream(self, sample_rate: int | None = None) -> Stream:
+        """A new stream for audio at `sample_rate`, by default the model's."""
+        if self.runner.inputs("stream") is None:
+            cause = "its network or its features look at the whole clip"
+            if self.bundle.features["normalize"].startswith("utterance"):
+                cause = "features.normalize needs the whole clip"
+            raise UsageError(
+                f"This {self.bundle.plugin['name']} model cannot stream: {cause}. "
+                "Transcribe whole clips, or train one that can, as in `kasr recipes an4_conformer_streaming`."
+            )
+        given_rate = self.sample_rate if sample_rate is None else sample_rate
+        return Stream(self.session(streaming=True), self.sample_rate, given_rate)
 
     def listen(self, clip: Clip, feed: Callable[[np.ndarray], object], sample_rate: int | None = None) -> float:
-        """Gives `feed` the log-probabilities [T, V] of a clip of any length, in pieces. Returns its seconds."""
-        rate, heard = self.sample_rate, 0
+        """Gives `feed` a clip of any length, in blocks, at the model's sample rate. Returns its seconds."""
+        rate, count = self.sample_rate, 0
         if isinstance(clip, str | os.PathLike | Audio):
             audio = clip if isinstance(clip, Audio) else Audio(locate(clip))
             native_rate, seconds, native = read_blocks(audio, BLOCK_SECONDS)
@@ -119,38 +84,14 @@ class Recognizer(Loaded):
             samples, size = self.samples(clip, sample_rate), BLOCK_SECONDS * rate
             name, seconds = "the array", len(samples) / rate
             blocks = (samples[start : start + size] for start in range(0, len(samples), size))
-
-        def counted() -> Iterator[np.ndarray]:
-            nonlocal heard
+        short = seconds is not None and seconds <= WHOLE_SECONDS
+        with contextlib.nullcontext() if short else console.progress(f"Listening to {name}", seconds) as update:
             for block in blocks:
-                heard += len(block)
-                yield block
-
-        pieces = log_prob_pieces(self.runner, counted(), rate, self.bundle.frame_seconds, self.decoder.pieces)
-        if seconds is not None and seconds <= WHOLE_SECONDS:
-            for piece in pieces:
-                feed(piece)
-            return heard / rate
-        with console.progress(f"Listening to {name}", seconds) as update:
-            for piece in pieces:
-                feed(piece)
-                update(heard / rate, f"at {heard // rate // 60}:{heard // rate % 60:02}")
-        return heard / rate
-
-    def stream(self, sample_rate: int | None = None) -> Stream:
-        """A new stream for audio at `sample_rate`, by default the model's."""
-        if self.runner.inputs("stream") is None:
-            raise UsageError(
-                f"This {self.bundle.plugin['name']} model cannot stream: {self._why_not_stream()}. "
-                "Transcribe whole clips, or train one that can, as in `kasr recipes an4_conformer_streaming`."
-            )
-        rate = self.sample_rate if sample_rate is None else sample_rate
-        return Stream(Channel(self.runner), self.search(), self.sample_rate, rate)
-
-    def _why_not_stream(self) -> str:
-        if self.bundle.features["normalize"].startswith("utterance"):
-            return "features.normalize needs the whole clip"
-        return "its network or its features look at the whole clip"
+                feed(block)
+                count += len(block)
+                if update:
+                    update(count / rate, f"at {count // rate // 60}:{count // rate % 60:02}")
+        return count / rate
 
     def samples(self, clip: Clip, sample_rate: int | None = None) -> np.ndarray:
         """The clip as the network takes it."""
@@ -158,18 +99,47 @@ class Recognizer(Loaded):
             clip, sample_rate = clip
         if isinstance(clip, np.ndarray):
             if sample_rate is None:
-                raise UsageError("An array needs its rate: transcribe(samples, sample_rate=16000).")
+                raise UsageError("An array needs its sample rate: transcribe(samples, sample_rate=16000).")
             return from_array(clip, sample_rate, self.sample_rate)
         if isinstance(clip, str | os.PathLike | Audio):
             return read_audio(clip if isinstance(clip, Audio) else Audio(locate(clip)), self.sample_rate)
         raise UsageError(f"Expected a path or a NumPy array, found {type(clip).__name__}.")
 
-    def decode(self, log_probs: np.ndarray, samples: int) -> Transcript:
-        search = self.search()
-        search.feed(log_probs)
-        return search.result(samples / self.sample_rate)
+    def monitor(self, dev: Sequence[Dataset]) -> str:
+        """A model that spells gets most words wrong for a long time, so only its CER shows progress."""
+        whole_words = all(token.startswith(WORD_START) for token in self.tokenizer.tokens[:-1])
+        return "wer" if whole_words and not scripts.is_unspaced(self.tokenizer.tokens) else "cer"
 
-    def search(self) -> Search:
-        if self.tokenizer.tokens[:-1] == [WORD_START]:
-            raise UsageError("This model has no trained CTC head, so it can say nothing. Fine-tune it, with init.from.")
-        return self.decoder.search()
+    def score(self, dataset: Dataset) -> Scores:
+        records, results = dataset.records, dict[int, Utterance]()
+        require_audio(records)
+        with console.progress(f"Scoring {dataset.name}", len(records)) as update:
+            for batch in short_batches(records):
+                sessions = self.sessions_for([self.samples(records[index].audio) for index in batch])
+                for index, session in zip(batch, sessions, strict=True):
+                    results[index] = self._compared(records[index], session)
+                update(len(results))
+            for index, record in enumerate(records):
+                if index not in results:
+                    session = self.session()
+                    self.listen(record.audio, session.feed)
+                    results[index] = self._compared(record, session)
+                    update(len(results))
+        return Scores([results[index] for index in range(len(records))])
+
+    def _compared(self, record: Record, session: DecodingSession) -> Utterance:
+        text, reference = session.finish().text, normalize(record.text, self.text.normalize)
+        labels = self.tokenizer.encode(reference)
+        loss = None if labels is None else session.loss(labels)
+        return compare(str(record.audio), reference, text, speaker=record.speaker, loss=loss, tokens=len(labels or ()))
+
+
+def short_batches(records: Sequence[Record]) -> list[list[int]]:
+    """The indices of the clips that a network takes whole, grouped by length, longest first."""
+    batches: list[list[int]] = []
+    short = [index for index, record in enumerate(records) if record.seconds <= WHOLE_SECONDS]
+    for index in sorted(short, key=lambda index: -records[index].seconds):
+        if not batches or (len(batches[-1]) + 1) * records[batches[-1][0]].seconds > BATCH_SECONDS:
+            batches.append([])
+        batches[-1].append(index)
+    return batches

@@ -1,25 +1,52 @@
 """Keras layers for models. Padding never changes their results, and their randomness is stateless."""
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
-from kasr.nn.activations import expose
 from kasr.nn.backend import keep_float
+from kasr.nn.convolutions import Conv2D, DepthwiseConv1D, convolve
+from kasr.nn.ctc import ctc_loss
+from kasr.nn.front_end import FrontEnd
 from kasr.nn.layers import Dropout, LayerNorm, MaskedBatchNorm, at_least, mask_padding, sum_over_time, valid_frames
-from kasr.nn.shared import in_turn, shared
+from kasr.nn.network import Losses, Network
+from kasr.nn.shared_traces import in_turn, shared
+from kasr.nn.signatures import Signature, Tensors, collecting_activations, expose, spec
+from kasr.nn.spectrogram import Spectrogram, fft_size, magnitude, mel_filters
+from kasr.nn.speech_model import SpeechModel
 from kasr.nn.stack import Stack
-from kasr.nn.streaming import Carry
+from kasr.nn.streaming import Carry, only_valid
+from kasr.nn.weights import get_weights, named_weights, set_weights
 
 __all__ = [
     "Carry",
+    "Conv2D",
+    "DepthwiseConv1D",
     "Dropout",
+    "FrontEnd",
     "LayerNorm",
+    "Losses",
     "MaskedBatchNorm",
+    "Network",
+    "Signature",
+    "Spectrogram",
+    "SpeechModel",
     "Stack",
+    "Tensors",
     "at_least",
+    "collecting_activations",
+    "convolve",
+    "ctc_loss",
     "expose",
+    "fft_size",
+    "get_weights",
     "in_turn",
     "keep_float",
+    "magnitude",
     "mask_padding",
+    "mel_filters",
+    "named_weights",
+    "only_valid",
+    "set_weights",
     "shared",
+    "spec",
     "sum_over_time",
     "valid_frames",
 ]

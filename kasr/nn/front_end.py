@@ -8,11 +8,14 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import STAGES, Features, Stage, Tensor
+from kasr.nn import backend
 from kasr.nn.layers import mask_padding, sum_over_time
 from kasr.nn.streaming import Carry
 
 Hook = Callable[[Stage, Tensor, Tensor], tuple[Tensor, Tensor]]
 
+#: How much training audio the global statistics are measured on.
+STATISTICS_SECONDS = 3600
 # An empty band, as in upsampled telephone speech, barely varies; scaling it up would only magnify rounding.
 MIN_VARIANCE = 0.25
 MIN_POOLED_VARIANCE = 1e-4  # All bands together stay this still only in silence.
@@ -39,6 +42,17 @@ class Normalizer(keras.layers.Layer):
             squares += np.square(clip, dtype=np.float64).sum(0)
         self.mean.assign(total / count)
         self.variance.assign(squares / count - (total / count) ** 2)
+
+    def extend(self, x: Tensor, lengths: Tensor, seen: Tensor) -> Tensor:
+        """Adds a batch, over all replicas, to global statistics of `seen` frames. Returns the new number of frames."""
+        centred = mask_padding(x - self.mean, lengths)
+        sums = [ops.sum(centred, (0, 1)), ops.sum(ops.square(centred), (0, 1))]
+        sums.append(ops.sum(ops.cast(lengths, "float32")) * ops.ones(self.size))
+        total, squares, added = ops.unstack(backend.sum_over_replicas(ops.stack(sums)))
+        count = ops.maximum(seen + added, 1.0)
+        self.variance.assign((self.variance * seen + squares) / count - ops.square(total / count))
+        self.mean.assign(self.mean + total / count)
+        return seen + added[0]
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if self.mode == "none":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kasr.errors import KasrError, some_of
-from kasr.storage import Arrays
+from kasr.io.storage import Arrays
 
 
 def named_weights(network: Any) -> dict[str, Any]:

@@ -1,29 +1,26 @@
 """Recipes: plain YAML, checked in full before anything heavy is imported."""
 
-from kasr.recipe.loading import (
-    check_decode,
-    choose,
-    dump_recipe,
-    find_recipe,
-    load_data_section,
-    load_other_recipe,
-    load_recipe,
-    packaged_recipes,
-)
+from kasr.recipe.backends import chosen_backend
+from kasr.recipe.loading import choose, dump_recipe, find_recipe, load_other_recipe, load_recipe, packaged_recipes
 from kasr.recipe.overrides import parse_overrides
-from kasr.recipe.schema import Data, Decode, Init, Recipe, Train
+from kasr.recipe.paths import FromShell, Source, Sources, absolute, listed
+from kasr.recipe.schema import BelowOne, Data, Init, Recipe, Train
 
 __all__ = [
+    "BelowOne",
     "Data",
-    "Decode",
+    "FromShell",
     "Init",
     "Recipe",
+    "Source",
+    "Sources",
     "Train",
-    "check_decode",
+    "absolute",
     "choose",
+    "chosen_backend",
     "dump_recipe",
     "find_recipe",
-    "load_data_section",
+    "listed",
     "load_other_recipe",
     "load_recipe",
     "packaged_recipes",

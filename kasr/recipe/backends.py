@@ -3,15 +3,16 @@
 import importlib.util
 import os
 
-from kasr import cluster, registry
+from kasr import registry
 from kasr.contracts import Plugin
-from kasr.errors import UsageError
+from kasr.errors import KasrError, UsageError
+from kasr.recipe import cluster
 from kasr.recipe.schema import Recipe
 
 BACKENDS = ("tensorflow", "jax")
 
 
-def chosen() -> str:
+def chosen_backend() -> str:
     name = os.environ.get("KERAS_BACKEND") or BACKENDS[0]
     if name not in BACKENDS:
         raise UsageError(f"KERAS_BACKEND is {name}. Set it to {' or '.join(BACKENDS)} for kasr, or unset it.")
@@ -20,10 +21,14 @@ def chosen() -> str:
 
 def require_trainable(recipe: Recipe) -> None:
     """Refuses a recipe that the chosen back end could not follow to its end."""
+    if not importlib.util.find_spec("keras"):
+        raise KasrError(
+            "Training needs Keras, which the light install lacks. Run `pip install .` in kasr's repository."
+        )
     plugins = {"model": recipe.model, "features": recipe.features}
     for key, plugin in (plugins | {f"augment.{index}": each for index, each in enumerate(recipe.augment)}).items():
         require_runs(plugin, key)
-    if chosen() == "tensorflow":
+    if chosen_backend() == "tensorflow":
         if recipe.train.model_parallel > 1:
             raise UsageError("train.model_parallel: only JAX splits a model. Set KERAS_BACKEND=jax.")
         return
@@ -34,8 +39,10 @@ def require_trainable(recipe: Recipe) -> None:
 
 
 def require_runs(plugin: Plugin, key: str) -> None:
-    if chosen() not in plugin.backends:
-        raise UsageError(f"{key}: {plugin.name} does not run on {chosen()}. Set KERAS_BACKEND={plugin.backends[0]}.")
+    if chosen_backend() not in plugin.backends:
+        raise UsageError(
+            f"{key}: {plugin.name} does not run on {chosen_backend()}. Set KERAS_BACKEND={plugin.backends[0]}."
+        )
 
 
 def require_exportable(model: Plugin, features: Plugin, text: Plugin, exporter: Plugin, remedy: str) -> None:

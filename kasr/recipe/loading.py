@@ -4,18 +4,20 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from kasr import registry, storage
-from kasr.contracts import Options
+from kasr import registry
+from kasr.contracts import Features, Model, Options
 from kasr.errors import KasrError, UsageError, suggest
+from kasr.io import storage
 from kasr.recipe import shorthand, yaml12
 from kasr.recipe.overrides import apply_overrides
-from kasr.recipe.schema import BATCH_KEYS, Data, Decode, Recipe
+from kasr.recipe.schema import BATCH_KEYS, DECODE_KEYS, Data, Decode, Recipe, SignDecode, SpeechDecode
 
-#: Recipe key: kind of plugin.
+D = TypeVar("D", bound=Decode)
+#: The kind of plugin that each section of a recipe names.
 _SINGLE = {"text": "tokenizers", "features": "features", "model": "models"}
 _LISTED = {"augment": "augmentations", "export": "exporters"}
 
@@ -44,11 +46,27 @@ def load_recipe(
     path = find_recipe(recipe)
     values = _read(path)
     try:
-        values = {key: _spelled_out(key, value) for key, value in (dict.fromkeys(_LISTED) | values).items()}
-        changes = {key: _spelled_out(key, value) for key, value in (overrides or {}).items()}
-        return _check(apply_overrides(values, changes), path.parent.resolve(), stored)
+        return check_recipe(values, overrides, path.parent, stored)
     except UsageError as error:
         raise UsageError(f"{recipe}: {error}") from error
+
+
+def check_recipe(
+    sections: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, base: Path = Path(), stored: bool = False
+) -> Recipe:
+    """A recipe from its sections, with its paths relative to `base`."""
+    values = {key: _spelled_out(key, value) for key, value in {**dict.fromkeys(_LISTED), **sections}.items()}
+    changes = {key: _spelled_out(key, value) for key, value in (overrides or {}).items()}
+    return _check(apply_overrides(values, changes), base.resolve(), stored)
+
+
+def check_speech_model(model: Any, features: Any, stored: bool = False) -> tuple[Model, Features]:
+    """The `model` and `features` sections on their own, checked as in a recipe."""
+    sections = {"data": {"train": "unused"}, "model": model, "features": features}
+    if (takes := choose("models", model, "model", stored=stored).takes) != "audio":
+        raise UsageError(f"{model['name']} takes {takes}, and only a speech model can be made without a recipe.")
+    recipe = check_recipe(sections, stored=stored)
+    return recipe.model, recipe.features
 
 
 def load_other_recipe(
@@ -73,9 +91,21 @@ def load_export_sections(path: Path) -> list[dict[str, Any]]:
     return _read(path).get("export") or []
 
 
-def check_decode(values: Mapping[str, Any], base: Path = Path()) -> Decode:
+def check_decode(kind: type[D], values: Any, base: Path = Path()) -> D:
     """The `decode` section, with its paths relative to `base`."""
-    return _validated(Decode, values, ["decode"], base)
+    if not isinstance(values, Mapping):
+        raise UsageError(f"decode: expected a section of keys, found {values!r}.")
+    # Format 1 stored the keys of both kinds of model, each at its default. That of `bleu_tokenize` was 13a.
+    foreign = [key for key in values if key in DECODE_KEYS and key not in kind.model_fields]
+    for key in foreign:
+        if values[key] not in (DECODE_KEYS[key].model_fields[key].default, [], "13a"):
+            raise UsageError(f"decode.{key} is only for {DECODE_KEYS[key].kind} models.")
+    return _validated(kind, {key: value for key, value in values.items() if key not in foreign}, ["decode"], base)
+
+
+def stored_decode(kind: type[D], values: Mapping[str, Any], base: Path = Path()) -> D:
+    """The `decode` section of a `kasr.json`, which may also hold notes, such as what it was tuned for."""
+    return check_decode(kind, {key: value for key, value in values.items() if key in kind.model_fields}, base)
 
 
 def dump_recipe(recipe: Options, folder: Path) -> str:
@@ -139,7 +169,10 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
     for key, kind in _LISTED.items():
         items = values.get(key, [])
         values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
-    recipe: Recipe = _validated(Recipe, values, [], base)
+    decode = check_decode(SpeechDecode if model.takes == "audio" else SignDecode, values.get("decode", {}), base)
+    recipe: Recipe = _validated(Recipe, values | {"decode": decode}, [], base)
+    if "decode" not in values:
+        recipe.model_fields_set.remove("decode")  # A run records which keys were given.
     others = {"features": ((recipe.features.takes,), recipe.features), "text": (recipe.text.takes, recipe.text)}
     others |= {f"augment.{index}": (each.takes, each) for index, each in enumerate(recipe.augment)}
     for key, (takes, plugin) in others.items():
@@ -149,7 +182,6 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
                 f"{key}: {plugin.name} is for {' or '.join(takes)}, and {model.name} takes {model.takes}.{default}"
             )
     model.check(recipe)
-    recipe.decode.require_for(model.takes)
     for index, exporter in enumerate(recipe.export):
         try:
             exporter.check(recipe.model, recipe.features, recipe.text)

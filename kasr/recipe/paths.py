@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer, SerializationInfo, ValidationInfo
 
-from kasr.remote import is_url
+from kasr.io.remote import is_url
 
 
 class FromShell(str):

@@ -1,6 +1,6 @@
 """Every key of a recipe that does not belong to a plugin. docs/recipes.md explains each."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -13,15 +13,14 @@ from pydantic import (
     model_validator,
 )
 
-from kasr.contracts import Augmentation, Exporter, Model, Names, Options, Share, Text
+from kasr.contracts import Augmentation, Exporter, Fraction, Model, Names, Options, Text
 from kasr.errors import UsageError
 from kasr.recipe.paths import RecipePath, Source, Sources
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 SignTask = Literal["sign2text", "sign2gloss", "gloss2text", "text2gloss", "text2text"]
 BATCH_KEYS = ("batch_seconds", "batch_size", "batch_tokens")
-MAX_BEAM, MAX_TRANSLATION_BEAM = 10_000, 256
-_FOR_SIGNS = ("task", "length_penalty", "extra_length", "ctc_weight", "bleu_tokenize")
+MAX_BEAM = 10_000
 
 
 class Limits(Options):
@@ -41,7 +40,7 @@ class Data(Options):
     min_seconds: NonNegativeFloat = 0.0
     max_seconds: PositiveFloat | None = None
     max_characters: PositiveInt | None = None
-    max_bad_share: Share = 0.1
+    max_bad_share: Fraction = 0.1
     keep_empty: bool = False
     cache: Literal["none", "memory", "disk"] = "none"
     cache_dir: RecipePath | None = None
@@ -54,7 +53,27 @@ class Init(Options):
 
 
 class Decode(Options):
+    """What the `decode` sections of all kinds of model share."""
+
+    #: The kind of model, for messages, and the widest beam that it accepts.
+    kind: ClassVar[str]
+    max_beam: ClassVar[int]
+
     beam: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _check_beam(self) -> Self:
+        if (self.beam or 0) > self.max_beam:
+            raise UsageError(
+                f"decode.beam: the limit is {self.max_beam:,}, found {self.beam:,}. Far less finds the same text."
+            )
+        return self
+
+
+class SpeechDecode(Decode):
+    kind: ClassVar[str] = "speech"
+    max_beam: ClassVar[int] = MAX_BEAM
+
     nbest: int = Field(1, gt=0, le=MAX_BEAM)
     lm: RecipePath | None = None
     lm_weight: NonNegativeFloat | None = None
@@ -69,23 +88,6 @@ class Decode(Options):
     cutoff_top_n: PositiveInt | None = 40
     cutoff_prob: float = Field(1.0, gt=0, le=1)
 
-    task: SignTask | None = None
-    length_penalty: float = Field(1.0, ge=0, le=10)
-    extra_length: NonNegativeInt = 50
-    ctc_weight: BelowOne = 0.0
-    bleu_tokenize: Literal["auto", "13a", "none", "intl", "zh", "char"] = "auto"
-
-    def require_for(self, takes: str) -> None:
-        """Refuses keys that such a model would ignore."""
-        speech = takes == "audio"
-        if (self.beam or 0) > (most := MAX_BEAM if speech else MAX_TRANSLATION_BEAM):
-            raise UsageError(f"decode.beam: the limit is {most:,}, found {self.beam:,}. Far less finds the same text.")
-        for key, field in type(self).model_fields.items():
-            # Every model of format 1 has stored 13a, which was the default.
-            given = key != "beam" and getattr(self, key) not in (field.default, "13a")
-            if given and (key in _FOR_SIGNS) == speech:
-                raise UsageError(f"decode.{key} is only for {'sign language' if speech else 'speech'} models.")
-
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.vocabulary == "closed" and not (self.lm or self.lexicon):
@@ -95,10 +97,25 @@ class Decode(Options):
         return self
 
 
+class SignDecode(Decode):
+    kind: ClassVar[str] = "sign language"
+    max_beam: ClassVar[int] = 256
+
+    task: SignTask | None = None
+    length_penalty: float = Field(1.0, ge=0, le=10)
+    extra_length: NonNegativeInt = 50
+    ctc_weight: BelowOne = 0.0
+    bleu_tokenize: Literal["auto", "13a", "none", "intl", "zh", "char"] = "auto"
+
+
+#: Each key of `decode`, and the kind of section that has it.
+DECODE_KEYS = {key: kind for kind in (SignDecode, SpeechDecode) for key in kind.model_fields}
+
+
 class Plateau(Options):
     patience: PositiveInt = 3
     factor: float = Field(0.5, gt=0, lt=1)
-    min_factor: Share = 0.001
+    min_factor: Fraction = 0.001
     reload_best: bool = False
 
 
@@ -204,6 +221,6 @@ class Recipe(Options):
     augment: tuple[SerializeAsAny[Augmentation], ...] = ()
     model: SerializeAsAny[Model]
     init: Init | None = None
-    decode: Decode = Field(default_factory=Decode)
+    decode: Any  # `SpeechDecode` or `SignDecode`, as the model needs
     train: Train = Field(default_factory=Train)
     export: tuple[SerializeAsAny[Exporter], ...] = ()

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from kasr import console
 from kasr.contracts import Normalization
 from kasr.errors import DataError, UsageError, some_of
-from kasr.lines import numbered_lines
+from kasr.io import console
+from kasr.io.lines import numbered_lines
 from kasr.scoring.glosses import clean_phoenix
 from kasr.scoring.scores import Scores, compare
 from kasr.scoring.translation import TranslationScores, compare_all

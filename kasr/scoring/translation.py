@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import regex
 
-from kasr import storage
+from kasr.io import storage
 from kasr.scoring.alignment import Overlap
 from kasr.scoring.scores import Scores, Utterance, compare
 from kasr.text import scripts

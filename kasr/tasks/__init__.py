@@ -1,5 +1,5 @@
-"""A task says how a kind of model gets its data, is trained, and is run and verified."""
+"""A task says how a kind of model gets its data, is built, and is verified when it is exported."""
 
-from kasr.tasks.task import Task, load_export, task_of
+from kasr.tasks.task import Description, Task, task_of
 
-__all__ = ["Task", "load_export", "task_of"]
+__all__ = ["Description", "Task", "task_of"]

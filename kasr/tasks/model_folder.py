@@ -1,63 +1,53 @@
-"""Model folders: `kasr.json`, the weights, and the tokenizer's files."""
+"""Makes, opens and writes model folders: `kasr.json`, the weights, and the tokenizer's files."""
 
 import dataclasses
 import functools
-import math
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kasr.nn import backend  # isort: skip
-import keras
-
-from kasr import integrity, registry, storage
-from kasr.bundle import WEIGHTS, Bundle
 from kasr.errors import UsageError
-from kasr.inference.loaded import Loaded, load_tokenizer
-from kasr.nn import collector
-from kasr.nn.weights import borrowed_weights, set_weights
-from kasr.recipe import backends
-from kasr.tasks import probes
-from kasr.tasks.task import task_of
+from kasr.inference import InferenceModel, Runner, probes
+from kasr.inference.loading import inference_model
+from kasr.io import storage
+from kasr.nn.network import Network, build_network
+from kasr.nn.weights import borrowed_weights, get_weights, set_weights
+from kasr.runs import integrity, resolving
+from kasr.runs.bundle import WEIGHTS, Bundle
 from kasr.text import Tokenizer
 
 #: What an earlier model in the same folder may have had.
 _OWN_FILES = re.compile(r"embedder|codes\.txt|sentencepiece\.model|\..*\.partial")
 
 
-def new_model(bundle: Bundle, tokenizer: Tokenizer, folder: Path | None = None, precision: str = "float32") -> Any:
-    """A `Loaded` around a new network, with random weights until others are set."""
-    task = task_of(bundle.task)
+def new_model(
+    bundle: Bundle, tokenizer: Tokenizer, folder: Path | None = None, precision: str = "float32"
+) -> InferenceModel:
+    """A model around a new network, with random weights until others are set."""
+    return inference_model(bundle, tokenizer, _network_of(bundle, precision).runner(), folder)
+
+
+def open_runner(folder: Path) -> Runner:
+    """The runner of a model folder, which is registered as `keras`."""
+    # Both are read first, since training may replace the folder in the seconds that building takes.
+    return float32_runner(Bundle.read(folder), storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
+
+
+def float32_runner(bundle: Bundle, weights: storage.Arrays, origin: object = "The weights") -> Runner:
+    """A plain network with these weights, whatever the devices and the precision that they were trained with."""
+    network = _network_of(bundle, "float32")
+    set_weights(network, weights, origin)
+    return network.runner()
+
+
+def _network_of(bundle: Bundle, precision: str) -> Network:
     options = bundle.options("models", "model"), bundle.options("features", "features")
-    backends.require_runs(options[0], "model")
-    with backend.BUILDING, collector.paused():
-        previous = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(precision)
-        try:
-            network = task.build(*options, len(tokenizer.tokens))
-        finally:
-            keras.config.set_dtype_policy(previous)
-    # As papers count them: frozen or not, and without stored statistics.
-    network.parameters = sum(math.prod(weight.shape) for weight in network.trainable_weights)
-    model = task.open(bundle, tokenizer, task.runner(network), folder)
-    model.network = network
-    return model
+    return build_network(*options, bundle.blank_id + 1, precision)
 
 
-def load_model(folder: Path) -> Any:
-    bundle = Bundle.read(folder)
-    if bundle.task in registry.names("commands") and bundle.task not in registry.names("tasks"):
-        raise UsageError(f"{folder}: this is a model for `kasr {bundle.task}`. See `kasr {bundle.task} --help`.")
-    integrity.require_intact(folder, bundle)
-    tokenizer, weights = load_tokenizer(folder, bundle), storage.read_arrays(folder / WEIGHTS)
-    model = new_model(bundle, tokenizer, folder)  # Training may replace the folder in the seconds that this takes.
-    set_weights(model.network, weights, folder / WEIGHTS)
-    probes.require_same(model, bundle.probe, folder)
-    return model
-
-
-def write_model(folder: Path, model: Loaded, weights: storage.Arrays, **training: Any) -> None:
+def write_model(folder: Path, model: InferenceModel, weights: storage.Arrays, **training: Any) -> None:
     """Fills an empty folder. `training` says where in a run the weights come from."""
     storage.write_arrays(folder / WEIGHTS, weights)
     with borrowed_weights(model.network, weights):
@@ -66,7 +56,7 @@ def write_model(folder: Path, model: Loaded, weights: storage.Arrays, **training
     dataclasses.replace(bundle, training=training, probe=probe, checksums=integrity.checksums(folder)).write(folder)
 
 
-def save_model(folder: Path, model: Loaded, weights: storage.Arrays, **training: Any) -> None:
+def save_model(folder: Path, model: InferenceModel, weights: storage.Arrays, **training: Any) -> None:
     """Writes a model folder, or replaces the one that is there. Its tuned language model and the user's files stay."""
     with storage.replacing_folder(folder) as draft:
         write_model(draft, model.tuned_as(folder), weights, **training)
@@ -74,3 +64,24 @@ def save_model(folder: Path, model: Loaded, weights: storage.Arrays, **training:
             if not (draft / path.name).exists() and not _OWN_FILES.fullmatch(path.name):
                 copy: Any = functools.partial(shutil.copytree, symlinks=True) if path.is_dir() else shutil.copy2
                 copy(path, draft / path.name)
+
+
+SECTIONS = ("model", "features", "text")
+
+
+def import_model(source: str, out: Path, settings: Mapping[str, Any] | None = None) -> InferenceModel:
+    """Writes the model folder `out`, once the weights are seen to fit the network."""
+    if out.is_file() or any(out.glob("*")):
+        raise UsageError(f"{out} exists, and is left as it is. Give --out a new or empty folder.")
+    for key in settings or {}:
+        if key not in SECTIONS:
+            raise UsageError(f"{key}: only keys of {', '.join(SECTIONS)} can be set for an import.")
+    if not (importer := resolving.find_importer(source)):
+        kinds = " or ".join(each.reads for each in resolving.installed_importers())
+        raise UsageError(f"{source}: this is not {kinds}.")
+    found = importer.read(source, settings or {})
+    bundle = Bundle.describe(found.model, found.features, found.text, found.tokenizer.blank_id)
+    model = new_model(bundle, found.tokenizer, out)
+    set_weights(model.network, found.weights, source)
+    save_model(out, model, get_weights(model.network))
+    return model

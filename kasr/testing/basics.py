@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kasr import api, registry, storage
+import kasr
+from kasr import registry
 from kasr.errors import KasrError
+from kasr.inference.loading import load_model
+from kasr.io import storage
 from kasr.nn.weights import get_weights, set_weights
 from kasr.recipe import yaml12
-from kasr.tasks.model_folder import load_model, save_model
+from kasr.tasks.model_folder import save_model
 from kasr.testing.gestures import write_gestures
 from kasr.testing.tones import write_tones
 from kasr.training.job import Job
@@ -46,10 +49,10 @@ def tiny_job(
         },
     }
     storage.write_text(folder / "recipe.yaml", yaml12.dump(recipe))
-    return api.build(folder / "recipe.yaml", out=folder / "run")
+    return kasr.build(folder / "recipe.yaml", out=folder / "run")
 
 
-def shake(network: Any) -> None:
+def perturb(network: Any) -> None:
     """Moves every weight off its first value, since zero biases and unit scales hide mistakes."""
     rng = np.random.default_rng(0)
     weights = get_weights(network).items()
@@ -72,7 +75,7 @@ def require_unchanged(network: Any, before: storage.Arrays) -> None:
 
 def reloaded(model: Any, folder: Path) -> Any:
     """Shakes the model, saves it and opens it again."""
-    shake(model.network)
+    perturb(model.network)
     save_model(folder / "model", model, get_weights(model.network))
     try:
         return load_model(folder / "model")
@@ -82,6 +85,6 @@ def reloaded(model: Any, folder: Path) -> Any:
 
 def exported(job: Job, folder: Path, **decode: Any) -> None:
     try:
-        api.export(reloaded(job.model.recognizer, folder), "tflite", data=job.recipe.data.dev, **decode)
+        kasr.export(reloaded(job.model.inference_model, folder), "tflite", data=job.recipe.data.dev, **decode)
     except KasrError as error:
         raise AssertionError(str(error)) from error

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kasr import api, storage
+import kasr
 from kasr.data.audio import wav_bytes
 from kasr.errors import UsageError
+from kasr.io import storage
 from kasr.nn.weights import get_weights
 from kasr.tasks.model_folder import save_model
 from kasr.testing.basics import TOLERANCE, tiny_job
@@ -24,7 +25,7 @@ def freeze(name: str, folder: Path, options: Mapping[str, Any] | None = None) ->
     with tempfile.TemporaryDirectory() as scratch:
         job = tiny_job(name, Path(scratch), options)
         job.model.fit(**job.fit_args, verbose=0)
-    save_model(folder / "model", job.model.recognizer, get_weights(job.model.network), step=job.model.step)
+    save_model(folder / "model", job.model.inference_model, get_weights(job.model.network), step=job.model.step)
     if job.recipe.model.takes == "audio":
         storage.write_bytes(folder / "clip.wav", wav_bytes(speak("bac", seed=99), RATE))
     else:
@@ -42,9 +43,9 @@ def check_frozen(folder: Path, model: str = "model") -> None:
 
 
 def _output(folder: Path, model_folder: Path) -> tuple[str, np.ndarray]:
-    model: Any = api.load(model_folder)
+    model: Any = kasr.load(model_folder)
     clip = next(folder.glob("clip*"))
     if clip.suffix != ".wav":
         results = [model.translate(clip if task.startswith("sign") else "b c", task) for task in model.tasks]
         return " | ".join(each.text for each in results), np.array([each.score for each in results])
-    return model.transcribe(clip).text, model.runner.log_probs([model.samples(clip)])[0]
+    return model.transcribe(clip).text, model.log_probs([model.samples(clip)])[0]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from kasr import storage
+from kasr.io import storage
 
 SENTENCES = ("a", "b", "c", "a b", "b c", "c a", "a c b", "c b a")
 WORDS = {"a": "red", "b": "green", "c": "blue"}

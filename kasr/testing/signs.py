@@ -7,19 +7,19 @@ import keras
 import numpy as np
 from keras import ops
 
-from kasr import api
+import kasr
 from kasr.data.loader import pad_rows
 from kasr.data.signs.contracts import TAGS, TASKS
-from kasr.inference.translator import Translator
+from kasr.inference.translation.steps import encode, teacher_force
+from kasr.inference.translation.translator import Translator
 from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights
-from kasr.tasks.translation.steps import encode, follow
-from kasr.testing.basics import NotApplicable, close, exported, reloaded, require, require_unchanged, shake
+from kasr.testing.basics import NotApplicable, close, exported, perturb, reloaded, require, require_unchanged
 from kasr.training.job import Job
 
 
 def _model(job: Job) -> Translator:
-    return Translator.of(job.model.recognizer)
+    return Translator.of(job.model.inference_model)
 
 
 def _inputs(job: Job, task: str) -> list[np.ndarray]:
@@ -28,7 +28,7 @@ def _inputs(job: Job, task: str) -> list[np.ndarray]:
 
 def _results(model: Any, task: str, inputs: list[np.ndarray]) -> list[list[float]]:
     """For each input, the best hypothesis's score and the loss of a fixed sentence."""
-    found = model.with_decoding(extra_length=0).decode_beside(task, inputs, [[3, 2]] * len(inputs))
+    found = model.with_decoding(extra_length=0).decode_with_references(task, inputs, [[3, 2]] * len(inputs))
     return [[translation.score, forced.loss] for translation, forced in found]
 
 
@@ -57,7 +57,7 @@ def check_lengths(job: Job, folder: Path) -> None:
 
 def check_padding(job: Job, folder: Path) -> None:
     model, rng = _model(job), np.random.default_rng(0)
-    shake(model.network)
+    perturb(model.network)
     for task in model.tasks:
         inputs = _inputs(job, task)
         close(_results(model, task, inputs)[0], _results(model, task, inputs[:1])[0], f"company changed {task}")
@@ -88,7 +88,7 @@ def check_save_and_load(job: Job, folder: Path) -> None:
 def check_learning(job: Job, folder: Path) -> None:
     job.model.fit(**job.fit_args, verbose=0)
     for task in _model(job).tasks:
-        wer = api.evaluate(_model(job), job.recipe.data.train, task=task).wer
+        wer = kasr.evaluate(_model(job), job.recipe.data.train, task=task).wer
         require(wer == 0, f"after {job.model.step} steps, the WER of {task} on the training rows is still {wer:.0%}")
 
 
@@ -97,7 +97,7 @@ def check_steps(job: Job, folder: Path) -> None:
     model = _model(job)
     if not model.runner.inputs("step"):
         raise NotApplicable("the model has no decoder")
-    shake(model.network)
+    perturb(model.network)
     for task in model.tasks:
         inputs, target = _inputs(job, task), TASKS[task][1]
         sentences = [[3 + (place + index) % 4 for place in range(1 + index)] for index in range(len(inputs))]
@@ -105,7 +105,7 @@ def check_steps(job: Job, folder: Path) -> None:
         states, _, _ = model.network(*map(ops.convert_to_tensor, (*pad_rows(inputs), tags, targets)))
         forced = ops.log_softmax(model.network.model.logits(states))
         for stepped, whole in zip(
-            follow(model.runner, encode(model.runner, inputs, target), sentences), forced, strict=True
+            teacher_force(model.runner, encode(model.runner, inputs, target), sentences), forced, strict=True
         ):
             close(stepped.log_probs, whole[: len(stepped.tokens)], f"{task}: the cache differs from teacher forcing")
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kasr import api
+import kasr
 from kasr.data.loader import pad_rows
+from kasr.inference.ctc.frames import streamed_log_probs
+from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr.nn.step import step_scope
 from kasr.nn.weights import get_weights
 from kasr.testing.basics import (
@@ -15,10 +17,10 @@ from kasr.testing.basics import (
     NotApplicable,
     close,
     exported,
+    perturb,
     reloaded,
     require,
     require_unchanged,
-    shake,
 )
 from kasr.testing.tones import RATE, speak
 from kasr.training.job import Job
@@ -35,13 +37,13 @@ def check_lengths(job: Job, folder: Path) -> None:
             found == (promised, promised),
             f"{samples} samples: {promised} frames promised, (length, frames) = {found}",
         )
-        require(logits.shape[2] == len(job.model.recognizer.tokenizer.tokens), "wrong number of classes")
+        require(logits.shape[2] == len(job.model.inference_model.tokenizer.tokens), "wrong number of classes")
 
 
 def check_padding(job: Job, folder: Path) -> None:
     """Neither company nor junk in the padding changes a clip's logits, or in training any statistic."""
     network, rng = job.model.network, np.random.default_rng(0)
-    shake(network)
+    perturb(network)
     short, long = (rng.normal(0, 0.1, size).astype(np.float32) for size in (RATE // 2 + 37, 10 * RATE))
 
     def padded(clips: list[np.ndarray], extra: int) -> tuple[Any, Any]:
@@ -78,27 +80,27 @@ def check_training_is_stateless(job: Job, folder: Path) -> None:
 
 def check_save_and_load(job: Job, folder: Path) -> None:
     """A saved model opens and gives the same output, which needs every layer with weights to be named."""
-    model, clip = job.model.recognizer, speak("abc")
+    model, clip = CtcRecognizer.of(job.model.inference_model), speak("abc")
     loaded = reloaded(model, folder)
-    close(loaded.runner.log_probs([clip])[0], model.runner.log_probs([clip])[0], "loading changed the output")
+    close(loaded.log_probs([clip])[0], model.log_probs([clip])[0], "loading changed the output")
 
 
 def check_learning(job: Job, folder: Path) -> None:
     """`fit` learns eight clips of tones by heart."""
     job.model.fit(**job.fit_args, verbose=0)
-    wer = api.evaluate(job.model.recognizer, job.recipe.data.train).wer
+    wer = kasr.evaluate(job.model.inference_model, job.recipe.data.train).wer
     require(wer == 0, f"after {LEARNING_STEPS} steps, the WER on the training clips is still {wer:.0%}")
 
 
 def check_streaming(job: Job, folder: Path) -> None:
     """If it says that it streams, a stream gives what the whole clip does, wherever the clip ends."""
-    model = job.model.recognizer
+    model = CtcRecognizer.of(job.model.inference_model)
     if not (size := model.network.chunk_size()):
         raise NotApplicable("the model does not stream")
-    shake(model.network)
+    perturb(model.network)
     noise = np.random.default_rng(0).normal(0, 0.1, 9 * size).astype(np.float32)
     clips = [noise[:count] for count in (1, size // 3, size - 1, size, size + 1, 17 * size // 2)]
-    for found, expected in zip(model.runner.streamed_log_probs(clips), model.runner.log_probs(clips), strict=True):
+    for found, expected in zip(streamed_log_probs(model.runner, clips), model.log_probs(clips), strict=True):
         close(found, expected, "a stream differs from the whole clip")
 
 

@@ -1,6 +1,19 @@
 """Transcripts to tokens and back."""
 
+from kasr.text.joint import GOES_ON, SPECIALS
 from kasr.text.normalization import normalize
-from kasr.text.tokenizer import WORD_START, Tokenizer, read_tokens, token_bytes
+from kasr.text.symbols import rules_that_keep
+from kasr.text.tokenizer import BLANK, TOKENS_FILE, WORD_START, Tokenizer, read_tokens, token_bytes
 
-__all__ = ["WORD_START", "Tokenizer", "normalize", "read_tokens", "token_bytes"]
+__all__ = [
+    "BLANK",
+    "GOES_ON",
+    "SPECIALS",
+    "TOKENS_FILE",
+    "WORD_START",
+    "Tokenizer",
+    "normalize",
+    "read_tokens",
+    "rules_that_keep",
+    "token_bytes",
+]

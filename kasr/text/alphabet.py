@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from kasr import storage
 from kasr.errors import KasrError
+from kasr.io import storage
 
 
 def read_alphabet(path: Path) -> list[str]:

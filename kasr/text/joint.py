@@ -12,10 +12,10 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from kasr import console, storage
-from kasr.contracts import Normalization, Share, Text
+from kasr.contracts import Fraction, Normalization, Text
 from kasr.errors import DataError, UsageError
-from kasr.lines import numbered_lines
+from kasr.io import console, storage
+from kasr.io.lines import numbered_lines
 from kasr.recipe.paths import RecipePath
 from kasr.text.tokenizer import Tokenizer, read_tokens
 
@@ -100,7 +100,7 @@ class JointBpe(Text):
     vocabulary: RecipePath | None = None
     codes: RecipePath | None = None
     dropout: float = Field(0.0, ge=0, lt=1)
-    dropout_share: Share = 0.6
+    dropout_share: Fraction = 0.6
 
     @model_validator(mode="before")
     @classmethod

@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from kasr import storage
 from kasr.contracts import Text
 from kasr.errors import DataError, KasrError, UsageError
+from kasr.io import storage
 from kasr.text.tokenizer import Tokenizer
 
 MODEL_FILE = "sentencepiece.model"

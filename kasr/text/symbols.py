@@ -2,18 +2,20 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import regex
 from pydantic import ValidationInfo, model_validator
 
-from kasr.contracts import Text
+from kasr.contracts import Normalization, Text
 from kasr.errors import KasrError, UsageError
 from kasr.recipe.paths import absolute
 from kasr.text.alphabet import read_alphabet
 from kasr.text.normalization import TAG, marks_in
-from kasr.text.tokenizer import WORD_START, Tokenizer, read_tokens
+from kasr.text.tokenizer import BLANK, WORD_START, Tokenizer, read_tokens
 
 
 class _Lookup(Tokenizer):
@@ -125,3 +127,24 @@ class Words(Text):
 
     def load(self, folder: Path) -> Tokenizer:
         return _Lookup(read_tokens(folder)[:-1], _words)
+
+
+def from_tokens(tokens: Sequence[str], classes: int) -> tuple[Text, Tokenizer]:
+    """The options and the tokenizer for a user's own list, in which a space or `▁` begins a word.
+
+    If none has either, tokens of several characters are whole words.
+    """
+    listed = [str(token).replace(" ", WORD_START) for token in tokens]
+    listed = listed[:-1] if listed[-1:] == [BLANK] else listed
+    if len(listed) != classes - 1:
+        raise UsageError(f"tokens: expected {classes - 1}, one for each class before the blank, found {len(listed)}.")
+    counts = Counter(listed)
+    if wrong := [token for token in counts if counts[token] > 1 or token.split() != [token]]:
+        raise UsageError(f"tokens: {wrong[0]!r} is repeated or empty, or holds a tab or a line break.")
+    plain = [token for token in listed if not TAG.fullmatch(token)]
+    if WORD_START not in "".join(listed) and any(len(regex.findall(r"\X", token)) > 1 for token in plain):
+        listed = [WORD_START + token for token in listed]
+    rules = Normalization.model_validate(rules_that_keep([token.replace(WORD_START, "") for token in listed]))
+    if all(token.startswith(WORD_START) and token != WORD_START for token in listed):
+        return Words(name="word", normalize=rules), _Lookup(listed, _words)
+    return Characters(name="char", normalize=rules), _spelled(listed)

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
-from kasr import storage
-from kasr.lines import numbered_lines
+from kasr.io import storage
+from kasr.io.lines import numbered_lines
 
 WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 BLANK = "<blank>"

@@ -13,7 +13,7 @@ import numpy as np
 
 from kasr.data.batching import Batches
 from kasr.errors import KasrError, UsageError
-from kasr.inference import Loaded
+from kasr.nn import Network
 from kasr.training.step import Step
 
 
@@ -41,7 +41,7 @@ class Devices(ABC):
         """Weights that are made inside it lie on these devices."""
 
     @abstractmethod
-    def step(self, recognizer: Loaded, loader: Batches, optimizer: Any) -> Step:
+    def step(self, network: Network, loader: Batches, optimizer: Any) -> Step:
         """Builds the new optimiser on the network's weights."""
 
     @abstractmethod

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from kasr import callbacks as kasr_callbacks
-from kasr import cluster, console, storage
-from kasr.bundle import Bundle
 from kasr.callbacks.upload import Upload
 from kasr.data.preparation import Prepared
 from kasr.errors import ExportError, Interrupted, UsageError, some_of
+from kasr.inference.loading import load_model
+from kasr.io import console, storage
 from kasr.nn import backend
-from kasr.recipe import Recipe, Train, dump_recipe
+from kasr.recipe import Recipe, Train, cluster, dump_recipe
 from kasr.recipe.schema import BATCH_KEYS
 from kasr.runs import TRANSLATIONS, Run, checkpoints, model_folder
-from kasr.staging import StagedRun
+from kasr.runs.bundle import Bundle
+from kasr.runs.staging import StagedRun
 from kasr.tasks import task_of
-from kasr.tasks.model_folder import load_model, new_model
+from kasr.tasks.model_folder import new_model
 from kasr.training.devices import Devices
-from kasr.training.model import TrainingModel
+from kasr.training.model import TrainingModel, require_usable
 from kasr.training.optimizers import make_optimizer
 from kasr.training.transfer import start_from
 from kasr.training.workers import Workers
@@ -48,17 +49,18 @@ class Job:
         task, resolved = task_of(recipe.model.task), recipe.model_copy(update={**data.derived, "train": options})
         with devices.watching(), devices.scope():
             bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
-            recognizer = new_model(bundle, data.tokenizer, precision=options.precision)
-        recognizer.check()
-        recognizer.trained = data.clips.train["clip"]
-        self._introduce(recognizer.network.parameters, options.precision)
+            inference_model = new_model(bundle, data.tokenizer, precision=options.precision)
+        inference_model.check()
+        inference_model.trained = data.clips.train["clip"]
+        inference_model.training_sets = {"dev": data.dev, "test": data.test}
+        self._introduce(inference_model.network.parameters, options.precision)
         if not resuming:
-            task.initialize(recognizer.network)
-        loaded = start_from(recipe.init, recognizer, bool(resuming)) if recipe.init else []
+            inference_model.network.load_pretrained()
+        loaded = start_from(recipe.init, inference_model, bool(resuming)) if recipe.init else []
 
-        loader = task.batches(resolved, data.examples, recognizer, loaded)
-        self.model = TrainingModel(devices, workers, recognizer, loader, data.dev)
-        self.model.compile(make_optimizer(options, recognizer.network.trainable_weights, devices.adam))
+        loader = task.batches(resolved, data.examples, inference_model, loaded)
+        self.model = TrainingModel(devices, workers, inference_model, loader)
+        self.model.compile(make_optimizer(options, inference_model.network.trainable_weights, devices.adam))
 
     @property
     def fit_args(self) -> dict[str, Any]:
@@ -109,6 +111,7 @@ class Job:
 
     def fit(self, callbacks: Sequence[Any] = ()) -> Run:
         """Trains or resumes, exports, and scores `data.test`. A callback that stops it leaves it unfinished."""
+        require_usable(callbacks)
         run, chief = self.run, self._workers.is_chief
         with contextlib.ExitStack() as stack:
             if chief:

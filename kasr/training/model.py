@@ -12,17 +12,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from kasr import console
 from kasr.callbacks.base import Callback
 from kasr.contracts import Tensor
 from kasr.data.batching import Batches
 from kasr.data.records import Dataset
 from kasr.errors import UsageError
-from kasr.inference import Loaded
+from kasr.inference import InferenceModel
+from kasr.io import console
+from kasr.io.storage import Arrays
 from kasr.nn import backend
 from kasr.nn.weights import get_weights, set_weights
-from kasr.storage import Arrays
-from kasr.tasks import task_of
 from kasr.training.devices import Devices
 from kasr.training.optimizers import Schedule, make_schedule
 from kasr.training.pipeline import loading
@@ -34,13 +33,10 @@ from kasr.training.workers import Workers
 class TrainingModel(keras.Model):
     """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` goes on from it."""
 
-    def __init__(
-        self, devices: Devices, workers: Workers, recognizer: Loaded, loader: Batches, dev_sets: Sequence[Dataset]
-    ) -> None:
+    def __init__(self, devices: Devices, workers: Workers, inference_model: InferenceModel, loader: Batches) -> None:
         super().__init__(name="training", autocast=False)
         self.devices, self.workers, self._weights_replaced, self._opening_data = devices, workers, False, False
-        self.recognizer, self.network, self.loader = recognizer, recognizer.network, loader
-        self.dev_sets = lambda: dev_sets  # Keras would wrap and walk a list that it is given.
+        self.inference_model, self.network, self.loader = inference_model, inference_model.network, loader
         self.step = self.previous_step = 0
         self.steps_per_epoch, self.last_step = loader.plan.steps_per_epoch, loader.total_steps
         self.stopped_early = self.interrupted = False
@@ -58,13 +54,13 @@ class TrainingModel(keras.Model):
         """The task's named (sum, count) losses."""
         if self._opening_data:  # Keras tries to build layers that were never called, on the array that it counts by.
             return batch
-        return task_of(self.recognizer.bundle.task).losses(self.network, batch, self.loader)
+        return self.network.batch_losses(batch, self.loader)
 
     def compile(self, optimizer: Any, schedule: Schedule | None = None) -> None:
         """Takes a new optimiser, whose rate is the peak rate. The default schedule is the recipe's."""
         options, plan = self.loader.recipe.train, self.loader.plan
         schedule = schedule or make_schedule(options, self.loader.total_steps, plan.steps_per_epoch)
-        self.updater = Updater(self.devices, self.recognizer, self.loader, keras.optimizers.get(optimizer), schedule)
+        self.updater = Updater(self.devices, self.network, self.loader, keras.optimizers.get(optimizer), schedule)
         self.updater.step = self.step
         super().compile(
             self.updater.optimizer,
@@ -79,6 +75,7 @@ class TrainingModel(keras.Model):
             raise UsageError("This model trains on its recipe's data. Call fit(**job.fit_args).")
         if kwargs.get("validation_data") is not None:
             raise UsageError("Use the callback kasr.callbacks.Evaluate in place of validation_data.")
+        require_usable(callbacks or ())
         given = [each for each in callbacks or () if self.workers.is_chief or not getattr(each, "chief_only", False)]
         ours = sorted((each for each in given if isinstance(each, Callback)), key=lambda each: each.order)
         self.steps_per_epoch = steps_per_epoch
@@ -86,7 +83,7 @@ class TrainingModel(keras.Model):
         self.stopped_early = self.interrupted = False
         for callback in ours:
             callback.set_model(self)
-            callback.peers = ours
+            callback.peers, callback.keras_peers = ours, [each for each in given if each not in ours]
         for callback in ours:
             callback.before_fit()
         if self.workers.many:
@@ -114,6 +111,9 @@ class TrainingModel(keras.Model):
             self._opening_data = False
             for callback in ours:
                 callback.after_fit()
+
+    def dev_sets(self) -> Sequence[Dataset]:
+        return self.inference_model.training_sets["dev"]
 
     def replace_weights(self, arrays: Arrays) -> None:
         """Sets the network's weights by name. From the chief's callbacks, it reaches every worker."""
@@ -233,6 +233,14 @@ class TrainingModel(keras.Model):
         callback = keras.callbacks.LambdaCallback
         first = callback(on_train_batch_end=raise_failure, on_epoch_end=end_epoch)
         return first, callback(on_train_batch_end=end_batch)
+
+
+def require_usable(callbacks: Sequence[Any]) -> None:
+    if any(isinstance(each, keras.callbacks.BackupAndRestore) for each in callbacks):
+        raise UsageError(
+            "BackupAndRestore would not restore the step, the schedule or the place in the data. "
+            "Use kasr.callbacks.Checkpoint(folder), which resumes exactly."
+        )
 
 
 class _EpochLogs:

@@ -2,8 +2,8 @@
 
 import math
 
-from kasr import console
 from kasr.errors import KasrError, some_of
+from kasr.io import console
 from kasr.training.updater import Updater
 
 MAX_REJECTED_IN_A_ROW = 20

@@ -7,13 +7,11 @@ from typing import Any, TypedDict
 import numpy as np
 from keras import ops
 
-from kasr import console
 from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
-from kasr.inference import Loaded
-from kasr.nn import backend
+from kasr.io import console
+from kasr.nn import Network, backend
 from kasr.nn.step import step_scope
-from kasr.tasks import task_of
 
 
 class Totals(TypedDict):
@@ -29,9 +27,9 @@ class Totals(TypedDict):
 class Step(ABC):
     """`accumulate` for each batch of an update, then `apply`. Both may return before the device has finished."""
 
-    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any) -> None:
-        self.network, self.loader, self.optimizer = recognizer.network, loader, optimizer
-        self.options, self._task = loader.recipe.train, task_of(recognizer.bundle.task)
+    def __init__(self, network: Network, loader: Batches, optimizer: Any) -> None:
+        self.network, self.loader, self.optimizer = network, loader, optimizer
+        self.options = loader.recipe.train
         self.variables = self.network.trainable_weights
         #: The weights that `statistics` are for, and the names of `sums`. Tracing finds them.
         self.moving: list[Any] = []
@@ -71,12 +69,12 @@ class Step(ABC):
     def forward(self, batch: dict[str, Tensor], seed: Tensor, scale: Tensor) -> tuple[Tensor, Totals]:
         """What one replica differentiates, and its totals without the gradients."""
         with step_scope(seed, self._traces, self.options.recompute) as scope:
-            losses = self._task.losses(self.network, batch, self.loader)
+            losses = self.network.batch_losses(batch, self.loader)
         if self.options.recompute and not self._traces:
             self._traces["warned"] = True
             console.warn("train.recompute changes nothing for this model.")
         own = {
-            "weight": self._task.weight(batch, losses),
+            "weight": self.network.batch_weight(batch, losses),
             "audio_seconds": ops.sum(batch["seconds"]),
             "utterances": ops.sum(ops.sign(ops.cast(batch["lengths"], "float32"))),
             **{f"sum/{name}": total for name, (total, _) in losses.items()},

@@ -8,21 +8,21 @@ from typing import Any
 import keras
 import numpy as np
 
-from kasr import console, storage
-from kasr.bundle import WEIGHTS, Bundle
 from kasr.contracts import Model
 from kasr.errors import KasrError, UsageError, some_of
-from kasr.inference import Loaded
+from kasr.inference import InferenceModel
+from kasr.io import console, storage
 from kasr.nn.weights import named_weights
 from kasr.recipe import Init
 from kasr.recipe.yaml12 import dump_line
 from kasr.runs import model_folder
+from kasr.runs.bundle import WEIGHTS, Bundle
 from kasr.text import read_tokens
 
 SHOWN = 12
 
 
-def start_from(init: Init, model: Loaded, resuming: bool = False) -> list[str]:
+def start_from(init: Init, model: InferenceModel, resuming: bool = False) -> list[str]:
     """Loads every weight whose name and shape match, says what it did, and returns their names.
 
     A run that resumes has its own weights, so it outlives the model that it started from.

@@ -12,9 +12,9 @@ from keras import ops
 
 from kasr.data.batching import Batches
 from kasr.errors import UsageError
-from kasr.inference import Loaded
+from kasr.io.storage import Arrays
+from kasr.nn import Network
 from kasr.nn.weights import named_weights
-from kasr.storage import Arrays
 from kasr.training.devices import Devices
 from kasr.training.optimizers import Schedule
 
@@ -25,9 +25,7 @@ LATEST = ("gradient_norm", "learning_rate", "parameter_norm")
 
 
 class Updater:
-    def __init__(
-        self, devices: Devices, recognizer: Loaded, loader: Batches, optimizer: Any, schedule: Schedule
-    ) -> None:
+    def __init__(self, devices: Devices, network: Network, loader: Batches, optimizer: Any, schedule: Schedule) -> None:
         self._devices, self._loader, self._schedule = devices, loader, schedule
         self.step, self.rate_factor, self._accepted_in_a_row = 0, 1.0, 0
         self.scales_loss = loader.recipe.train.precision == "mixed_float16"
@@ -40,8 +38,8 @@ class Updater:
                 "compile() takes a new Keras optimiser with a number as its learning rate. "
                 "Pass a schedule as schedule=, a function from the step to a share of that rate."
             )
-        self.optimizer, self._network = optimizer, recognizer.network
-        self.device_step = devices.step(recognizer, loader, optimizer)
+        self.optimizer, self._network = optimizer, network
+        self.device_step = devices.step(network, loader, optimizer)
         self._latest: tuple[Any, float] | None = None
 
     def rehearse(self) -> None:

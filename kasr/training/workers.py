@@ -8,9 +8,9 @@ import hashlib
 
 import numpy as np
 
-from kasr.cluster import Cluster
 from kasr.errors import UsageError, some_of
-from kasr.storage import Arrays
+from kasr.io.storage import Arrays
+from kasr.recipe.cluster import Cluster
 from kasr.training.devices import Devices
 
 WORDS_A_MESSAGE = 1 << 23

@@ -9,7 +9,7 @@ import pytest
 from support import FROZEN, TINY_CONFORMER, assert_same_weights, fit, python, saved_weights, stop_at, write_recipe
 
 import kasr
-from kasr import storage
+from kasr.io import storage
 from kasr.nn.weights import get_weights
 from kasr.testing import write_tones
 
@@ -71,7 +71,7 @@ def test_several_devices_make_the_same_updates_as_one(on_one_device, devices, pa
     assert_same_weights(get_weights(model.network), get_weights(alone.network), atol=1e-5)
     assert [logs["loss"] for logs in history] == pytest.approx([logs["loss"] for logs in expected], rel=1e-5)
     assert evaluate.latest.dev.loss == pytest.approx(
-        kasr.evaluate(alone.recognizer, recipe.parent / "tones.csv").loss, rel=1e-4
+        kasr.evaluate(alone.inference_model, recipe.parent / "tones.csv").loss, rel=1e-4
     )
     for variables in (model.network.weights, model.optimizer.variables[2:]):
         held = np.sum([[shard.data.size for shard in each.value.addressable_shards] for each in variables], 0)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kasr.remote import Location, locate
+from kasr.io.remote import Location, locate
 
 LEVELS_UP = 3
 #: After so many files that are nowhere, the search is given up.

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable
 
 from kasr.data.records import Audio
-from kasr.remote import Location
+from kasr.io.remote import Location
 
 #: For each program, the options that change nothing that matters: those alone, and those that take a value.
 _HARMLESS = {

@@ -9,8 +9,8 @@ from kasr.data.formats.commands import audio_of, segment_of
 from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import seconds_in, unquoted
 from kasr.errors import DataError
-from kasr.lines import numbered_lines
-from kasr.remote import Location
+from kasr.io.lines import numbered_lines
+from kasr.io.remote import Location
 
 RECORDINGS = "wav.scp"
 #: By ID: the line, and the rest of it.

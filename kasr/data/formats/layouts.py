@@ -18,7 +18,7 @@ from kasr.data.records import AUDIO_SUFFIXES, Problem, Record
 from kasr.data.signs.manifests import sign_records
 from kasr.data.tables import Table
 from kasr.errors import DataError
-from kasr.remote import Location, Url
+from kasr.io.remote import Location, Url
 
 Reader = Callable[[], Iterable[Record | Problem]]
 

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kasr import console
 from kasr.data.formats.bases import Base
 from kasr.data.formats.commands import audio_of, segment_of
 from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import Row, Rows, Table, records_of, seconds_in
 from kasr.errors import DataError
-from kasr.remote import Location, is_url
+from kasr.io import console
+from kasr.io.remote import Location, is_url
 
 _RECORDINGS, _SUPERVISIONS = "recordings", "supervisions"
 _PERTURBATIONS = ("Speed", "Tempo", "Volume")

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from kasr.data.records import AUDIO_SUFFIXES, Audio, Problem, Record
 from kasr.errors import DataError
-from kasr.lines import numbered_lines
-from kasr.remote import Location
+from kasr.io.lines import numbered_lines
+from kasr.io.remote import Location
 
 TEXT_SUFFIXES = (".txt", ".lab")
 _NOT_TRANSCRIPTS = ("readme", "license", "licence", "credits", "copying", "notes", "changelog")

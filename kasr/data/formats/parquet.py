@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kasr import storage
 from kasr.data.manifests import ANY_TEXT, described
 from kasr.data.records import Audio, Member, Problem, Record
 from kasr.data.tables import key_of
 from kasr.errors import DataError
-from kasr.lines import CONTROL
-from kasr.remote import Location, Url, locate, version_of
+from kasr.io import storage
+from kasr.io.lines import CONTROL
+from kasr.io.remote import Location, Url, locate, version_of
 
 _ROWS_AT_ONCE = 64
 

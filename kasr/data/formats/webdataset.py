@@ -10,13 +10,13 @@ import tarfile
 from collections.abc import Iterator
 from typing import Any
 
-from kasr import storage
 from kasr.data.manifests import ANY_TEXT, SPEAKER_KEYS
 from kasr.data.records import AUDIO_SUFFIXES, Audio, Member, Problem, Record
 from kasr.data.versions import Versions
 from kasr.errors import DataError, KasrError
-from kasr.lines import MAX_LINE_CHARACTERS, numbered_lines
-from kasr.remote import Location
+from kasr.io import storage
+from kasr.io.lines import MAX_LINE_CHARACTERS, numbered_lines
+from kasr.io.remote import Location
 
 MAX_MEMBERS, MAX_CLIP_BYTES, MAX_SHARDS = 2_000_000, 2**30, 1_000_000
 _INDEX_FORMAT = 1

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from kasr.contracts import Augmentation, Inputs, Model, Share
+from kasr.contracts import Augmentation, Fraction, Inputs, Model
 from kasr.errors import UsageError
 from kasr.recipe.paths import RecipePath, listed
 from kasr.recipe.schema import BelowOne, SignTask
@@ -93,7 +93,7 @@ class VideoFrames(Inputs):
     frame_rate: PositiveFloat = 25.0
     resize: int = Field(256, ge=8, le=1024)
     crop: int = Field(224, ge=8)
-    flip: Share = 0.5
+    flip: Fraction = 0.5
     tempo: BelowOne = 0.2
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ import numpy as np
 
 from kasr.data.records import Dataset, Record, digest_of
 from kasr.data.signs.video import natural_order
-from kasr.errors import DataError, some_of
+from kasr.errors import DataError, require_packages, some_of
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 #: Of one sentence. Attention takes memory in the square of the frames.
@@ -32,6 +32,7 @@ class FeatureFile:
 
 class _Hdf5:
     def __init__(self, path: Path) -> None:
+        require_packages("Reading HDF5", "h5py")
         import h5py
 
         self.keys: set[str] = set()

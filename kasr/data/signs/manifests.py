@@ -14,8 +14,8 @@ from kasr.data.signs.inputs import FeatureFile
 from kasr.data.signs.video import VideoSegment
 from kasr.data.tables import Rows, Table, records_of, split_in
 from kasr.errors import DataError
+from kasr.io.remote import Location
 from kasr.recipe.paths import names_corpus, parallel_files
-from kasr.remote import Location
 
 #: Each key, and PHOENIX's name for it.
 _ALIASES = {"gloss": "orth", "text": "translation"}

@@ -9,7 +9,7 @@ from typing import Any
 from kasr.data.records import Problem, Record
 from kasr.data.signs.inputs import FeatureFile, hdf5_keys
 from kasr.errors import DataError, UsageError
-from kasr.lines import numbered_lines
+from kasr.io.lines import numbered_lines
 from kasr.text.joint import EXTRA, desegment
 
 _INDEXED = re.compile(r"(-1|\d+)(?:\s+(.*)|$)")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kasr.bundle import Bundle
 from kasr.data.preparation import Prepared, filter_lengths
 from kasr.data.records import Dataset, Problem, Record
 from kasr.data.signs.contracts import TASKS, SignFeatures
@@ -16,6 +15,7 @@ from kasr.data.splits import divide
 from kasr.errors import DataError, KasrError, UsageError
 from kasr.recipe import Recipe
 from kasr.runs import Run, model_folder
+from kasr.runs.bundle import Bundle
 from kasr.text import normalize
 from kasr.text.joint import EXTRA, UNKNOWN
 

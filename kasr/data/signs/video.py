@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kasr import console, storage
 from kasr.data.containers import open_bytes, parts_of
 from kasr.data.ffmpeg import Frames, opened
 from kasr.data.records import digest_of
-from kasr.errors import DataError
+from kasr.errors import DataError, require_packages
+from kasr.io import console, storage
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 #: Images do not say how fast they follow each other. This rate only gives a folder a length in seconds.
@@ -84,6 +84,7 @@ def measure_video(video: Video) -> tuple[int, float, int]:
 
 def read_video(video: Video, size: int, frame_rate: float) -> np.ndarray:
     """uint8 [T, size, size, 3], as a player shows it. A file's frames are dropped or repeated to match `frame_rate`."""
+    require_packages("Reading video frames", "PIL")
     from PIL import Image, ImageOps
 
     def square(image: Any) -> np.ndarray:
@@ -105,6 +106,7 @@ def read_video(video: Video, size: int, frame_rate: float) -> np.ndarray:
 
 @contextlib.contextmanager
 def _image(file: Path) -> Iterator[Any]:
+    require_packages("Reading video frames", "PIL")
     from PIL import Image
 
     try:

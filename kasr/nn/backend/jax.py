@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
-from kasr import storage
 from kasr.contracts import Tensor
+from kasr.errors import UsageError
+from kasr.io import storage
 
 __all__ = [
     "BUILDING",
@@ -25,6 +26,7 @@ __all__ = [
     "keep_float",
     "output_shapes",
     "random",
+    "require",
     "seed_generators",
     "spectrum",
     "sum_over_replicas",
@@ -86,6 +88,14 @@ def with_xla(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, 
 def sum_over_replicas(x: Tensor) -> Tensor:
     """A JAX program sees the whole batch, and XLA adds the messages between devices."""
     return x
+
+
+def require(condition: Tensor, message: str) -> None:
+    def check(holds: np.ndarray) -> None:
+        if not holds:
+            raise UsageError(message)
+
+    jax.debug.callback(check, condition)
 
 
 def seed_generators(seed: int) -> None:

@@ -3,14 +3,14 @@
 import logging
 import os
 
-from kasr import console
 from kasr.errors import KasrError, UsageError
+from kasr.io import console
 from kasr.nn import collector
 from kasr.recipe import backends
 
-NAME = os.environ["KERAS_BACKEND"] = backends.chosen()
+NAME = os.environ["KERAS_BACKEND"] = backends.chosen_backend()
 _REMEDIES = {
-    "tensorflow": "Install kasr with its dependencies, or use an export folder, which runs without TensorFlow.",
+    "tensorflow": "Install the full kasr (`pip install .` in its repository), or use an export, which runs without it.",
     "jax": "Install kasr's extra `jax`, or unset KERAS_BACKEND.",
 }
 

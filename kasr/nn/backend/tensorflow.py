@@ -28,8 +28,10 @@ __all__ = [
     "has_cpu_kernels",
     "is_traced",
     "keep_float",
+    "limit_op_threads",
     "output_shapes",
     "random",
+    "require",
     "seed_generators",
     "spectrum",
     "sum_over_replicas",
@@ -122,6 +124,18 @@ def sum_over_replicas(x: Tensor) -> Tensor:
     if context is None or context.num_replicas_in_sync == 1:
         return x
     return context.all_reduce(tf.distribute.ReduceOp.SUM, x)
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Fails the step with this message unless the condition holds."""
+    tf.debugging.Assert(condition, [message])
+
+
+def limit_op_threads(count: int | None) -> None:
+    """Only speed depends on this, so it is no error if TensorFlow has started and it is too late."""
+    if count:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(count)
 
 
 def seed_generators(seed: int) -> None:

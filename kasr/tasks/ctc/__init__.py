@@ -2,60 +2,104 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from kasr.bundle import Bundle
-from kasr.contracts import Exporter, Features, Model, Tensor
+from kasr.contracts import Exporter, Features, Model
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example, Prepared, prepare
 from kasr.data.records import Record
-from kasr.inference import Loaded, Recognizer, Runner
+from kasr.inference import InferenceModel
+from kasr.io import console
 from kasr.recipe import Recipe
 from kasr.runs import Run
-from kasr.tasks.ctc import card, verification
-from kasr.tasks.task import Losses, Task
-from kasr.text import Tokenizer
+from kasr.runs.bundle import Bundle
+from kasr.tasks.task import Description, Task
+from kasr.text import WORD_START, Tokenizer
 
 
 class CtcTask(Task):
     """Audio in, text out."""
 
+    scripts: ClassVar[Mapping[str, Path]] = {"transcribe.py": Path(__file__).with_name("standalone.py")}
+
     def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
         return prepare(recipe, tokenizer, earlier)
 
-    def open(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None) -> Recognizer:
-        return Recognizer(bundle, tokenizer, runner, folder)
-
     def build(self, model: Model, features: Features, classes: int) -> Any:
-        from kasr.tasks.ctc.network import build_network
+        from kasr.tasks.ctc.network import CtcNetwork
 
-        return build_network(model, features, classes)
+        return CtcNetwork(model, features, classes)
 
-    def runner(self, network: Any) -> Runner:
-        from kasr.tasks.ctc.network import KerasRunner
-
-        return KerasRunner(network)
-
-    def batches(self, recipe: Recipe, examples: Sequence[Example], model: Loaded, loaded: Sequence[str]) -> Loader:
+    def batches(
+        self, recipe: Recipe, examples: Sequence[Example], model: InferenceModel, loaded: Sequence[str]
+    ) -> Loader:
         from kasr.tasks.ctc.loading import adapt_normalizer, make_loader
 
         if recipe.features.normalize == "global" and not any(name.startswith("front_end/") for name in loaded):
             adapt_normalizer(recipe, examples, model.network.front_end)
         return make_loader(recipe, examples, model.network)
 
-    def losses(self, network: Any, batch: Mapping[str, Tensor], batches: Loader) -> Losses:
-        from kasr.tasks.ctc.network import ctc_losses
-
-        return ctc_losses(network, batch, batches)
-
     def verify(self, source: Any, export: Any, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
-        return verification.verify_export(source, export, records, exporter)
+        from kasr.tasks.ctc.verification import verify_export
 
-    def findings(self, bundle: Bundle) -> list[str]:
-        return card.findings(bundle)
+        return verify_export(source, export, records, exporter)
 
-    def instructions(self, bundle: Bundle) -> list[str]:
-        return card.instructions(bundle)
+    def describe(self, export: Bundle) -> Description:
+        return Description(_findings(export), _instructions(export))
 
-    def scripts(self) -> dict[str, Path]:
-        return {"transcribe.py": Path(__file__).with_name("standalone.py")}
+
+def _findings(bundle: Bundle) -> list[str]:
+    export = bundle.export or {}
+    check = export["verification"]
+    lines = [
+        f"Largest log-probability error against Keras: {check['max_log_prob_error']:.1e}, over "
+        f"{check['real_clips']} real clips and {check['noise_clips']} of noise"
+    ]
+    if check["level"] == "transcripts":
+        change = 100 * (check["export_wer"] - check["keras_wer"])
+        lines.append(
+            f"WER: {check['keras_wer']:.2%} in Keras, {check['export_wer']:.2%} exported ({change:+.2f} points); "
+            f"{check['same_transcripts']} of {check['real_clips']} transcripts are the same"
+        )
+    else:
+        why = "every transcript was empty" if check["real_clips"] else "there were no real clips"
+        lines.append(f"Checked for numerics only: {why}, so no WER was compared")
+    if streamed := export.get("stream_verification"):
+        wer = "" if streamed["export_wer"] is None else f", and a WER of {streamed['export_wer']:.2%}"
+        lines.append(f"Streamed: a largest error of {streamed['max_log_prob_error']:.1e}{wer}")
+    speed = f"{check['real_time_speed']:.0f} x real time on the machine that exported it"
+    return [*lines, f"Size: {console.format_size(export['bytes'])}; speed: {speed}"]
+
+
+def _instructions(bundle: Bundle) -> list[str]:
+    normalize = bundle.text["normalize"]
+    lines = [
+        f"Samples are mono, {bundle.sample_rate} Hz, between -1 and 1. An output frame lasts "
+        f"{1000 * bundle.frame_seconds:g} ms. To get text,",
+        f"take each frame's best class, merge repeats, drop the blank (class {bundle.blank_id}), join those lines",
+        f"of `tokens.txt`, and read `{WORD_START}` as a space. Case: {normalize['case']}. "
+        f"Punctuation: {normalize['punctuation']}.",
+    ]
+    if bundle.text["name"] == "bytes":
+        lines.append("A token such as `<0xC3>` is one byte of UTF-8.")
+    if size := bundle.chunk_size:
+        lines += [
+            "",
+            "To stream, start every `state_*` at zero, and pass each call's on to the next. Give up to",
+            f"{size} samples a call, with their count in `length`; the first `length` frames that come out",
+            "are new. Set `final` on the last call, which gives the remaining frames and clears the state.",
+        ]
+    return [*lines, "", *_search(bundle)]
+
+
+def _search(bundle: Bundle) -> list[str]:
+    parts = [f"`{bundle.decode[key]}`" for key in ("lm", "lexicon") if bundle.decode.get(key)]
+    if bundle.decode.get("hotwords"):
+        parts.append("hotwords")
+    if not parts:
+        return []
+    return [
+        f"`kasr transcribe` searches with {' and '.join(parts)}, as `decode` in `kasr.json` says. `transcribe.py` and",
+        "the figures below are greedy.",
+        "",
+    ]

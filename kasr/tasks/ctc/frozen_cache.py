@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from kasr import console, registry
+from kasr import registry
 from kasr.contracts import Tensor
 from kasr.data.audio import read_audio
 from kasr.data.cache import ClipCache
 from kasr.data.loader import pad_rows
 from kasr.data.preparation import Example
 from kasr.data.records import Audio
+from kasr.io import console
 from kasr.nn import backend
+from kasr.nn.signatures import pad_to_bucket
 from kasr.recipe import Recipe
 from kasr.tasks.ctc.network import CLIPS, SHORTEST
-from kasr.tasks.keras_runner import with_few_shapes
 
 
 class FrozenCache:
@@ -53,7 +54,7 @@ class FrozenCache:
 
     def _compute(self, audio: Audio) -> np.ndarray:
         samples, lengths = pad_rows([read_audio(audio, self._recipe.features.sample_rate)])
-        x, (length,) = self._run(with_few_shapes(samples, {1: SHORTEST}), lengths)
+        x, (length,) = self._run(pad_to_bucket(samples, {1: SHORTEST}), lengths)
         return x[0, :length].copy()
 
     def _compiled(self) -> Callable[..., Any]:

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from kasr import console, registry
+from kasr import registry
 from kasr.contracts import STAGES, Stage, Tensor, TensorAugmentation
 from kasr.data.audio import read_audio
 from kasr.data.cache import ClipCache, cache_folder
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example
 from kasr.data.records import Audio
+from kasr.io import console
 from kasr.nn import Stack, backend
+from kasr.nn.front_end import STATISTICS_SECONDS
+from kasr.nn.signatures import pad_to_bucket
 from kasr.recipe import Recipe
 from kasr.tasks.ctc.frozen_cache import FrozenCache
 from kasr.tasks.ctc.network import CLIPS, SHORTEST
-from kasr.tasks.keras_runner import with_few_shapes
-
-STATISTICS_SECONDS = 3600
 
 
 def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audio], np.ndarray]:
@@ -34,7 +34,7 @@ def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audi
 
     def read(audio: Audio) -> np.ndarray:
         samples = read_audio(audio, rate)
-        x, (length,) = compiled(with_few_shapes(samples[None], {1: SHORTEST}), np.array([len(samples)], np.int32))
+        x, (length,) = compiled(pad_to_bucket(samples[None], {1: SHORTEST}), np.array([len(samples)], np.int32))
         return x[0, :length].copy()
 
     return read

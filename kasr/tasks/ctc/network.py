@@ -1,44 +1,41 @@
 """The CTC network, its runner and its loss."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from kasr.nn import backend  # isort: skip
-import keras
 import numpy as np
 from keras import ops
 
-from kasr.contracts import Features, Model, Stage, Tensor
-from kasr.data.loader import Loader, pad_rows
+from kasr.contracts import Features, Model, Stage, Tensor, TensorAugmentation
+from kasr.data.loader import Loader
 from kasr.errors import UsageError
+from kasr.nn import mask_padding
 from kasr.nn.ctc import ctc_loss, fits
 from kasr.nn.front_end import FrontEnd, Hook
-from kasr.nn.signatures import Signature, spec
+from kasr.nn.network import Losses, Network
+from kasr.nn.signatures import Signature, SignatureRunner, pad_to_bucket, spec
 from kasr.nn.streaming import Carry
-from kasr.tasks.ctc.augmenter import augmenter
 from kasr.tasks.ctc.signatures import StreamSignature, transcribe_signature
-from kasr.tasks.keras_runner import SignatureRunner, with_few_shapes
-from kasr.tasks.task import Losses
 
 CLIPS = [spec("samples", None, None), spec("lengths", None, dtype="int32")]
 #: With static shapes: the least that a clip is padded to, and how many samples go through the network at once.
-SHORTEST, SAMPLES_A_CALL = 2**15, 2**19
+SHORTEST, SAMPLES_PER_CALL = 2**15, 2**19
 
 
-class CtcNetwork(keras.Model):
+class CtcNetwork(Network):
     """Samples [B, N] and lengths [B] to float32 logits [B, T, V] and their lengths."""
 
+    features_options: Features
+
     def __init__(self, model: Model, features: Features, classes: int) -> None:
-        super().__init__(name="network", autocast=False)
-        self.model_options, self.features_options = model, features
+        super().__init__(model, features)
         self.front_end = FrontEnd(features, name="front_end")
         self.model = model.build(features.size, classes)
         self.model.name = "model"
         #: How many of a `Stack`'s stages an input at the stage `frozen` has been through.
         self.cached_stages = 0
-
-    def build(self, x_shape: Any) -> None:
-        """Sublayers build themselves when first called."""
+        samples = features.sample_rate // 4
+        backend.build(self, np.zeros((1, samples), np.float32), np.array([samples], np.int32))
 
     def call(
         self,
@@ -68,7 +65,6 @@ class CtcNetwork(keras.Model):
     def signatures(
         self, batch_size: int = 1, chunk_frames: int | None = None, activations: Sequence[str] = ()
     ) -> dict[str, Signature]:
-        """What an export offers: a function and its inputs, by name."""
         size, signatures = self.chunk_size(chunk_frames), {}
         if not (size and self.model_options.recurrent):
             signatures["transcribe"] = transcribe_signature(self, batch_size, activations)
@@ -76,39 +72,52 @@ class CtcNetwork(keras.Model):
             signatures["stream"] = StreamSignature(self, size, batch_size, activations).signature()
         return signatures
 
+    def runner(self) -> "KerasRunner":
+        return KerasRunner(self)
+
+    def batch_losses(self, batch: Mapping[str, Tensor], batches: Loader) -> Losses:
+        """The loss is per token, so that long and short batches weigh alike."""
+        hook = augmenter(batches, batch["draws"])
+        logits, lengths = self(batch["inputs"], batch["lengths"], start=batches.stage, hook=hook, training=True)
+        labels, counts = batch["labels"], batch["label_lengths"]
+        tokens = ops.where(fits(labels, counts, lengths), ops.maximum(ops.cast(counts, "float32"), 1.0), 0.0)
+        total, count = ops.sum(ctc_loss(logits, lengths, labels, counts)), ops.sum(tokens)
+        penalties = self.losses  # These come from the layers' Keras regularisers.
+        return {"ctc": (total, count)} | ({"penalty": (sum(penalties) * count, count)} if penalties else {})
+
+    def batch_weight(self, batch: Mapping[str, Tensor], losses: Losses) -> Tensor:
+        return losses["ctc"][1]
+
 
 class KerasRunner(SignatureRunner):
+    """Its `transcribe` takes any number of clips. With static shapes, it pads and divides them into a few sizes."""
+
     def __init__(self, network: CtcNetwork) -> None:
-        super().__init__(network, lambda: {"transcribe": transcribe_signature(network, 1, ()), **network.signatures()})
+        super().__init__(
+            network, lambda: network.signatures() | {"transcribe": transcribe_signature(network, None, ())}
+        )
 
-        def forward(samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-            logits, lengths = network(samples, lengths)
-            return ops.log_softmax(logits), lengths
-
-        self._forward = backend.compiled(forward, CLIPS, [network])
-
-    def log_probs(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-        samples, lengths = pad_rows(clips)
-        samples, results = with_few_shapes(samples, {1: SHORTEST}), []
-        rows = max(1, SAMPLES_A_CALL // samples.shape[1]) if backend.STATIC_SHAPES and len(clips) > 1 else len(clips)
-        for start in range(0, len(clips), rows):
-            part = (with_few_shapes(each[start : start + rows], {0: rows}) for each in (samples, lengths))
-            results += [row[:length] for row, length in zip(*self._forward(*part), strict=True)]
-        return results[: len(clips)]
+    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        if signature != "transcribe" or not backend.STATIC_SHAPES:
+            return super().call(signature, **inputs)
+        samples, parts = pad_to_bucket(inputs["samples"], {1: SHORTEST}), []
+        rows = max(1, SAMPLES_PER_CALL // samples.shape[1]) if len(samples) > 1 else 1
+        for start in range(0, len(samples), rows):
+            batch, length = (pad_to_bucket(x[start : start + rows], {0: rows}) for x in (samples, inputs["length"]))
+            parts.append(super().call(signature, samples=batch, length=length))
+        return {name: np.concatenate([part[name] for part in parts])[: len(samples)] for name in parts[0]}
 
 
-def build_network(model: Model, features: Features, classes: int) -> CtcNetwork:
-    network, samples = CtcNetwork(model, features, classes), features.sample_rate // 4
-    backend.build(network, np.zeros((1, samples), np.float32), np.array([samples], np.int32))
-    return network
+def augmenter(loader: Loader, draws: Tensor) -> Hook:
+    """The front end's hook for a batch, given the random numbers [B, K] that the loader drew for it."""
 
+    def hook(stage: Stage, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        start = 0
+        for index, count in loader.draw_counts.items():
+            augmentation = loader.recipe.augment[index]
+            if isinstance(augmentation, TensorAugmentation) and augmentation.stage == stage:
+                x, lengths = augmentation.transform(mask_padding(x, lengths), lengths, draws[:, start : start + count])
+            start += count
+        return x, lengths
 
-def ctc_losses(network: Any, batch: Mapping[str, Tensor], loader: Loader) -> Losses:
-    """The loss is per token, so that long and short batches weigh alike."""
-    hook = augmenter(loader, batch["draws"])
-    logits, lengths = network(batch["inputs"], batch["lengths"], start=loader.stage, hook=hook, training=True)
-    labels, label_lengths = batch["labels"], batch["label_lengths"]
-    tokens = ops.where(fits(labels, label_lengths, lengths), ops.maximum(ops.cast(label_lengths, "float32"), 1.0), 0.0)
-    total, count = ops.sum(ctc_loss(logits, lengths, labels, label_lengths)), ops.sum(tokens)
-    penalties = network.losses  # from the layers' Keras regularisers
-    return {"ctc": (total, count)} | ({"penalty": (sum(penalties) * count, count)} if penalties else {})
+    return hook

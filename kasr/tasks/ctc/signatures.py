@@ -8,21 +8,20 @@ from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.nn import backend
-from kasr.nn.activations import collected
-from kasr.nn.signatures import Signature, Tensors, spec
+from kasr.nn.signatures import Signature, Tensors, collecting_activations, spec
 from kasr.nn.streaming import Carry
 
 
-def _outputs(logits: Tensor, exposed: Tensors, rows: int, activations: Sequence[str]) -> Tensors:
+def _outputs(logits: Tensor, exposed: Tensors, rows: int | None, activations: Sequence[str]) -> Tensors:
     outputs = {"log_probs": ops.log_softmax(logits)} | {f"activation_{name}": exposed[name] for name in activations}
-    return {name: ops.reshape(x, (rows, -1, x.shape[-1])) for name, x in outputs.items()}
+    return {name: ops.reshape(x, (rows, -1, x.shape[-1])) if rows else x for name, x in outputs.items()}
 
 
-def transcribe_signature(network: Any, rows: int, activations: Sequence[str]) -> Signature:
-    """Whole clips. Several at once have a `length` each, going in and coming out."""
+def transcribe_signature(network: Any, rows: int | None, activations: Sequence[str]) -> Signature:
+    """Whole clips: any number if `rows` is None. Several at once have a `length` each, going in and coming out."""
 
     def transcribe(samples: Tensor, length: Tensor = None) -> Tensors:
-        with collected() as exposed:
+        with collecting_activations() as exposed:
             logits, frames = network(samples, ops.reshape(ops.shape(samples)[1], (1,)) if length is None else length)
         return _outputs(logits, exposed, rows, activations) | ({} if length is None else {"length": frames})
 
@@ -65,7 +64,7 @@ class StreamSignature:
         return lambda *tensors: self._call(*tensors), inputs
 
     def _step(self, samples: Tensor, valid: Tensor, carry: Carry) -> Tensors:
-        with collected() as exposed:
+        with collecting_activations() as exposed:
             logits, valid = self._network.stream(samples, valid, carry)
         return _outputs(logits, exposed, self._rows, self._activations) | {"valid": valid[:, :, None]}
 

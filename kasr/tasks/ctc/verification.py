@@ -1,6 +1,5 @@
 """Runs an export beside the Keras model that it came from, and refuses it if they differ."""
 
-import copy
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -8,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from kasr import console
 from kasr.contracts import Exporter
 from kasr.data.records import Record, require_audio
 from kasr.errors import ExportError
-from kasr.inference import Recognizer
-from kasr.inference.pieces import WHOLE_SECONDS
-from kasr.inference.runner import Runner, Specs
+from kasr.inference.ctc.recognizer import CtcRecognizer, CtcSession
+from kasr.inference.recognizer import WHOLE_SECONDS
+from kasr.inference.runners import Runner
+from kasr.io import console
+from kasr.nn import backend
+from kasr.nn.weights import borrowed_weights, get_weights
 from kasr.scoring import Scores, compare
 from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, MAX_SENSITIVE_ERROR, SENSITIVITY_FACTOR, TIE, require_int8_match
 from kasr.text import normalize
@@ -41,30 +42,15 @@ class Verification:
     real_time_speed: float
 
 
-class _StreamOnly(Runner):
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-
-    def inputs(self, signature: str) -> Specs | None:
-        return self._runner.inputs(signature) if signature == "stream" else None
-
-    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        return self._runner.call(signature, **inputs)
-
-
-def verify_export(source: Any, export: Recognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
+def verify_export(source: Any, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
     records = [record for record in records if record.seconds <= WHOLE_SECONDS]
     source, export = source.greedy(), export.greedy()  # A search would hide errors.
     results = {"verification": asdict(verify(source, export, records, exporter))}
     if export.runner.inputs("transcribe") and export.runner.inputs("stream"):
-        streaming = copy.copy(export)
-        streaming.runner = _StreamOnly(export.runner)
-        results["stream_verification"] = asdict(verify(source, streaming, records, exporter))
+        results["stream_verification"] = asdict(verify(source, export, records, exporter, streaming=True))
     if exporter.batch_size > 1 or exporter.activations:
-        from kasr.nn import backend
-
         for name, (function, inputs) in exporter.signatures(source).items():
             _compare_all_outputs(
                 name, backend.compiled(function, inputs, [source.network]), inputs, export.runner, exporter.int8
@@ -90,24 +76,28 @@ def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], ru
             raise ExportError(f"The output {name} of {signature} differs from Keras's. The export was not kept.")
 
 
-def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], exporter: Exporter) -> Verification:
+def verify(
+    source: CtcRecognizer, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter, streaming: bool = False
+) -> Verification:
     records = _spread(records)
     rng, rate = np.random.default_rng(0), source.sample_rate
     noise = [rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS]
+    reference, exported = CtcSession(source, keep_frames=True), CtcSession(export, streaming, keep_frames=True)
     errors, shifts, texts, elapsed, samples = [], [], [], 0.0, 0
     with console.progress("Verifying", len(noise) + len(records)) as update:
         for index in range(len(noise) + len(records)):
             record = records[index - len(noise)] if index >= len(noise) else None
             clip = source.samples(record.audio) if record else noise[index]
             name = record.id if record else f"{len(clip) / rate:g} s of noise"
-            expected = np.maximum(source.runner.log_probs([clip])[0], exporter.floor)
+            said, expected = _decoded(reference, clip)
+            expected = np.maximum(expected, exporter.floor)
             began = time.perf_counter()
-            found = _run(export, clip, expected.shape, name)
+            heard, found = _run(exported, clip, expected.shape, name)
             elapsed, samples = elapsed + time.perf_counter() - began, samples + len(clip)
 
             errors.append(float(np.abs(found - expected).max()))
             shifts.append(np.abs(np.exp(found) - np.exp(expected)).sum(-1) / 2)
-            pair = source.decode(expected, len(clip)).text, export.decode(found, len(clip)).text
+            pair = said, heard
             if not exporter.int8:
                 close = errors[-1] <= MAX_LOG_PROB_ERROR and pair[0] == pair[1]
                 sensitivity = 0.0 if close else _sensitivity(source, clip, expected, exporter.floor)
@@ -119,9 +109,9 @@ def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], ex
             update(index)
 
     references = [normalize(record.text, source.text.normalize) for record in records]
-    has_text = any(references) and any(keras or exported for keras, exported in texts)
+    has_text = any(references) and any(map(any, texts))
     wers = [
-        Scores([compare("", said, pair[side]) for said, pair in zip(references, texts, strict=True)]).wer
+        Scores([compare("", text, pair[side]) for text, pair in zip(references, texts, strict=True)]).wer
         for side in (0, 1)
     ]
     result = Verification(
@@ -130,7 +120,7 @@ def verify(source: Recognizer, export: Recognizer, records: Sequence[Record], ex
         noise_clips=len(noise),
         max_log_prob_error=max(errors),
         mean_probability_shift=float(np.concatenate(shifts).mean()),
-        same_transcripts=sum(keras == exported for keras, exported in texts),
+        same_transcripts=sum(first == second for first, second in texts),
         keras_wer=wers[0] if has_text else None,
         export_wer=wers[1] if has_text else None,
         real_time_speed=samples / rate / elapsed,
@@ -149,27 +139,32 @@ def _spread(records: Sequence[Record]) -> list[Record]:
     return [ordered[round(place)] for place in places]
 
 
-def _run(export: Recognizer, clip: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
+def _decoded(session: CtcSession, clip: np.ndarray) -> tuple[str, np.ndarray]:
+    """The text of a clip, and the log-probabilities that it was read from."""
+    session.reset()
+    session.feed(clip)
+    return session.finish().text, session.log_probs
+
+
+def _run(export: CtcSession, clip: np.ndarray, shape: tuple[int, ...], name: str) -> tuple[str, np.ndarray]:
     try:
-        found = export.runner.log_probs([clip])[0]
+        text, found = _decoded(export, clip)
     except (RuntimeError, ValueError) as error:
         raise ExportError(f"The export does not run on {name}: {error}") from error
     if found.shape != shape:
         raise ExportError(f"On {name}, the export gives the shape {found.shape} and Keras {shape}.")
     if not np.isfinite(found).all():
         raise ExportError(f"On {name}, the export gives values that are not finite.")
-    return found
+    return text, found
 
 
 def _sensitivity(source: Any, clip: np.ndarray, expected: np.ndarray, floor: float) -> float:
     """How far Keras's own output moves when the weights change in their last bit, so that every layer rounds anew."""
-    from kasr.nn.weights import borrowed_weights, get_weights
-
     rng, weights, moves = np.random.default_rng(0), get_weights(source.network), []
     for _ in range(SENSITIVITY_TRIALS):
         nudged = {name: x * (1 + LAST_BIT * rng.integers(-1, 2, x.shape, np.int8)) for name, x in weights.items()}
         with borrowed_weights(source.network, nudged):
-            moves.append(np.abs(np.maximum(source.runner.log_probs([clip])[0], floor) - expected).max())
+            moves.append(np.abs(np.maximum(source.log_probs([clip])[0], floor) - expected).max())
     return float(max(moves))
 
 

@@ -1,42 +1,38 @@
 """Signing and glosses to glosses and text, with an encoder and a decoder."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from kasr.bundle import Bundle
-from kasr.contracts import Exporter, Tensor
+from kasr.contracts import Exporter
+from kasr.data.preparation import Prepared
 from kasr.data.records import Record
-from kasr.data.signs.contracts import SignFeatures, TranslationModel
+from kasr.data.signs.contracts import TAGS, SignFeatures, TranslationModel
 from kasr.data.signs.inputs import read_features
 from kasr.data.signs.loader import SignLoader
-from kasr.data.signs.preparation import SignExample
-from kasr.inference import Runner
+from kasr.data.signs.preparation import SignExample, prepare_signs
+from kasr.io import console
 from kasr.recipe import Recipe
-from kasr.tasks.signs import SignTask
-from kasr.tasks.task import Losses
-from kasr.tasks.translation import card, verification
-from kasr.tasks.translation.translator import AttentionTranslator
+from kasr.runs import Run
+from kasr.runs.bundle import Bundle
+from kasr.scoring.scores import show
+from kasr.tasks.task import Description, Task
+from kasr.tasks.translation import verification
 from kasr.text import Tokenizer
+from kasr.text.joint import END, GOES_ON
 
 STATISTICS_SENTENCES = 2000
 
 
-class TranslationTask(SignTask):
-    def open(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None) -> AttentionTranslator:
-        return AttentionTranslator(bundle, tokenizer, runner, folder)
+class TranslationTask(Task):
+    def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
+        return prepare_signs(recipe, tokenizer, earlier)
 
     def build(self, model: TranslationModel, features: SignFeatures, classes: int) -> Any:
-        from kasr.tasks.translation.network import build_network
+        from kasr.tasks.translation.network import TranslationNetwork
 
-        return build_network(model, features, classes)
-
-    def runner(self, network: Any) -> Runner:
-        from kasr.tasks.translation.network import KerasRunner
-
-        return KerasRunner(network)
+        return TranslationNetwork(model, features, classes)
 
     def batches(self, recipe: Recipe, examples: Sequence[SignExample], model: Any, loaded: Sequence[str]) -> SignLoader:
         features: SignFeatures = recipe.features
@@ -55,16 +51,40 @@ class TranslationTask(SignTask):
             model.network.front_end.adapt(read(signed[index]) for index in sample)
         return SignLoader(recipe, examples, model.tokenizer, read, np.zeros(features.size or 1, np.float32))
 
-    def losses(self, network: Any, batch: Mapping[str, Tensor], batches: Any) -> Losses:
-        from kasr.tasks.translation.losses import translation_losses
-
-        return translation_losses(network, batch)
-
     def verify(self, source: Any, export: Any, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
         return {"verification": verification.verify(source, export, records, exporter)}
 
-    def findings(self, bundle: Bundle) -> list[str]:
-        return card.findings(bundle)
+    def describe(self, export: Bundle) -> Description:
+        return Description(_findings(export), _instructions(export))
 
-    def instructions(self, bundle: Bundle) -> list[str]:
-        return card.instructions(bundle)
+
+def _findings(bundle: Bundle) -> list[str]:
+    export = bundle.export or {}
+    check = export["verification"]
+    lines = [
+        f"Largest log-probability error against Keras: {check['max_log_prob_error']:.1e}, over "
+        f"{check['real_sentences']} real sentences and {check['noise_sentences']} of noise"
+    ]
+    for task, found in check["tasks"].items():
+        metric = "wer" if task.endswith("gloss") else "bleu"
+        keras, exported = (show(metric, found[f"{side}_{metric}"]) for side in ("keras", "export"))
+        lines.append(
+            f"{task}: {keras} in Keras, {exported} exported; "
+            f"{found['same']} of {found['sentences']} translations are the same"
+        )
+    if not check["tasks"]:
+        lines.append("Checked for numerics only: there were no real sentences, so no score was compared")
+    speed = f"{check['sentences_per_second']:.3g} sentences a second on the machine that exported it"
+    return [*lines, f"Size: {console.format_size(export['bytes'])}; speed: {speed}"]
+
+
+def _instructions(bundle: Bundle) -> list[str]:
+    return [
+        f"It has learnt {', '.join(bundle.model['tasks'])}.",
+        f"Call an `encode_*` signature with the `tag` {TAGS['gloss']} for glosses or {TAGS['text']} for text.",
+        f"Source tokens are lines of `tokens.txt`, merged by `codes.txt`, ending in token {END}. Then call `step`",
+        "with that `memory` and `length`, from `position` 0. Give it each hypothesis's latest token, and store the",
+        "`entry` that it returns at `cache[:, :, position]`; places from `position` on are ignored.",
+        f"Stop at the token {END}, and join a token that ends in `{GOES_ON}` to the next.",
+        "",
+    ]

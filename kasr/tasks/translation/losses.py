@@ -11,7 +11,7 @@ from kasr.contracts import Tensor
 from kasr.data.signs.contracts import TAGS, TASKS
 from kasr.nn import backend, valid_frames
 from kasr.nn.ctc import ctc_loss
-from kasr.tasks.task import Losses
+from kasr.nn.network import Losses
 
 #: Extra translation text shares the loss of gloss2text.
 _LOSS_OF = {task: task for task in TASKS} | {"text2text": "gloss2text"}

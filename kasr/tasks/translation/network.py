@@ -1,6 +1,6 @@
 """A translation model behind its front end, and the signatures that runners and exports call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kasr.nn import backend  # isort: skip
@@ -12,8 +12,9 @@ from kasr.contracts import Tensor
 from kasr.data.signs.contracts import SignFeatures, TranslationModel
 from kasr.nn import mask_padding
 from kasr.nn.front_end import Normalizer
-from kasr.nn.signatures import Signature, Tensors, spec
-from kasr.tasks.keras_runner import SignatureRunner, with_few_shapes
+from kasr.nn.network import Losses, Network
+from kasr.nn.signatures import Signature, SignatureRunner, Tensors, pad_to_bucket, spec
+from kasr.tasks.translation.losses import translation_losses
 
 VARIANCE_EPSILON = 1e-6
 
@@ -53,16 +54,25 @@ class SignFrontEnd(keras.layers.Layer):
         return join([x, x - join([x[:, :1], x], 1)[:, :-1]], 2) if self.options.deltas else x
 
 
-class TranslationNetwork(keras.Model):
+class TranslationNetwork(Network):
+    model_options: TranslationModel
+    features_options: SignFeatures
+
     def __init__(self, model: TranslationModel, features: SignFeatures, classes: int) -> None:
-        super().__init__(name="network", autocast=False)
-        self.model_options, self.features_options = model, features
+        super().__init__(model, features)
         self.front_end = SignFrontEnd(features, name="front_end")
         self.model = model.build(self.front_end.channels * features.stack, classes - 1)  # Only CTC has the blank.
         self.model.name = "model"
+        one, tokens = np.ones(1, np.int32), np.ones((1, 2), np.int32)  # Keras warns of a softmax over one.
+        for group in sorted(model.reads):
+            x = np.zeros((1, 2, features.size or 0), np.float32) if group == "sign" else tokens
+            backend.build(self, x, one, one, tokens)
 
-    def build(self, x_shape: Any) -> None:
-        """Sublayers build themselves when first called."""
+    def batch_losses(self, batch: Mapping[str, Tensor], batches: Any) -> Losses:
+        return translation_losses(self, batch)
+
+    def runner(self) -> "KerasRunner":
+        return KerasRunner(self)
 
     def call(
         self, x: Tensor, lengths: Tensor, tags: Tensor, targets: Tensor, training: bool = False
@@ -119,18 +129,9 @@ class KerasRunner(SignatureRunner):
         if not backend.STATIC_SHAPES:
             return super().call(signature, **inputs)
         time = {"cache": 2, "memory": 1} if signature == "step" else {"features": 1, "tokens": 1}
-        padded = {name: with_few_shapes(x, {time[name]: 32} if name in time else {}) for name, x in inputs.items()}
-        padded = {name: x if name == "position" else with_few_shapes(x, {0: 8}, 4) for name, x in padded.items()}
+        padded = {name: pad_to_bucket(x, {time[name]: 32} if name in time else {}) for name, x in inputs.items()}
+        padded = {name: x if name == "position" else pad_to_bucket(x, {0: 8}, 4) for name, x in padded.items()}
         outputs = {name: x[: len(inputs["length"])] for name, x in super().call(signature, **padded).items()}
         if signature == "step":
             return outputs | {"attention": outputs["attention"][:, :, : inputs["memory"].shape[1]]}
         return {name: x if name == "length" else x[:, : outputs["length"].max()] for name, x in outputs.items()}
-
-
-def build_network(model: TranslationModel, features: SignFeatures, classes: int) -> TranslationNetwork:
-    network, one = TranslationNetwork(model, features, classes), np.ones(1, np.int32)
-    tokens = np.ones((1, 2), np.int32)  # Keras warns of a softmax over one.
-    for group in sorted(model.reads):
-        x = np.zeros((1, 2, features.size or 0), np.float32) if group == "sign" else tokens
-        backend.build(network, x, one, one, tokens)
-    return network

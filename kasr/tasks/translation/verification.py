@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from kasr import console
 from kasr.contracts import Exporter
 from kasr.data.records import Record
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.preparation import tasks_of
 from kasr.errors import ExportError
+from kasr.inference.translation.attention import AttentionTranslator
+from kasr.inference.translation.steps import teacher_force
+from kasr.io import console
 from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, TIE, require_int8_match
-from kasr.tasks.translation.steps import follow
-from kasr.tasks.translation.translator import AttentionTranslator
 from kasr.text.joint import END
 
 MAX_SENTENCES = 200
@@ -92,7 +92,9 @@ def _compare(
     try:
         exported, found = export.search(task, inputs)
         seconds = (time.perf_counter() - began) / len(inputs)
-        steps = zip(follow(source.runner, encoded, tokens), follow(export.runner, exported, tokens), strict=True)
+        steps = zip(
+            teacher_force(source.runner, encoded, tokens), teacher_force(export.runner, exported, tokens), strict=True
+        )
     except (RuntimeError, ValueError) as error:
         raise ExportError(f"The export does not run {task} on {names[0]}: {error}") from error
     results = []

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 from keras import distribution
 
-from kasr import console
 from kasr.data.batching import Batches
 from kasr.errors import UsageError
-from kasr.inference import Loaded
+from kasr.io import console
+from kasr.nn import Network
 from kasr.recipe import Train
 from kasr.training.devices import Devices, too_few, too_late_to_split
 from kasr.training.jax.step import JaxStep
@@ -58,10 +58,10 @@ class JaxDevices(Devices):
     def scope(self) -> Any:
         return self._distribution.scope()
 
-    def step(self, recognizer: Loaded, loader: Batches, optimizer: Any) -> JaxStep:
+    def step(self, network: Network, loader: Batches, optimizer: Any) -> JaxStep:
         with self.scope():
-            optimizer.build(recognizer.network.trainable_weights)
-        return JaxStep(recognizer, loader, optimizer, self._mesh.backend_mesh)
+            optimizer.build(network.trainable_weights)
+        return JaxStep(network, loader, optimizer, self._mesh.backend_mesh)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)

@@ -11,11 +11,10 @@ import keras
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from kasr import console
 from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
-from kasr.inference import Loaded
-from kasr.nn import backend, collector
+from kasr.io import console
+from kasr.nn import Network, backend, collector
 from kasr.training.jax.shapes import Shape, Shapes
 from kasr.training.pipeline import THREADS
 from kasr.training.step import Step, Totals
@@ -24,8 +23,8 @@ from kasr.training.step import Step, Totals
 class JaxStep(Step):
     """During `fit`, Keras takes the values out of the variables and hands them over. They lie in `values`, by `id`."""
 
-    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any, mesh: Any) -> None:
-        super().__init__(recognizer, loader, optimizer)
+    def __init__(self, network: Network, loader: Batches, optimizer: Any, mesh: Any) -> None:
+        super().__init__(network, loader, optimizer)
         self.values: dict[int, Tensor] = {}
         trained = set(map(id, self.variables))
         self._fixed = [variable for variable in self.network.variables if id(variable) not in trained]

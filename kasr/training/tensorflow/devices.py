@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from kasr import console
-from kasr.cluster import Cluster
 from kasr.contracts import Tensor
 from kasr.data.batching import Batches
 from kasr.errors import KasrError, UsageError
-from kasr.inference import Loaded
+from kasr.io import console
+from kasr.nn import Network
+from kasr.nn.backend.tensorflow import limit_op_threads
 from kasr.recipe import Train
+from kasr.recipe.cluster import Cluster
 from kasr.training.devices import Devices, too_few, too_late_to_split
 from kasr.training.tensorflow.joining import join
 from kasr.training.tensorflow.step import FusedAdam, TensorFlowStep
@@ -52,12 +53,12 @@ class TensorFlowDevices(Devices):
     def scope(self) -> Any:
         return self.strategy.scope()
 
-    def step(self, recognizer: Loaded, loader: Batches, optimizer: Any) -> TensorFlowStep:
+    def step(self, network: Network, loader: Batches, optimizer: Any) -> TensorFlowStep:
         # Keras notes the strategy that an optimiser is made under, and a user's is made under none.
         optimizer._distribution_strategy = self.strategy
         with self.scope():
-            optimizer.build(recognizer.network.trainable_weights)
-        return TensorFlowStep(recognizer, loader, optimizer, self.strategy, self.own_shares)
+            optimizer.build(network.trainable_weights)
+        return TensorFlowStep(network, loader, optimizer, self.strategy, self.own_shares)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)
@@ -83,13 +84,6 @@ class TensorFlowDevices(Devices):
             return words if context.replica_id_in_sync_group == self.own_shares[0] else tf.zeros_like(words)
 
         return self.strategy.reduce("SUM", self.strategy.experimental_distribute_values_from_function(share), None)
-
-
-def limit_op_threads(count: int | None) -> None:
-    """Only speed depends on this, so it is no error if TensorFlow has started and it is too late."""
-    if count:
-        with contextlib.suppress(RuntimeError):
-            tf.config.threading.set_intra_op_parallelism_threads(count)
 
 
 def _chosen_gpus(count: int | None) -> list[Any]:

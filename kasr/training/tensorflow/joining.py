@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from kasr import console
-from kasr.cluster import Cluster
 from kasr.errors import KasrError, UsageError
+from kasr.io import console
+from kasr.recipe.cluster import Cluster
 
 #: Long enough for the slowest worker's first check of a large corpus.
 PATIENCE_MINUTES = 120

@@ -13,8 +13,7 @@ import tensorflow as tf
 
 from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
-from kasr.inference import Loaded
-from kasr.nn import collector
+from kasr.nn import Network, collector
 from kasr.nn.step import step_scope
 from kasr.training.step import Step, Totals
 
@@ -49,9 +48,9 @@ class FusedAdam(keras.optimizers.Adam):
 class TensorFlowStep(Step):
     """Its totals are a list, with those of each replica on this machine, packed."""
 
-    def __init__(self, recognizer: Loaded, loader: Batches, optimizer: Any, strategy: Any, replicas: range) -> None:
+    def __init__(self, network: Network, loader: Batches, optimizer: Any, strategy: Any, replicas: range) -> None:
         """`replicas` are the numbers of those on this machine."""
-        super().__init__(recognizer, loader, optimizer)
+        super().__init__(network, loader, optimizer)
         self._strategy, self._devices, self._replicas = strategy, strategy.extended.worker_devices, replicas
         #: The functions of a step, by name, once they have been traced.
         self.graphs: dict[str, Any] = {}
@@ -94,7 +93,7 @@ class TensorFlowStep(Step):
 
     def norm_alone(self, batch: Batch) -> float:
         with tf.GradientTape() as tape, step_scope(None):
-            losses = self._task.losses(self.network, self.place(batch, 0), self.loader)
+            losses = self.network.batch_losses(self.place(batch, 0), self.loader)
             loss = tf.add_n([total / tf.maximum(count, 1.0) for total, count in losses.values()])
         return float(self.norm(tape.gradient(loss, [each.value for each in self.variables])) + 0 * loss)
 

@@ -10,13 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from kasr.contracts import WaveformAugmentation
-from kasr.data import Audio, Dataset, Problem, Record
-from kasr.data.audio import read_audio
-from kasr.data.records import AUDIO_SUFFIXES as SUFFIXES
-from kasr.data.sources import read_source
-from kasr.data.splits import measure
+from kasr.data import AUDIO_SUFFIXES as SUFFIXES
+from kasr.data import Audio, Dataset, Problem, Record, measure, read_audio, read_source
 from kasr.errors import DataError, some_of
-from kasr.recipe.paths import Source
+from kasr.recipe import Source
 from kasr_plugins.augment.acoustics import gain, peak, with_peak
 from kasr_plugins.augment.options import Count, Decibels, fixed
 

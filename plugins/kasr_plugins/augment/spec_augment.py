@@ -3,16 +3,16 @@
 import numpy as np
 from pydantic import NonNegativeInt
 
-from kasr.contracts import Share, Stage, Tensor, TensorAugmentation, Timeline
+from kasr.contracts import Fraction, Stage, Tensor, TensorAugmentation, Timeline
 
 
 class SpecAugment(TensorAugmentation):
     """Zeroes bands and spans of the normalised features. The widest masks are shares of the whole."""
 
     frequency_masks: NonNegativeInt = 2
-    frequency_share: Share = 0.33
+    frequency_share: Fraction = 0.33
     time_masks: NonNegativeInt = 10
-    time_share: Share = 0.05
+    time_share: Fraction = 0.05
 
     @property
     def stage(self) -> Stage:

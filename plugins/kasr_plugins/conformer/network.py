@@ -6,8 +6,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Dropout, MaskedBatchNorm, expose, in_turn, shared
-from kasr.nn.convolutions import DepthwiseConv1D
+from kasr.nn import Carry, DepthwiseConv1D, Dropout, MaskedBatchNorm, expose, in_turn, shared
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.attention import Attention
 from kasr_plugins.conformer.frames import LATE_FRAMES, Frames, one_chunk, whole_clips

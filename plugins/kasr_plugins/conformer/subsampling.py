@@ -5,8 +5,7 @@ from typing import Any
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, mask_padding, valid_frames
-from kasr.nn.convolutions import Conv2D
+from kasr.nn import Carry, Conv2D, mask_padding, valid_frames
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.parts import Module
 

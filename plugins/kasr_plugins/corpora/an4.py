@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from kasr import storage
 from kasr.data import Archive, Audio, Corpus, Problem, Record
+from kasr.io import storage
 
 _COMMIT = "b567d132f43304e70a2b2eca6077f22255311812"
 _ARCHIVE = Archive(

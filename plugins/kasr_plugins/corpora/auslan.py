@@ -10,9 +10,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from kasr import storage
 from kasr.data import Archive, Corpus, Problem, Record
 from kasr.errors import DataError
+from kasr.io import storage
 
 ARCHIVE = "auslan.tar.xz"
 FRAME_RATE = 100

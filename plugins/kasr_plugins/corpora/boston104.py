@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from kasr import storage
 from kasr.data import Archive, Corpus, Record
 from kasr.errors import DataError
+from kasr.io import storage
 
 TRACKS = "hands_condensed.csv"
 DEV_EVERY = 8

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from kasr.data import Archive, Corpus, Problem, Record
-from kasr.data.manifests import read_manifest
+from kasr.data import Archive, Corpus, Problem, Record, read_manifest
 
 
 class Demo(Corpus):

@@ -10,10 +10,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from kasr import storage
-from kasr.data import Archive, Audio, Corpus, Problem, Record
-from kasr.data.audio import read_audio, wav_bytes
+from kasr.data import Archive, Audio, Corpus, Problem, Record, read_audio, wav_bytes
 from kasr.errors import DataError
+from kasr.io import storage
 from kasr_plugins.corpora.digit_strings import FROZEN_LAKE, ROLES, SUBSETS, belongs, role_of, spelled
 from kasr_plugins.corpora.fsdd import DIGITS, Fsdd
 

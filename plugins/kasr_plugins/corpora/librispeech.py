@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from kasr import storage
 from kasr.data import Archive, Audio, Corpus, Record
+from kasr.io import storage
 
 _SPLITS = {
     "dev-clean": (337e6, "76f87d090650617fca0cac8f88b9416e0ebf80350acb97b343a85fa903728ab3"),

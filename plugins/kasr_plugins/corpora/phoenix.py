@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from kasr.data import Archive, Corpus, Problem, Record
-from kasr.data.signs.manifests import read_sign_manifest
+from kasr.data import Archive, Corpus, Problem, Record, read_sign_manifest
 from kasr.errors import DataError
 
 

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt
 
-from kasr import console, storage
 from kasr.contracts import Exporter, Features, Model, Text
 from kasr.errors import KasrError, UsageError
-from kasr.inference.runner import Runner, Specs
+from kasr.inference import Runner, Specs
+from kasr.io import console, storage
 from kasr_plugins.deepspeech import DeepSpeech
 
 MODEL_FILE = "model.tflite"

@@ -8,11 +8,10 @@ import kasr.nn.backend  # noqa: F401  # isort: skip
 import numpy as np
 import tensorflow as tf
 
-from kasr import console
 from kasr.contracts import Tensor
 from kasr.exporting.archive import write_archive
-from kasr.nn.activations import collected
-from kasr.nn.signatures import spec
+from kasr.io import console
+from kasr.nn import collecting_activations, spec
 from kasr.text import token_bytes
 from kasr_plugins.deepspeech.coqui_export import Coqui
 from kasr_plugins.deepspeech.flatbuffer import for_client
@@ -49,7 +48,7 @@ def convert(model: Any, export: Coqui) -> tuple[bytes, dict[str, Any]]:
         # The client pads the context with frames of zeros, which must stay zeros when normalised.
         real = tf.cast(tf.reduce_max(tf.abs(windows), -1, keepdims=True) > 0, tf.float32)
         windows = front_end.normalizer.call(windows, None)[0] * real if features.normalize == "global" else windows
-        with collected() as exposed:
+        with collecting_activations() as exposed:
             outputs = []
             # Unrolled, since the client picks the operations to run by walking back from an output.
             for gates in tf.unstack(inner.gates(inner.below(tf.reshape(windows, (1, steps, -1)))), axis=1):

@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kasr import console, storage
 from kasr.contracts import Imported, Importer
 from kasr.errors import KasrError, UsageError, some_of
-from kasr.recipe import choose
-from kasr.recipe.paths import FromShell
+from kasr.io import console, storage
+from kasr.recipe import FromShell, choose
 
 LSTM = "cudnn_lstm/rnn/multi_rnn_cell/cell_0/cudnn_compatible_lstm_cell"
 POINTERS = ("best_dev_checkpoint", "checkpoint")

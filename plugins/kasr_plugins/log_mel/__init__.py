@@ -9,7 +9,7 @@ class LogMel(BandedFeatures):
     """log(1e-6 + power under triangular filters), spaced evenly on the HTK mel scale."""
 
     def build(self) -> tuple[Any, Any]:
-        from kasr.nn.spectrogram import Spectrogram, mel_filters
+        from kasr.nn import Spectrogram, mel_filters
         from kasr_plugins.log_mel.layers import LogFilterBank
 
         spectrogram = Spectrogram(self.window, self.hop, name="spectrogram")

@@ -14,7 +14,7 @@ class MelDecibels(BandedFeatures):
     max_hz: float | None = Field(7600.0, gt=0)
 
     def build(self) -> tuple[Any, Any]:
-        from kasr.nn.spectrogram import Spectrogram
+        from kasr.nn import Spectrogram
         from kasr_plugins.mel_db.layers import Decibels
 
         window = self.window

@@ -8,8 +8,7 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import keep_float
-from kasr.nn.spectrogram import magnitude
+from kasr.nn import keep_float, magnitude
 from kasr_plugins.mel_db import MelDecibels
 
 REFERENCE, RANGE_DB, FLOOR = 20.0, 100.0, 1e-5

@@ -29,7 +29,7 @@ class Mfcc(BandedFeatures):
         return max(samples - self.window, 0) // self.hop + min(samples, 1)
 
     def build(self) -> tuple[Any, Any]:
-        from kasr.nn.spectrogram import Spectrogram
+        from kasr.nn import Spectrogram
         from kasr_plugins.mfcc.layers import Cepstrum
 
         spectrogram = Spectrogram(self.window, self.hop, whole=True, pcm16=True, name="spectrogram")

@@ -7,8 +7,7 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, keep_float
-from kasr.nn.spectrogram import magnitude, mel_filters
+from kasr.nn import Carry, keep_float, magnitude, mel_filters
 from kasr_plugins.mfcc import Mfcc
 
 FLOOR = 1e-12

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat
 
-from kasr.contracts import FramedFeatures, Share
+from kasr.contracts import Fraction, FramedFeatures
 
 
 class Pcen(FramedFeatures):
@@ -12,7 +12,7 @@ class Pcen(FramedFeatures):
 
     window_ms: float = Field(20.0, ge=1, le=1000)
     smoothing_ms: float = Field(395.0, ge=1, le=10000)
-    gain: Share = 0.98
+    gain: Fraction = 0.98
     bias: PositiveFloat = 2.0
     power: float = Field(0.5, gt=0, le=1)
 
@@ -21,7 +21,7 @@ class Pcen(FramedFeatures):
         return self.window // 2 + 1
 
     def build(self) -> tuple[Any, Any]:
-        from kasr.nn.spectrogram import Spectrogram
+        from kasr.nn import Spectrogram
         from kasr_plugins.pcen.layers import EnergyNorm
 
         window = self.window

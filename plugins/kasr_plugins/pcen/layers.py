@@ -8,9 +8,7 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry
-from kasr.nn.spectrogram import magnitude
-from kasr.nn.streaming import only_valid
+from kasr.nn import Carry, magnitude, only_valid
 from kasr_plugins.pcen import Pcen
 
 EPSILON = 1e-6

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from kasr.contracts import BandedFeatures, Share
+from kasr.contracts import BandedFeatures, Fraction
 
 
 class PsfMfcc(BandedFeatures):
@@ -13,7 +13,7 @@ class PsfMfcc(BandedFeatures):
     bands: int = Field(26, ge=1, le=512)
     min_hz: float = Field(0.0, ge=0)
     coefficients: PositiveInt = 13
-    pre_emphasis: Share = 0.97
+    pre_emphasis: Fraction = 0.97
     lifter: NonNegativeInt = 22
 
     @model_validator(mode="after")

@@ -7,8 +7,7 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, keep_float, mask_padding
-from kasr.nn.spectrogram import Spectrogram, fft_size
+from kasr.nn import Carry, Spectrogram, fft_size, keep_float, mask_padding
 from kasr_plugins.psf_mfcc import PsfMfcc
 
 SMALLEST_FFT = 512

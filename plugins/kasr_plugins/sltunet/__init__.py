@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from kasr.data.signs.contracts import TranslationModel
-from kasr.recipe.schema import BelowOne
+from kasr.recipe import BelowOne
 
 
 class SltUnet(TranslationModel):

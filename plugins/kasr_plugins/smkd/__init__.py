@@ -6,8 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from kasr.data.signs.contracts import SignModel
-from kasr.recipe.paths import listed
-from kasr.recipe.schema import BelowOne
+from kasr.recipe import BelowOne, listed
 
 #: Video frames to a frame of features.
 STRIDE = 4

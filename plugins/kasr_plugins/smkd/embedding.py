@@ -12,14 +12,10 @@ import h5py
 import numpy as np
 
 import kasr
-from kasr import console, storage
-from kasr.data.records import Dataset, Record
-from kasr.data.signs.inputs import HDF5_SUFFIXES
-from kasr.data.signs.manifests import names_data
-from kasr.data.sources import read_source
-from kasr.data.splits import measure
+from kasr.data import HDF5_SUFFIXES, Dataset, Record, measure, names_data, read_source
 from kasr.errors import DataError, UsageError, some_of
-from kasr_plugins.smkd.task import Embedder
+from kasr.io import console, storage
+from kasr_plugins.smkd.embedder import Embedder
 
 
 def embed_all(model: str, inputs: Sequence[str], out: Path, copies: int) -> list[Path]:

@@ -1,7 +1,7 @@
 """SMKD's network and losses."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -9,12 +9,11 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from kasr import console
 from kasr.contracts import Tensor
+from kasr.data.signs.contracts import VideoFrames
 from kasr.errors import KasrError, UsageError
-from kasr.nn import Dropout, MaskedBatchNorm, valid_frames
-from kasr.nn.ctc import ctc_loss
-from kasr.nn.signatures import Signature, Tensors, spec
+from kasr.io import console
+from kasr.nn import Dropout, Losses, MaskedBatchNorm, Network, Signature, Tensors, ctc_loss, spec, valid_frames
 from kasr_plugins.smkd import STRIDE, Smkd
 
 with console.silenced():
@@ -82,8 +81,8 @@ class SmkdNetwork(keras.Model):
     """Frames, uint8 [B, T, side, side, 3], to features [B, T / 4, size], both heads' logits, and the lengths."""
 
     def __init__(self, options: Smkd, side: int, classes: int) -> None:
-        super().__init__(name="network", autocast=False)
-        self.model_options, self.side = options, side
+        super().__init__(name="model", autocast=False)
+        self.depth = options.depth
         with keras.name_scope("network"), keras.name_scope("model"):
             with keras.name_scope("backbone"):
                 self.backbone = keras_hub.models.ResNetBackbone(
@@ -129,14 +128,6 @@ class SmkdNetwork(keras.Model):
             y = lstm(self.dropout(y, training=training) if place else y, mask=mask)
         return ops.cast(x, "float32"), self.classifier(x), self.classifier(y), lengths
 
-    def signatures(self) -> dict[str, Signature]:
-        def embed(frames: Tensor, length: Tensor) -> Tensors:
-            features, _, logits, length = self(frames, length)
-            return {"features": features, "log_probs": tf.nn.log_softmax(logits), "length": length}
-
-        frames = spec("frames", None, None, self.side, self.side, 3, dtype="uint8")
-        return {"embed": (embed, [frames, spec("length", None, dtype="int32")])}
-
     def load_backbone(self, preset: str) -> None:
         try:
             with console.silenced():
@@ -150,9 +141,7 @@ class SmkdNetwork(keras.Model):
         for layer in self.backbone.layers:
             found = theirs.get(layer.name, [])
             if list(map(np.shape, found)) != [tuple(weight.shape) for weight in layer.weights]:
-                raise UsageError(
-                    f"model.weights: {preset} is not a ResNet-{self.model_options.depth}. Set model.depth."
-                )
+                raise UsageError(f"model.weights: {preset} is not a ResNet-{self.depth}. Set model.depth.")
             layer.set_weights(found)
         with (
             contextlib.suppress(ValueError, FileNotFoundError),
@@ -163,19 +152,48 @@ class SmkdNetwork(keras.Model):
                 self.pixels.set(converter.scale, converter.offset or 0.0)
 
 
-def smkd_losses(network: SmkdNetwork, batch: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
-    """CTC for each head, per sentence; and per frame, how far the convolutions' head is from the LSTM's."""
-    options = network.model_options
-    _, student, teacher, lengths = network(batch["sign/inputs"], batch["sign/input_lengths"], training=True)
-    labels, sizes = batch["sign/targets"], tf.maximum(batch["sign/target_lengths"] - 1, 0)  # without <eos>
-    sentences = tf.reduce_sum(tf.cast(lengths > 0, tf.float32))
-    losses = {
-        name: (tf.reduce_sum(ctc_loss(logits, lengths, labels, sizes)), sentences)
-        for name, logits in {"ctc_convolution": student, "ctc_lstm": teacher}.items()
-    }
-    learnt, taught = (
-        tf.nn.log_softmax(x[:, :, :-1] / options.temperature) for x in (student, tf.stop_gradient(teacher))
-    )
-    valid = valid_frames(lengths, tf.shape(student)[1], "float32")
-    divergence = tf.reduce_sum(tf.reduce_sum(tf.exp(taught) * (taught - learnt), 2) * valid)
-    return losses | {"distillation": (options.distillation * options.temperature**2 * divergence, tf.reduce_sum(valid))}
+class EmbeddingNetwork(Network):
+    model_options: Smkd
+    features_options: VideoFrames
+
+    def __init__(self, model: Smkd, features: VideoFrames, classes: int) -> None:
+        super().__init__(model, features)
+        self.model, self.built = model.build(features.crop, classes), True
+
+    def call(self, frames: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.model(frames, lengths, training=training)
+
+    def load_pretrained(self) -> None:
+        if preset := self.model_options.preset:
+            console.say(f"Starting the ResNet from {preset}.")
+            self.model.load_backbone(preset)
+
+    def signatures(
+        self, batch_size: int = 1, chunk_frames: int | None = None, activations: Sequence[str] = ()
+    ) -> dict[str, Signature]:
+        def embed(frames: Tensor, length: Tensor) -> Tensors:
+            features, _, logits, length = self(frames, length)
+            return {"features": features, "log_probs": tf.nn.log_softmax(logits), "length": length}
+
+        side = self.features_options.crop
+        frames = spec("frames", None, None, side, side, 3, dtype="uint8")
+        return {"embed": (embed, [frames, spec("length", None, dtype="int32")])}
+
+    def batch_losses(self, batch: Mapping[str, Tensor], batches: Any) -> Losses:
+        """CTC for each head, per sentence; and per frame, how far the convolutions' head is from the LSTM's."""
+        options = self.model_options
+        _, student, teacher, lengths = self(batch["sign/inputs"], batch["sign/input_lengths"], training=True)
+        labels, sizes = batch["sign/targets"], tf.maximum(batch["sign/target_lengths"] - 1, 0)  # without <eos>
+        sentences = tf.reduce_sum(tf.cast(lengths > 0, tf.float32))
+        losses = {
+            name: (tf.reduce_sum(ctc_loss(logits, lengths, labels, sizes)), sentences)
+            for name, logits in {"ctc_convolution": student, "ctc_lstm": teacher}.items()
+        }
+        learnt, taught = (
+            tf.nn.log_softmax(x[:, :, :-1] / options.temperature) for x in (student, tf.stop_gradient(teacher))
+        )
+        valid = valid_frames(lengths, tf.shape(student)[1], "float32")
+        divergence = tf.reduce_sum(tf.reduce_sum(tf.exp(taught) * (taught - learnt), 2) * valid)
+        return losses | {
+            "distillation": (options.distillation * options.temperature**2 * divergence, tf.reduce_sum(valid))
+        }

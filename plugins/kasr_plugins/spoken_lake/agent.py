@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kasr.storage import Arrays
+from kasr.io.storage import Arrays
 from kasr_plugins.spoken_lake.hearing import Hearing, StateRecognizer
 
 ACTIONS = ("left", "down", "right", "up")

@@ -11,12 +11,11 @@ import kasr.nn  # noqa: F401  # isort: skip
 import keras
 import tensorflow as tf
 
-from kasr import console
 from kasr.contracts import Tensor
 from kasr.errors import KasrError
-from kasr.nn.weights import get_weights, named_weights, set_weights
-from kasr.storage import Arrays
-from kasr.training.tensorflow.devices import limit_op_threads
+from kasr.io import console
+from kasr.io.storage import Arrays
+from kasr.nn import backend, get_weights, named_weights, set_weights
 from kasr.training.transfer import load_into
 from kasr_plugins.spoken_lake.agent import ACTIONS, Agent, Choice, best_action
 from kasr_plugins.spoken_lake.network import QNetwork
@@ -50,7 +49,7 @@ def _padded(clips: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 class AqnAgent(Agent):
     def __init__(self, recipe: AqnRecipe) -> None:
         self.recipe, self.options = recipe, recipe.agent
-        limit_op_threads(1)
+        backend.limit_op_threads(1)
         keras.utils.set_random_seed(recipe.train.seed)
         with tf.device("CPU:0"):
             self.network = QNetwork(recipe.agent, recipe.features)

@@ -4,10 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kasr.bundle import Bundle, is_complete
 from kasr.errors import KasrError, UsageError
 from kasr.recipe import packaged_recipes
-from kasr.runs import model_folder
+from kasr.runs import Bundle, is_complete, model_folder
 from kasr_plugins.spoken_lake.agent import Agent
 from kasr_plugins.spoken_lake.envs import make_env
 from kasr_plugins.spoken_lake.hearing import StateRecognizer

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kasr.contracts import Features
-from kasr.data.audio import read_audio
+from kasr.data import read_audio
 from kasr.errors import KasrError, UsageError
 from kasr_plugins.spoken_lake.recipe import SAMPLE_RATE, Lake, audio_features
 from kasr_plugins.spoken_lake.recordings import Data, Recordings, Speech, Utterance

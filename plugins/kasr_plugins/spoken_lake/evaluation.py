@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kasr import console
+from kasr.io import console
 from kasr_plugins.spoken_lake.agent import Agent, Choice
 from kasr_plugins.spoken_lake.hearing import StateRecognizer
 from kasr_plugins.spoken_lake.recordings import Utterance

@@ -9,7 +9,7 @@ import kasr.nn  # noqa: F401  # isort: skip
 import tensorflow as tf
 
 from kasr.contracts import Features, Tensor
-from kasr.nn.front_end import FrontEnd
+from kasr.nn import FrontEnd
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Features, Tensor
-from kasr.nn.front_end import FrontEnd
+from kasr.nn import FrontEnd
 from kasr.recipe import choose
 from kasr_plugins.spoken_lake.agent import ACTIONS
 from kasr_plugins.spoken_lake.recipe import Aqn

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kasr import storage
+from kasr.io import storage
 
 REWARDS, CONFUSION = "rewards.png", "confusion.png"
 WINDOW = 100

@@ -16,10 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from kasr.contracts import Features, Options, Share
+from kasr.contracts import Features, Fraction, Options
 from kasr.errors import UsageError, suggest
-from kasr.recipe import Init, backends, choose, load_other_recipe
-from kasr.recipe.paths import FromShell, Source, Sources, absolute
+from kasr.recipe import FromShell, Init, Source, Sources, absolute, choose, chosen_backend, load_other_recipe
 from kasr.runs import RUNS
 
 SAMPLE_RATE = 8000
@@ -66,10 +65,10 @@ class Tabular(Options):
     name: Literal["qlearning"]
     recognizer: Annotated[ModelSource, WrapValidator(lambda value, check: GUESS if value == GUESS else check(value))]
     train_on: Literal["true_states", "heard_states"] = "true_states"
-    discount: Share = 0.95
+    discount: Fraction = 0.95
     rate: float = Field(0.15, gt=0, le=1)
-    epsilon: Share = 1.0
-    epsilon_decay: Share = 0.999
+    epsilon: Fraction = 1.0
+    epsilon_decay: Fraction = 0.999
 
 
 class Aqn(Options):
@@ -77,14 +76,14 @@ class Aqn(Options):
     width: PositiveInt = 64
     hidden: PositiveInt = 16
     activation: Literal["relu", "elu"] = "relu"
-    discount: Share = 0.95
-    epsilon: Share = 1.0
-    final_epsilon: Share = 0.05
+    discount: Fraction = 0.95
+    epsilon: Fraction = 1.0
+    final_epsilon: Fraction = 0.05
     epsilon_steps: PositiveInt = 10_000
     replay_size: PositiveInt = 10_000
     warmup_steps: PositiveInt = 1000
     batch_size: PositiveInt = 64
-    success_share: Share = 0.0
+    success_share: Fraction = 0.0
     update_steps: PositiveInt = 1
     target_steps: PositiveInt = 25
     learning_rate: PositiveFloat = 2.5e-4
@@ -163,6 +162,6 @@ def _schema(sections: dict[str, Any]) -> type[AgentRecipe]:
     if not isinstance(name, str) or name not in _RECIPES:
         cause = "missing" if name is None else f"there is no agent '{name}'"
         raise UsageError(f"agent.name: {cause}. {suggest(str(name), _RECIPES)}")
-    if _RECIPES[name] is AqnRecipe and backends.chosen() != "tensorflow":
+    if _RECIPES[name] is AqnRecipe and chosen_backend() != "tensorflow":
         raise UsageError("agent.name: a Q-network runs only on TensorFlow. Unset KERAS_BACKEND.")
     return _RECIPES[name]

@@ -8,13 +8,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from kasr.data import Dataset, Record
-from kasr.data.clips import among, identities
-from kasr.data.records import digest_of, require_audio
-from kasr.data.sources import read_source
-from kasr.data.splits import measure
+from kasr.data import Dataset, Record, among, digest_of, identities, measure, read_source, require_audio
 from kasr.errors import DataError, UsageError, some_of, suggest
-from kasr.recipe.paths import listed
+from kasr.recipe import listed
 from kasr_plugins.spoken_lake.numerals import digits_in
 
 #: One recording of both digits, or one of each digit from any two speakers.

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from kasr import storage
-from kasr.bundle import WEIGHTS, Bundle, is_complete
+from kasr import __version__
 from kasr.errors import KasrError, UsageError
-from kasr.runs import BaseRun, Run, checkpoints
-from kasr.version import __version__
+from kasr.io import storage
+from kasr.runs import WEIGHTS, BaseRun, Bundle, Run, checkpoints, is_complete
 from kasr_plugins.spoken_lake.agent import Agent
 from kasr_plugins.spoken_lake.recipe import AgentRecipe, AqnRecipe, load_agent_recipe
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kasr.errors import KasrError
-from kasr.storage import Arrays
+from kasr.io.storage import Arrays
 from kasr_plugins.spoken_lake.agent import ACTIONS, Agent, Choice, best_action
 from kasr_plugins.spoken_lake.hearing import StateRecognizer
 from kasr_plugins.spoken_lake.recipe import Tabular

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kasr import console, storage
-from kasr.bundle import Bundle, is_complete
 from kasr.errors import Interrupted, UsageError
+from kasr.io import console, storage
 from kasr.recipe import find_recipe
-from kasr.runs import RUNS, checkpoints
+from kasr.runs import RUNS, Bundle, checkpoints, is_complete
 from kasr_plugins.spoken_lake import plots
 from kasr_plugins.spoken_lake.agent import Agent
 from kasr_plugins.spoken_lake.building import check_sources, env_for, new_agent

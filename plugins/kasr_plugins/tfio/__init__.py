@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import field_validator
 
-from kasr import console
 from kasr.contracts import Range, Span, WaveformAugmentation
 from kasr.data import Problem
 from kasr.errors import KasrError
+from kasr.io import console
 
 _REMEDY = "Run `pip install tensorflow-io` in Python 3.11 or 3.12; it has no release for later versions."
 

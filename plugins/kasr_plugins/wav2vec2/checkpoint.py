@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kasr import storage
 from kasr.errors import KasrError, some_of
-from kasr.text import WORD_START
-from kasr.text.symbols import rules_that_keep
+from kasr.io import storage
+from kasr.text import WORD_START, rules_that_keep
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 SETTINGS = (

@@ -6,8 +6,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import LayerNorm, at_least, keep_float, mask_padding, sum_over_time
-from kasr.nn.convolutions import convolve
+from kasr.nn import LayerNorm, at_least, convolve, keep_float, mask_padding, sum_over_time
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
 EPSILON = 1e-5  # The published models' `norm_epsilon` does not reach these norms.

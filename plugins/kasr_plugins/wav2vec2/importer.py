@@ -10,12 +10,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kasr import console, storage
 from kasr.contracts import Imported, Importer
 from kasr.errors import KasrError, UsageError
+from kasr.io import console, storage
 from kasr.recipe import choose
-from kasr.text import WORD_START
-from kasr.text.tokenizer import BLANK, TOKENS_FILE
+from kasr.text import BLANK, TOKENS_FILE, WORD_START
 from kasr_plugins.wav2vec2 import checkpoint
 from kasr_plugins.wav2vec2.weights import translate
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kasr.storage import Arrays
+from kasr.io.storage import Arrays
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
 _BLOCK = {

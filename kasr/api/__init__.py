@@ -1,0 +1,1 @@
+"""The library's functions, which `kasr` offers under their own names."""

@@ -1,0 +1,119 @@
+"""The contracts of exporters and importers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import (
+    ConfigDict,
+    Field,
+)
+
+from kasr import registry
+from kasr.contracts.models import Features, Model, Text
+from kasr.contracts.options import Names, Options, Plugin
+from kasr.errors import UsageError, suggest
+
+
+class Card(Options):
+    """What a model card says about a model, besides what was measured."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str | None = None
+    version: str | None = None
+    author: str | None = None
+    contact: str | None = None
+    license: str | None = None
+    language: str | None = None
+    description: str | None = None
+
+
+class Exporter(Plugin):
+    """A format for devices."""
+
+    #: The models that it can export, by what they take.
+    takes: ClassVar[tuple[str, ...]] = ("audio",)
+    #: Whether it can honour `int8`.
+    quantises: ClassVar[bool] = False
+    #: The lowest log-probability that it can represent.
+    floor: ClassVar[float] = -math.inf
+    #: How to run it, for the model card.
+    usage: ClassVar[str] = ""
+
+    int8: bool = False
+    max_wer_increase: float = Field(1.0, ge=0)
+    zip: bool = False
+    batch_size: int = Field(1, ge=1, le=1024)
+    chunk_frames: int | None = Field(None, ge=1, le=1024)
+    activations: Names = ()
+    card: Card = Field(default_factory=Card)
+
+    @property
+    def folder_name(self) -> str:
+        return self.name.replace("_", "-") + ("-int8" if self.int8 else "")
+
+    def check(self, model: Model, features: Features, text: Text) -> None:
+        """Raises `UsageError` if it cannot export such a model. A recipe asks this before training."""
+        if model.takes not in self.takes:
+            raise UsageError(f"{self.name} is for {' or '.join(self.takes)}, and {model.name} takes {model.takes}.")
+        if model.takes != "audio" and self.batch_size > 1:
+            raise UsageError(f"batch_size: an export of {model.name} takes batches of any size.")
+        if self.int8 and not self.quantises:
+            raise UsageError(f"int8: {self.name} has only float weights. Export as tflite or onnx for int8.")
+        for name in self.activations:
+            if name not in model.activations:
+                hint = suggest(name, model.activations) if model.activations else "It has none."
+                raise UsageError(f"activations: {model.name} has no '{name}'. {hint}")
+        if self.chunk_frames and not model.chunk_inputs(self.chunk_frames):
+            raise UsageError(f"chunk_frames: this {model.name} model cannot stream, and so has no chunks.")
+
+    def usage_of(self, command: str) -> str:
+        """`usage`, for a model that kasr runs with this command."""
+        return self.usage
+
+    def signatures(self, model: Any) -> dict[str, Any]:
+        """The functions to convert, each with its inputs."""
+        return model.network.signatures(self.batch_size, self.chunk_frames, self.activations)
+
+    @abstractmethod
+    def write(self, model: Any, folder: Path) -> dict[str, Any]:
+        """Converts a loaded model into `folder`. Returns what `kasr.json` records: `file`, `signatures`."""
+
+    def open(self, folder: Path) -> Any:
+        """A `kasr.inference.Runner` on what `write` wrote. By default it is the one in `kasr.runners` of this name."""
+        return registry.load("runners", self.name)(folder)
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Another toolkit's model in kasr's terms: recipe sections, a `kasr.text.Tokenizer`, and named weights."""
+
+    model: Model
+    features: Features
+    text: Text
+    tokenizer: Any
+    weights: Mapping[str, np.ndarray]
+
+
+class Importer(ABC):
+    """Reads another toolkit's models."""
+
+    #: What it reads, as in "a Coqui STT checkpoint folder".
+    reads: ClassVar[str]
+
+    @abstractmethod
+    def recognises(self, source: str) -> bool:
+        """Whether `source` is meant for it. It must answer at once, without Keras."""
+
+    @abstractmethod
+    def read(self, source: str, settings: Mapping[str, Any]) -> Imported:
+        """`settings` holds partial `model`, `features` and `text` sections, for what the source does not say."""
+
+    def version(self, source: str) -> str | None:
+        """Text that changes when the source does. With one, the source can stand wherever a MODEL can."""
+        return None

@@ -1,0 +1,1 @@
+"""N-gram language models: reading, estimating, and scoring a search's hypotheses with them."""

@@ -1,0 +1,158 @@
+"""What steers a beam search besides the sound: a language model, a closed vocabulary, and hotwords."""
+
+import codecs
+import functools
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from kasr.decoding.lm.ngram import BEGIN, END, UNKNOWN, Context
+from kasr.decoding.lm.vocabulary import MatchedModel, Vocabulary
+from kasr.text import scripts
+
+#: The language model's context; the last words if they start a hotword phrase; and how many letters the last words
+#: have if they are unknown, up to `TYPICAL_WORD`.
+State: TypeAlias = tuple[Context, Context, int]
+
+#: An unknown word's whole cost grows in proportion past this many letters, or words run together would pay only once.
+TYPICAL_WORD = 6
+_CACHED = 20_000
+_LIMIT = 120.0  # Keeps the product of a few factors within a float's range.
+
+
+class LanguageModelScorer:
+    """Gives factors that multiply a text's probability. In logarithms, each word adds
+
+        lm_weight * (ln P(word | context) - its unknown_penalty) + word_bonus
+
+    and each hotword phrase `hotword_weight` for each of its characters. Hotwords and the words of a
+    `lexicon` are never penalised. Unknown words in a row cost what they would as one word, so joining them
+    gains nothing. With a lexicon, or if `closed`, other unknown words get the factor 0.
+    """
+
+    def __init__(
+        self,
+        lm: MatchedModel | None = None,
+        *,
+        lm_weight: float = 0.0,
+        word_bonus: float = 0.0,
+        unknown_penalty: float = 0.0,
+        closed: bool = False,
+        lexicon: Vocabulary | None = None,
+        hotwords: Sequence[str] = (),
+        hotword_weight: float = 0.0,
+    ) -> None:
+        # Characters of scripts without spaces count as words, unless a list of words has longer ones.
+        self._unspaced = all(each.by_character for each in (lm and lm.vocabulary, lexicon) if each)
+        self._by_character = bool(lm and lm.model.by_character)
+        self._lm = lm if lm_weight else None
+        self._weight, self._bonus, self._penalty = lm_weight, word_bonus, unknown_penalty
+        self._allowed = lexicon or (lm.vocabulary if lm and closed else None)
+        phrases = {tuple(self.split(phrase.encode() + b" ")[0]) for phrase in hotwords}
+        self._phrases = {phrase: hotword_weight * len(b"".join(phrase).decode()) for phrase in phrases}
+        self._hot = Vocabulary({word: 0.0 for phrase in phrases for word in phrase})
+        self._hot_text = b" ".join(self._hot.log_probs)
+        # Part of a phrase is lent its share of the bonus, so that it outlives pruning.
+        self._loans: dict[bytes, float] = {}
+        for phrase, bonus in self._phrases.items():
+            text = b" ".join(phrase)
+            for size in range(1, len(text) + 1):
+                self._loans[text[:size]] = max(self._loans.get(text[:size], -math.inf), bonus * size / len(text))
+        self._starts = {phrase[:size] for phrase in phrases for size in range(1, len(phrase))}
+        self.start: State = (self._cut((BEGIN,)), (), 0)
+        self.advance = functools.lru_cache(_CACHED)(self._advance)
+        self.outlook = functools.lru_cache(_CACHED)(self._outlook)
+
+    @property
+    def boosts(self) -> bool:
+        return bool(self._phrases)
+
+    @property
+    def closed(self) -> bool:
+        return self._allowed is not None
+
+    def in_hotword(self, piece: bytes) -> bool:
+        return piece.strip() in self._hot_text
+
+    def may_end_word(self, piece: bytes) -> bool:
+        return self._by_character or b" " in piece or (self._unspaced and not piece.isascii())
+
+    def split(self, text: bytes) -> tuple[list[bytes], bytes]:
+        """The finished words of `text`, and the start of the next."""
+        if self._by_character:
+            characters, used = codecs.utf_8_decode(text, "replace", False)
+            return [character.encode() for character in characters if character != " "], text[used:]
+        if self._unspaced and not text.isascii():
+            characters, used = codecs.utf_8_decode(text, "replace", False)
+            if scripts.has_unspaced(characters):
+                found = [word.encode() for word in scripts.ngram_words(characters)]
+                going_on = not characters.endswith(" ") and not scripts.has_unspaced(characters[-1])
+                return (found[:-1], found[-1] + text[used:]) if going_on else (found, text[used:])
+        *words, rest = text.split(b" ")
+        return [word for word in words if word], rest
+
+    def end(self, state: State) -> float:
+        """The factor for stopping here."""
+        model = self._lm and self._lm.model
+        if model and model.scores_the_end and model.unigrams.get(END, -math.inf) > -_LIMIT:
+            return _factor(self._weight * model.log_prob(state[0], END))
+        return 1.0
+
+    def _advance(self, state: State, word: bytes) -> tuple[State, float]:
+        """The state after a finished word, and its factor."""
+        context, recent, run = state
+        listed = word in self._hot.log_probs or (self._allowed is not None and word in self._allowed.log_probs)
+        if self._allowed and not listed:
+            return state, 0.0
+        score = self._bonus
+        if lm := self._lm:
+            name = lm.names.get(word, UNKNOWN)
+            unknown = name == UNKNOWN and not listed
+            spelled = unknown and not self._by_character and not scripts.has_unspaced(word.decode(errors="replace"))
+            if spelled and run:
+                score = -self._weight * self._overlong(run + _letters(word))
+            else:
+                log_prob = lm.model.log_prob(context, name) if name != UNKNOWN or lm.has_unknown else lm.unknown
+                if unknown:
+                    log_prob -= self._penalty + self._overlong(_letters(word))
+                score += self._weight * log_prob
+                context = self._cut((*context, name))
+            run = min(TYPICAL_WORD, run + _letters(word)) if spelled else 0
+        if self._phrases:
+            tails = [(*recent[skipped:], word) for skipped in range(len(recent) + 1)]
+            score += sum(self._phrases.get(tail, 0.0) for tail in tails)
+            recent = next((tail for tail in tails if tail in self._starts), ())
+        return (context, recent, run), _factor(score)
+
+    def _outlook(self, recent: Context, partial: bytes) -> float:
+        """An estimate of the factor to come, for an unfinished word or phrase. It only affects pruning."""
+        score = 0.0
+        if self._phrases:
+            tails = (b" ".join((*recent[skipped:], partial)) for skipped in range(len(recent) + 1))
+            score = max(self._loans.get(tail, 0.0) for tail in tails)
+        if partial:
+            listed = any(words and words.best_from(partial) is not None for words in (self._allowed, self._hot))
+            if self._allowed and not listed:
+                return 0.0
+            score += self._bonus
+            if lm := self._lm:
+                known = lm.vocabulary.best_from(partial)
+                unknown = lm.unknown - (0.0 if listed else self._penalty + self._overlong(_letters(partial)))
+                score += self._weight * (unknown if known is None else max(known, unknown))
+        return _factor(score)
+
+    def _overlong(self, letters: int) -> float:
+        """What unknown letters cost beyond the first few."""
+        typical = self._penalty - (self._lm.unknown if self._lm else 0.0)
+        return typical * max(0.0, letters / TYPICAL_WORD - 1)
+
+    def _cut(self, context: Context) -> Context:
+        return context[max(0, len(context) + 1 - self._lm.model.order) :] if self._lm else ()
+
+
+def _letters(word: bytes) -> int:
+    return len(word.decode(errors="ignore"))
+
+
+def _factor(score: float) -> float:
+    return math.exp(max(-_LIMIT, min(_LIMIT, score)))

@@ -1,0 +1,1 @@
+"""The speech recogniser of the task `ctc`."""

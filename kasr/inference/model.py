@@ -1,0 +1,136 @@
+"""What every model that is ready to use has in common, whatever it takes and however it is run."""
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from kasr.contracts import Text
+from kasr.data.clips import Clips, among
+from kasr.data.records import Dataset
+from kasr.data.splits import own_sets, read_sets, require_whole
+from kasr.errors import UsageError
+from kasr.inference.runners import Runner
+from kasr.runs import run_around
+from kasr.runs.bundle import Bundle
+from kasr.scoring import Scores
+from kasr.text import Tokenizer
+
+if TYPE_CHECKING:
+    from kasr.nn import Network
+
+
+class InferenceModel(ABC):
+    """The runtime half of a task. Validation, `evaluate` and the check of an export all decode through one."""
+
+    #: What it is, and the command that uses it.
+    kind: ClassVar[str]
+    command: ClassVar[str]
+    #: What its scores have, for `train.monitor`.
+    metrics: ClassVar[tuple[str, ...]] = ("wer", "cer", "loss")
+
+    def __init__(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None = None) -> None:
+        self.bundle, self.tokenizer, self.runner, self.folder = bundle, tokenizer, runner, folder
+        self.text: Text = bundle.options("tokenizers", "text")
+        #: The dev and test data of a model that is being trained, and so has no run on disk to ask.
+        self.training_sets: Mapping[str, Sequence[Dataset]] = {}
+
+    @property
+    def network(self) -> "Network":
+        if self.runner.network is None:
+            raise UsageError(f"{self.folder} is an export already. Name the run or model that it came from.")
+        return self.runner.network
+
+    @classmethod
+    def of(cls, model: "InferenceModel") -> Self:
+        """`model`, if it is of this kind."""
+        return model if isinstance(model, cls) else model._wrong_kind()
+
+    @abstractmethod
+    def with_decoding(self, **options: Any) -> Self:
+        """The same model with other keys of a recipe's `decode` section."""
+
+    @abstractmethod
+    def greedy(self) -> Self:
+        """The same model with its quickest search, and none of the files that others need."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Fails now if a file or an option that decoding needs is unusable."""
+
+    @abstractmethod
+    def score(self, dataset: Dataset) -> Scores:
+        """Every row counts, once."""
+
+    @abstractmethod
+    def _store(self, folder: Path) -> dict[str, Any]:
+        """Copies the files that decoding needs, and returns the fields of `kasr.json` that name them."""
+
+    def monitor(self, dev: Sequence[Dataset]) -> str:
+        """The one of `metrics` that picks the best model, unless the recipe does."""
+        return "wer"
+
+    def portable(self) -> Self:
+        """The same model, but `store` leaves out what a device could not use."""
+        return self
+
+    def evaluate(self, sets: Sequence[Dataset]) -> Scores:
+        """Clips that it was trained on are marked so."""
+        scored = {}
+        for dataset in require_whole(sets):
+            scores = self.score(dataset)
+            pairs = zip(scores.details, among(dataset.records, self.trained), strict=True)
+            details = [dataclasses.replace(each, trained_on=True) if seen else each for each, seen in pairs]
+            scored[dataset.name] = dataclasses.replace(scores, details=details)
+        return Scores.of_sets(scored)
+
+    @functools.cached_property
+    def trained(self) -> np.ndarray:
+        """The identities of its training clips, as far as its run has recorded them."""
+        clips = Clips.around(self.folder)
+        return clips.train["clip"] if clips else np.zeros(0, np.uint64)
+
+    def own_sets(self, role: str) -> Sequence[Dataset]:
+        """The `dev` or `test` data that its recipe named. Outside its run, a model still knows its corpora."""
+        sets = self.training_sets.get(role, ())
+        if run := self.folder and run_around(self.folder):
+            sets = own_sets(run, role)
+        elif not sets and (sources := self.bundle.data.get(role)):
+            sets = read_sets(sources, role)
+        if not sets:
+            raise UsageError(f"This model knows of no {role} data. Name a manifest, a corpus folder or CORPUS:SPLIT.")
+        return sets
+
+    def probe(self) -> np.ndarray | None:
+        """Its output for a fixed input. A model folder stores that, to notice a change in its plugin's code."""
+        return None
+
+    def tuned_as(self, folder: Path) -> Self:
+        """The same model with any language model that was tuned in `folder`, which is about to be replaced."""
+        return self
+
+    def store(self, folder: Path) -> Bundle:
+        """Writes all but the weights and `kasr.json` into `folder`, and returns what that is to say."""
+        self.tokenizer.save(folder)
+        return dataclasses.replace(self.bundle, **self._store(folder))
+
+    def _wrong_kind(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self.bundle.plugin["name"]
+        raise UsageError(f"This {name} model is a {self.kind}. Use `kasr {self.command}`, or its {self.command}().")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """`kasr.load` returns any kind of model, so a call meant for another kind gets an explanation."""
+            if name in ("transcribe", "stream", "align", "translate"):
+                return self._wrong_kind
+            return object.__getattribute__(self, name)
+
+
+def probe_values(*shape: int) -> np.ndarray:
+    """From 0 to 1, and the same in every version of NumPy."""
+    return np.random.RandomState(0).random_sample(shape).astype(np.float32)

@@ -1,0 +1,5 @@
+"""Sign language translators."""
+
+from kasr.inference.translation.translator import ReferenceScore, Translator
+
+__all__ = ["ReferenceScore", "Translator"]

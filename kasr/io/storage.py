@@ -1,0 +1,235 @@
+"""Reading and writing the files that users keep. Nothing is ever left half written under its final name."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from kasr.errors import KasrError
+from kasr.io import console
+from kasr.io.lines import numbered_lines
+from kasr.io.remote import require_local
+
+Arrays = Mapping[str, np.ndarray]
+MAX_ARRAYS_EXPANSION, MIN_ARRAYS_LIMIT = 50, 100_000_000
+
+
+def cache_folder(name: str) -> Path:
+    """A place in the user's cache folder."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("kasr") / name
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise KasrError(f"{path}: cannot be read: {error.strerror}.") from error
+
+
+def read_text(path: Path) -> str:
+    """Every line, ended by a line feed."""
+    return "".join(f"{line}\n" for _, line in numbered_lines(path))
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with its number."""
+    for number, line in numbered_lines(path):
+        if line := line.strip():
+            yield number, line
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads("\n".join(line for _, line in numbered_lines(path, any_bytes=True)))
+    except (ValueError, RecursionError) as error:
+        raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an HDF5 file, by name. They must all lie in the file itself."""
+    import h5py
+
+    arrays, data = {}, read_bytes(path)
+    left = max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * len(data))
+
+    def collect(name: str, item: Any) -> None:
+        nonlocal left
+        if isinstance(item, h5py.Dataset):
+            if item.external or item.is_virtual:
+                raise KasrError(f"{path}: '{name}' is read from another file, so kasr did not write this one.")
+            if (left := left - item.nbytes) < 0:
+                raise KasrError(
+                    f"{path}: this unpacks to over {MAX_ARRAYS_EXPANSION} times its size, as no weights do."
+                )
+            arrays[name] = np.asarray(item[()])
+
+    try:
+        with h5py.File(io.BytesIO(data), "r") as file:
+            file.visititems(collect)  # which follows no link
+    except (OSError, RuntimeError) as error:
+        raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
+    return arrays
+
+
+@contextlib.contextmanager
+def replacing_file(path: Path) -> Iterator[BinaryIO]:
+    """Yields a draft that becomes `path` if the block succeeds. A link, a pipe or a device is written through."""
+    require_local(path)
+    try:
+        if is_stream(path):
+            with tempfile.TemporaryFile() as spool:
+                yield spool
+                spool.seek(0)
+                with path.open("ab") as stream:
+                    shutil.copyfileobj(spool, stream)
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".{target.name[:100]}.{threading.get_native_id()}.partial")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w+b") as file:
+                yield file
+            with contextlib.suppress(OSError):  # A private file stays private.
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe, a device, or one of this process's own open files, such as /dev/stdout."""
+    if not os.path.exists(path):
+        return False
+    mode = path.stat().st_mode
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or str(path).startswith(("/dev/std", "/dev/fd/"))
+
+
+def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replaces `path` in one move. `durable` waits for the disk, which a cache need not."""
+    with replacing_file(path) as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def copy_file(source: Path, path: Path) -> None:
+    """Replaces `path` in one move, without holding the file in memory."""
+    try:
+        with replacing_file(path) as file, source.open("rb") as original:
+            shutil.copyfileobj(original, file)
+    except KasrError as error:
+        if not source.is_file():
+            raise KasrError(f"{source}: no such file, so it cannot be stored with the model. Put it back.") from error
+        raise
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))  # A file name need not be UTF-8.
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    import h5py
+
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, track_times=False)
+    write_bytes(path, buffer.getvalue())
+
+
+def append_line(path: Path, line: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(line + "\n")
+    except OSError as error:
+        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
+
+
+def remove_folder(folder: Path) -> None:
+    """Takes the folder out of sight first, so that a kill cannot leave half of it in place."""
+    if folder.exists():
+        hidden = folder.with_name(f".{folder.name}.removed")
+        shutil.rmtree(hidden, ignore_errors=True)
+        shutil.rmtree(folder.replace(hidden))
+
+
+@contextlib.contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yields an empty draft that becomes `folder` if the block succeeds. If it fails, `folder` stays.
+
+    Another writer of the same folder waits until the block has ended.
+    """
+    require_local(folder)
+    folder = folder.resolve()
+    draft, old = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "old"))
+    with sole_writer(folder):
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            draft.mkdir()
+            yield draft
+            if folder.exists():
+                folder.replace(old)
+            draft.replace(folder)
+        finally:
+            _settle(folder)
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def recover_folder(folder: Path) -> None:
+    """Puts the earlier folder back if a writer was killed between moving it away and moving its draft in."""
+    folder = folder.resolve()
+    if folder.name and not folder.exists() and folder.with_name(f".{folder.name}.old").exists():
+        with sole_writer(folder):
+            pass
+
+
+def _settle(folder: Path) -> None:
+    old = folder.with_name(f".{folder.name}.old")
+    if folder.exists():
+        shutil.rmtree(old, ignore_errors=True)
+    elif old.exists():
+        old.replace(folder)
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Waits for any other writer, and clears up after a killed one. The system ends a lock with its process."""
+    import filelock
+
+    place = folder.with_name(f".{folder.name}.lock")
+    lock = filelock.FileLock(place)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            console.say(f"Waiting for another process, which is writing {folder}.")
+            lock.acquire()
+    except OSError as error:
+        raise KasrError(f"{folder}: cannot be written: {error.strerror}.") from error
+    try:
+        _settle(folder)
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            place.unlink()  # filelock notices this, and locks a new file.
+        lock.release()

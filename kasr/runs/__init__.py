@@ -1,0 +1,18 @@
+"""What kasr stores: runs, model folders and exports, on disk or at a URL."""
+
+from kasr.runs.bundle import WEIGHTS, Bundle, is_complete
+from kasr.runs.resolving import model_folder
+from kasr.runs.run import RUNS, TRANSLATIONS, BaseRun, Run, checkpoints, run_around
+
+__all__ = [
+    "RUNS",
+    "TRANSLATIONS",
+    "WEIGHTS",
+    "BaseRun",
+    "Bundle",
+    "Run",
+    "checkpoints",
+    "is_complete",
+    "model_folder",
+    "run_around",
+]

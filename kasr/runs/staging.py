@@ -1,0 +1,181 @@
+"""A run at a URL. It is trained in a local folder, the stage, which is uploaded as it changes.
+
+The store holds the name of the stage that wrote to it last. A stage that finds its own name there is at least as
+new as the store; any other is replaced by a download, and stops uploading.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from kasr.errors import KasrError, StoreError, UsageError
+from kasr.io import console, storage, transfers
+from kasr.io.remote import Url
+from kasr.recipe import Recipe
+from kasr.runs import bundle
+from kasr.runs.publishing import upload
+from kasr.runs.run import RECIPE, Run
+
+WRITER = ".writer"
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A copy of the stage that training cannot change while it is uploaded, with each original's version."""
+
+    folder: Path
+    versions: dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class StagedRun(Run):
+    """`folder` is the stage."""
+
+    url: Url
+
+    @classmethod
+    def open(cls, url: Url) -> Self:
+        """The run at `url`, staged. It writes nothing to the store."""
+        run = cls(transfers.local_folder(url, "stage"), url)
+        with run._locked():
+            found, ledger = url.versions(), run._ledger()
+            if cls.marker not in found and {*found} - {WRITER, RECIPE}:
+                raise UsageError(f"{url} holds files and is not a run. Give --out a new or empty folder.")
+            ours = found == ledger.get("downloaded") or (cls.marker in found and run._writer() == ledger.get("name"))
+            if not ours or (cls.marker in found and not run.exists):
+                run._replace_stage(found)
+        return run
+
+    def update(self, **changes: Any) -> None:
+        """Also uploads: at the start, which proves that the store takes it, and at the end."""
+        super().update(**changes)
+        self.upload(claim=True)
+
+    def is_finished_for(self, recipe: Recipe) -> bool:
+        if self.finished and self._is_ahead():
+            self.upload()
+        return super().is_finished_for(recipe)
+
+    def move_aside(self) -> None:
+        self.require_idle()
+        if names := self.url.versions():
+            places = (Url(f"{self.url}.old-{number}") for number in itertools.count(1))
+            aside = next(place for place in places if not place.versions())
+            if self._is_ahead():
+                self.upload()
+                names = self.url.versions()
+            for name in sorted(names, key=lambda name: name.endswith((bundle.MARKER, self.marker))):
+                with self.url.store() as store:
+                    store.cp_file((self.url / name).text, (aside / name).text)
+            # The run's marker goes last, so that what a kill leaves is still a run, and can be restarted.
+            for name in sorted(names, key=lambda name: (name == self.marker, not name.endswith(bundle.MARKER))):
+                transfers.remove(self.url / name)
+            console.say(f"Moved the old run to {aside}.")
+        with self._locked():
+            self._replace_stage({})
+
+    def snapshot(self) -> Snapshot:
+        """Quick, since a model's files are never changed in place, and so can be linked."""
+        folder = self.folder.with_name(f".snapshot-{uuid.uuid4().hex}")
+        snapshot = Snapshot(folder, self._versions())
+        for name in snapshot.versions:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if not name.startswith("tensorboard/") and not name.endswith(".jsonl"):  # Logs grow in place.
+                with contextlib.suppress(OSError):
+                    os.link(self.folder / name, folder / name)
+                    continue
+            shutil.copyfile(self.folder / name, folder / name)
+        return snapshot
+
+    def upload(self, snapshot: Snapshot | None = None, claim: bool = False) -> None:
+        """Brings the store up to date. With `claim`, a stage that has not written yet becomes the writer."""
+        snapshot = snapshot or self.snapshot()
+        try:
+            with self._locked():
+                self._send(snapshot, claim)
+        except StoreError as error:
+            raise StoreError(
+                f"{error} Nothing is lost: the run is in {self.folder}, and the same command uploads it."
+            ) from error
+        finally:
+            shutil.rmtree(snapshot.folder, ignore_errors=True)
+
+    def _send(self, snapshot: Snapshot, claim: bool) -> None:
+        ledger, found = self._ledger(), self.url.versions()
+        if self._writer() != ledger["name"]:
+            if not claim or found != ledger["downloaded"]:
+                raise KasrError(
+                    f"{self.url} has been changed by another `kasr train`, or removed, so this one stops. "
+                    f"Its own copy is in {self.folder}. Train one run on one machine, or group of workers, at a time."
+                )
+            storage.write_text(snapshot.folder / WRITER, ledger["name"])
+            transfers.put(snapshot.folder / WRITER, self.url / WRITER)
+        ledger["downloaded"] = None
+        sent, versions = ledger["files"], snapshot.versions
+        changed = [name for name, version in versions.items() if sent.get(name) != version or name not in found]
+        # What others have put into the run, such as a later export, stays.
+        stale = [name for name in found if name not in versions and (name in sent or name.startswith("checkpoints/"))]
+        try:
+            upload(snapshot.folder, self.url, changed, stale, lambda name: sent.update({name: versions[name]}))
+            ledger["files"] = versions
+        finally:
+            storage.write_json(self._ledger_file, ledger)
+
+    def _replace_stage(self, found: dict[str, str]) -> None:
+        if self._is_ahead():
+            aside = self.folder.replace(self.folder.with_name(f"{self.folder.name}.old-{uuid.uuid4().hex[:8]}"))
+            console.warn(f"{self.url} has changed since this machine trained it. What was not uploaded is in {aside}.")
+        self._ledger_file.unlink(missing_ok=True)
+        storage.remove_folder(self.folder)
+        for leftover in self.folder.parent.glob(".snapshot-*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        if self.marker in found:
+            console.say(f"Downloading {self.url} to {self.folder}.")
+            with storage.replacing_folder(self.folder) as draft:
+                transfers.download(self.url, [name for name in found if _is_whole(name, found)], draft)
+        storage.write_json(
+            self._ledger_file, {"name": uuid.uuid4().hex, "downloaded": found, "files": self._versions()}
+        )
+
+    def _is_ahead(self) -> bool:
+        """Whether the stage has something that was not uploaded."""
+        return self.exists and self._versions() != self._ledger().get("files")
+
+    def _versions(self) -> dict[str, str]:
+        found = {name: (self.folder / name).stat() for name in transfers.files_in(self.folder)}
+        return {name: f"{each.st_size} {each.st_mtime_ns} {each.st_ino}" for name, each in found.items()}
+
+    def _writer(self) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return (self.url / WRITER).read_bytes().decode(errors="replace")
+        return ""
+
+    @property
+    def _ledger_file(self) -> Path:
+        return self.folder.with_name(".ledger.json")
+
+    def _ledger(self) -> dict[str, Any]:
+        """The stage's `name`; the objects that were `downloaded`, until it writes; the `files` that the store has."""
+        return storage.read_json(self._ledger_file) if self._ledger_file.exists() else {}
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Workers on one machine share the stage."""
+        from filelock import FileLock
+
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder.with_name(".transfer.lock")):
+            yield
+
+
+def _is_whole(name: str, found: dict[str, str]) -> bool:
+    """False for the files of a model whose upload was cut short."""
+    parts = name.split("/")
+    depth = 2 if parts[0] == "checkpoints" else 1 if parts[0] in ("best", "last", "average") else 0
+    return name != WRITER and (len(parts) <= depth or not depth or "/".join([*parts[:depth], bundle.MARKER]) in found)
