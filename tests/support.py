@@ -18,7 +18,7 @@ from kasr.contracts import Model, Options
 from kasr.io import storage
 from kasr.nn import Dropout, MaskedBatchNorm, valid_frames
 from kasr.recipe import yaml12
-from kasr.testing.tones import RATE, TEXTS, speak
+from kasr.testing.synthetic import RATE, TEXTS, speak
 from kasr_plugins.conformer import Conformer
 
 ROOT = Path(__file__).parent.parent

@@ -18,7 +18,7 @@ import soxr
 from packaging.requirements import Requirement
 from support import ROOT, python, write_recipe
 
-from kasr.testing.tones import speak
+from kasr.testing.synthetic import speak
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="builds environments from symbolic links")
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from kasr.contracts import Normalization
-from kasr.data import leaks
+from kasr.data import lm_text
 from kasr.data.clips import Clips, records_in
 from kasr.data.in_memory import as_sources
-from kasr.data.leaks import require_fair_tuning
-from kasr.data.sentences import read_sentences
+from kasr.data.lm_text import read_sentences, require_fair_tuning
 from kasr.data.splits import divide, read_sets, require_whole
 from kasr.decoding.lm.kneser_ney import KneserNey
 from kasr.errors import DataError, UsageError, some_of
@@ -22,8 +21,7 @@ from kasr.inference.ctc.tuning import Tuning, store, tune
 from kasr.inference.loading import load, load_tokenizer
 from kasr.io import console, storage
 from kasr.io.lines import numbered_lines
-from kasr.runs import model_folder, run_around
-from kasr.runs.bundle import Bundle
+from kasr.runs import Bundle, model_folder, run_around
 from kasr.runs.resolving import is_converted
 from kasr.text import WORD_START, Tokenizer, normalize, scripts
 from kasr.text.normalization import TAG, describe_tags
@@ -53,7 +51,7 @@ def build_lm(
         raise UsageError(f"prune: expected at most {order} counts, none below the one before, found {list(prune)}.")
     _require_replaceable(out)
     rules, tokenizer, folder = _text_of(model)
-    held_out = leaks.HeldOutFilter(None if keep_held_out else _clips_of(folder, rules))
+    held_out = lm_text.HeldOutFilter(None if keep_held_out else _clips_of(folder, rules))
     keep_tags = keep_tags or (rules.tags == "keep" and rules.version > 1)
     word_rules = rules.model_copy(update={"tags": "keep"}) if keep_tags else rules
     # A model whose tokens are whole words says them whole, whatever the script.
@@ -64,7 +62,7 @@ def build_lm(
         for row in (row for source in sources for row in read_sentences(source, ids)):
             line = row if isinstance(row, str) else row.text
             if held_out.allows(normalize(line, rules) if held_out else ""):
-                rows.extend([] if isinstance(row, str) else [leaks.row_digest(row)])
+                rows.extend([] if isinstance(row, str) else [lm_text.row_digest(row)])
                 tags.extend(
                     found := [tag for tag in TAG.findall(line) if not keep_tags or tag.lower() in ("<s>", "</s>")]
                 )
@@ -80,7 +78,7 @@ def build_lm(
     built = KneserNey(sentences(), order, prune, max_words)
     built.write(out)
     if not storage.is_stream(out):
-        leaks.remember_rows(out, [] if keep_held_out or held_out else rows)
+        lm_text.remember_rows(out, [] if keep_held_out or held_out else rows)
     if tags:
         console.say(describe_tags(tags, "But for <s> and </s>, --keep-tags"))
     counts = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(built.counts, 1))

@@ -6,9 +6,8 @@ from kasr.callbacks.checkpoints import Checkpoint, KeepBest
 from kasr.callbacks.evaluate import Evaluate
 from kasr.callbacks.export import Export
 from kasr.callbacks.logs import MetricsLog, Progress
-from kasr.callbacks.patience import EarlyStopping, ReduceLROnPlateau
 from kasr.callbacks.report import Report
-from kasr.callbacks.signals import StopOnSignal
+from kasr.callbacks.stopping import EarlyStopping, ReduceLROnPlateau, StopOnSignal
 from kasr.callbacks.tensorboard import TensorBoard
 
 __all__ = [

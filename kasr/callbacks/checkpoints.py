@@ -13,13 +13,14 @@ import numpy as np
 
 from kasr.callbacks.base import Callback, Evaluation, Order, checked_metric, cost, section
 from kasr.errors import KasrError, UsageError
-from kasr.inference import probes
 from kasr.inference.loading import load_tokenizer
+from kasr.inference.model import require_same_probe
 from kasr.io import console, storage
-from kasr.nn.weights import borrowed_weights, get_weights, set_weights
-from kasr.runs import checkpoints, integrity
-from kasr.runs.bundle import WEIGHTS, Bundle
-from kasr.scoring.scores import Scores, show
+from kasr.nn import get_weights, set_weights
+from kasr.nn.network import borrowed_weights
+from kasr.runs import WEIGHTS, Bundle, checkpoints, integrity
+from kasr.scoring import Scores
+from kasr.scoring.scores import show
 from kasr.tasks.model_folder import save_model, write_model
 
 STATE = "training.h5"
@@ -142,7 +143,7 @@ class Checkpoint(Callback):
         if load_tokenizer(folder, Bundle.read(folder)).tokens != model.inference_model.tokenizer.tokens:
             raise KasrError(f"{folder} belongs to a model with other tokens. Use a new folder.")
         set_weights(model.network, storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
-        probes.require_same(model.inference_model, Bundle.read(folder).probe, folder)
+        require_same_probe(model.inference_model, Bundle.read(folder).probe, folder)
         state, fresh = storage.read_arrays(folder / STATE), model.updater.get_state()
         updater = model.updater.migrated(section(state, "updater"))
         if updater.keys() != fresh.keys():

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 
 from kasr.callbacks.base import Callback, Evaluation, Order
+from kasr.data import Dataset, digest_of
 from kasr.data.clips import records_in, rows_of
-from kasr.data.records import Dataset, digest_of
 from kasr.data.splits import read_sets, require_whole
 from kasr.scoring import Scores
 

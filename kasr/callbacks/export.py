@@ -11,7 +11,7 @@ from kasr.callbacks.checkpoints import KeepBest
 from kasr.contracts import Exporter
 from kasr.exporting.pipeline import export_model
 from kasr.inference.loading import load_model
-from kasr.nn.weights import get_weights
+from kasr.nn import get_weights
 from kasr.recipe import choose
 from kasr.tasks.model_folder import save_model
 

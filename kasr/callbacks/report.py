@@ -17,7 +17,7 @@ from kasr.callbacks.checkpoints import KeepBest
 from kasr.callbacks.logs import METRICS_FILE, MetricsLog
 from kasr.errors import UsageError
 from kasr.io import storage
-from kasr.runs.bundle import Bundle, is_complete
+from kasr.runs import Bundle, is_complete
 from kasr.runs.run import read_metrics
 from kasr.scoring.scores import show
 

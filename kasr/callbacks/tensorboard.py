@@ -17,7 +17,7 @@ from kasr.callbacks.base import Evaluation
 from kasr.callbacks.logs import StepLogger
 from kasr.errors import KasrError
 from kasr.io.storage import Arrays
-from kasr.nn.weights import get_weights
+from kasr.nn import get_weights
 from kasr.scoring.summary import show_pair
 
 SAMPLES = 5

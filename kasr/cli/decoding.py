@@ -11,7 +11,7 @@ import click
 from kasr.errors import UsageError, suggest
 
 if TYPE_CHECKING:
-    from kasr.decoding.words import Transcript
+    from kasr.decoding import Transcript
 
 FORMATS = ("text", "json", "srt", "vtt")
 _LM = click.option(

@@ -67,7 +67,7 @@ def _program() -> str:
 
 
 def _a_clip(run: "Run") -> str:
-    from kasr.data.sources import read_source
+    from kasr.data import read_source
 
     with contextlib.suppress(KasrError):
         for source in run.data.test:

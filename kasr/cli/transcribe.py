@@ -1,6 +1,7 @@
-"""`kasr transcribe`."""
+"""`kasr transcribe` and `kasr align`."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from kasr.io.remote import locate
 
 if TYPE_CHECKING:
     from kasr.data import Audio
-    from kasr.decoding.words import Transcript
+    from kasr.decoding import Transcript
     from kasr.inference import Recognizer
 
 STREAM_BLOCK_SECONDS = 0.25
@@ -58,7 +59,7 @@ def transcribe(
     With --stream, the FILE - is raw 16-bit mono PCM on standard input, which Ctrl-C ends.
     """
     from kasr.data import Audio
-    from kasr.decoding.words import Transcript
+    from kasr.decoding import Transcript
     from kasr.inference import Recognizer
 
     if "-" in files and not stream:
@@ -121,3 +122,31 @@ def _streamed(recognizer: "Recognizer", audio: "Audio | None", rate: int | None)
             if audio:
                 raise
     return stream.finish()
+
+
+@click.command()
+@click.argument("model")
+@click.argument("audio")
+@click.argument("text")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(FORMATS),
+    default="text",
+    help="text: start, end, confidence and word, parted by tabs. json, srt, vtt: as for transcribe.",
+)
+def align(model: str, audio: str, text: str, style: str) -> None:
+    """Find when each word of a known transcript is said.
+
+    TEXT is a text file, or the transcript itself. The recording may be of any length.
+    """
+    from kasr.io import storage
+
+    if os.path.exists(text) or re.fullmatch(r"\S+\.(txt|lab)", text, re.IGNORECASE):
+        text = storage.read_text(Path(text))
+    transcript = kasr.load(model).align(audio, text)
+    if style == "text":
+        for word in transcript.words:
+            click.echo(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.2f}\t{word.word}")
+    else:
+        click.echo(formatted(transcript, style, audio), nl=False)

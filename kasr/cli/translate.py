@@ -12,7 +12,7 @@ from kasr.cli.decoding import FORMATS, search_flags
 from kasr.errors import DataError
 
 if TYPE_CHECKING:
-    from kasr.decoding.translation import Translation
+    from kasr.decoding import Translation
 
 
 @click.command()
@@ -42,7 +42,7 @@ def translate(
     (- is standard input), a manifest or CORPUS:SPLIT. An input that cannot be read is reported, and leaves
     its line empty.
     """
-    from kasr.decoding.heatmap import draw_heatmap, heatmap_path
+    from kasr.decoding.translation import draw_heatmap, heatmap_path
     from kasr.inference.translation.sentences import sentences_in
     from kasr.inference.translation.translator import Translator
 

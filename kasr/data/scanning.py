@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kasr.data.audio import blocks_of
+from kasr.data.cache import Versions
 from kasr.data.playback import Playback
 from kasr.data.records import Audio, Problem, Record, digest_of
 from kasr.data.samples import mono
 from kasr.data.signs.inputs import measure_features
 from kasr.data.signs.video import measure_video
-from kasr.data.versions import Versions
 from kasr.errors import DataError, KasrError
 from kasr.io import console, storage
 from kasr.io.remote import Url

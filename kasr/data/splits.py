@@ -1,8 +1,9 @@
 """A recipe's data, read, measured and divided."""
 
 import dataclasses
+import hashlib
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from kasr.contracts import Normalization
-from kasr.data import holding_out
 from kasr.data.clips import Clips, among, identities, records_in, rows_of
 from kasr.data.faults import overlap, place_of
 from kasr.data.in_memory import as_sources
-from kasr.data.records import Dataset, Problem, Record
+from kasr.data.records import Dataset, Problem, Record, digest_of
 from kasr.data.scanning import scan_records
 from kasr.data.sources import read_source
 from kasr.errors import DataError, UsageError, some_of
@@ -165,9 +165,9 @@ def _leave_out_overlap(splits: Splits, data: Data) -> None:
 
 def _hold_out(splits: Splits, data: Data, stored: Clips | None, format_1: bool) -> None:
     train = splits.train
-    fullest = max(map(holding_out.completeness, train.records), default=0)
-    train.records.sort(key=lambda record: holding_out.completeness(record) < fullest)
-    candidates = [record for record in train.records if holding_out.completeness(record) == fullest]
+    fullest = max(map(completeness, train.records), default=0)
+    train.records.sort(key=lambda record: completeness(record) < fullest)
+    candidates = [record for record in train.records if completeness(record) == fullest]
     if stored:
         dev, how = _distinct(list(itertools.compress(candidates, among(candidates, stored.dev["clip"])))), "as before"
         if not dev:
@@ -177,9 +177,9 @@ def _hold_out(splits: Splits, data: Data, stored: Clips | None, format_1: bool) 
         notes = "".join(f" {note}" for note in splits.notes)
         raise DataError(f"With no data.dev, data.train needs two usable utterances, found {len(clips)}.{notes}{found}")
     elif format_1:
-        dev, how = holding_out.choose_as_format_1(candidates, data.dev_share), "as before"
+        dev, how = hold_out_as_format_1(candidates, data.dev_share), "as before"
     else:
-        dev, how = holding_out.choose(clips, data.dev_share)
+        dev, how = hold_out(clips, data.dev_share)
     if format_1:  # A clip that was listed twice was on both sides.
         held = set(map(id, dev))
         _set_aside(splits, [id(record) in held for record in train.records])
@@ -216,3 +216,55 @@ def _note_shared_clips(splits: Splits, trained: np.ndarray) -> None:
     if count := int((among(test, identities(records_in(splits.dev))) & ~among(test, trained)).sum()):
         splits.notes.append(f"{count:,} test clips are also dev clips, which pick the best model.")
     splits.notes[:] = dict.fromkeys(splits.notes)
+
+
+#: Whole speakers are held out only if they have between these multiples of the wanted number of clips.
+CLOSE = (0.75, 1.3)
+
+
+def completeness(record: Record) -> int:
+    """Only the most complete rows are held out: extra translation text, say, could not be scored like the rest."""
+    if "audio" in record.inputs and not (record.identity and record.text.strip()):
+        return 0  # Training skips it, and it would only count as errors in dev.
+    return 0 if "source" in record.inputs else 2 * len(record.inputs) + len(record.targets)
+
+
+def hold_out(clips: Sequence[Record], share: float) -> tuple[list[Record], str]:
+    """Some of the distinct `clips`, and a phrase on how. It goes by their identities, so other rows hardly matter."""
+    wanted = _wanted(clips, share)
+    counts, speakers, total = Counter(clip.speaker for clip in clips), set(), 0
+    for speaker in sorted(filter(None, counts), key=_rank):
+        if total < 0.9 * wanted and total + counts[speaker] <= min(len(clips) - 1, CLOSE[1] * wanted):
+            speakers.add(speaker)
+            total += counts[speaker]
+    if total >= CLOSE[0] * wanted:
+        how = f"all those of {len(speakers)} speaker{'s' * (len(speakers) > 1)}"
+        return [clip for clip in clips if clip.speaker in speakers], how
+    seen, ranks = defaultdict[str | None, int](int), {}
+    for clip in sorted(clips, key=lambda clip: clip.identity or 0):
+        ranks[clip.identity] = ((seen[clip.speaker] + 0.5) / counts[clip.speaker], digest_of(clip.speaker))
+        seen[clip.speaker] += 1
+    chosen = set(sorted(ranks, key=ranks.__getitem__)[:wanted])
+    how = "some of each speaker" if any(counts) else "chosen at random"
+    return [clip for clip in clips if clip.identity in chosen], f"{how}, so its speakers are not new to the model"
+
+
+def hold_out_as_format_1(records: Sequence[Record], share: float) -> list[Record]:
+    """The split that a run of format 1 had, and did not store. It goes by the rows' places."""
+    wanted = _wanted(records, share)
+    counts, speakers, total = Counter(record.speaker for record in records), set(), 0
+    for speaker in sorted(filter(None, counts), key=_rank):
+        if total < wanted and total + counts[speaker] <= min(len(records) - 1, max(wanted, len(records) // 3)):
+            speakers.add(speaker)
+            total += counts[speaker]
+    if speakers and 2 * total >= wanted:
+        return [record for record in records if record.speaker in speakers]
+    return [records[index] for index in sorted(sorted(range(len(records)), key=_rank)[:wanted])]
+
+
+def _wanted(records: Sequence[Record], share: float) -> int:
+    return min(len(records) - 1, max(1, round(len(records) * share)))
+
+
+def _rank(name: object) -> bytes:
+    return hashlib.sha256(str(name).encode(errors="replace")).digest()

@@ -6,7 +6,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from kasr.runs.bundle import Bundle
+from kasr.runs import Bundle
 from kasr.scoring.scores import show
 from kasr.tasks import task_of
 

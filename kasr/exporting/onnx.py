@@ -36,7 +36,7 @@ class Onnx(Exporter):
 
 
 def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
-    from kasr.exporting.archive import trace
+    from kasr.exporting.conversion import trace
     from kasr.exporting.onnx_rewriting import expose_gelus, quantise
     from kasr.nn.backend.tensorflow import traced_for
 

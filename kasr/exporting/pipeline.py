@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kasr.contracts import Exporter
-from kasr.data.records import Dataset
+from kasr.data import Dataset
 from kasr.errors import KasrError, UsageError
 from kasr.exporting.card import CARD, model_card, with_edits, zip_beside
 from kasr.exporting.second_process import on_tensorflow
@@ -19,9 +19,8 @@ from kasr.inference import InferenceModel
 from kasr.inference.loading import load_model
 from kasr.io import console, storage, zips
 from kasr.recipe import backends
+from kasr.runs import Bundle, integrity
 from kasr.runs import bundle as bundles
-from kasr.runs import integrity
-from kasr.runs.bundle import Bundle
 from kasr.tasks import task_of
 
 _TEXT = (".md", ".py", ".txt")

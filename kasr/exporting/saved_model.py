@@ -19,7 +19,7 @@ class SavedModel(Exporter):
     )
 
     def write(self, model: Any, folder: Path) -> dict[str, Any]:
-        from kasr.exporting.archive import write_archive
+        from kasr.exporting.conversion import write_archive
 
         with console.silenced():
             signatures = write_archive(model.network, self.signatures(model), str(folder / MODEL_FOLDER))

@@ -13,7 +13,7 @@ from kasr.errors import ExportError, KasrError
 from kasr.inference import InferenceModel
 from kasr.inference.loading import load_model
 from kasr.io import console
-from kasr.nn.weights import get_weights
+from kasr.nn import get_weights
 from kasr.tasks.model_folder import save_model
 
 

@@ -21,7 +21,7 @@ class Tflite(Exporter):
         return f"kasr {command} . INPUT"
 
     def write(self, model: Any, folder: Path) -> dict[str, Any]:
-        from kasr.exporting.tflite_conversion import convert
+        from kasr.exporting.conversion import convert
 
         content, signatures = convert(model.network, self.signatures(model), self.int8)
         storage.write_bytes(folder / TFLITE_FILE, content)

@@ -7,8 +7,7 @@ from typing import Any
 
 from kasr import registry
 from kasr.errors import KasrError, UsageError
-from kasr.inference import probes
-from kasr.inference.model import InferenceModel
+from kasr.inference.model import InferenceModel, require_same_probe
 from kasr.inference.runners import Runner
 from kasr.io.remote import Url, locate
 from kasr.io.zips import Unpacked
@@ -48,7 +47,7 @@ def load_model(folder: Path) -> InferenceModel:
     bundle = Bundle.read(folder)  # Training may have replaced the folder in the seconds that importing Keras takes.
     integrity.require_intact(folder, bundle)
     model = inference_model(bundle, load_tokenizer(folder, bundle), open_runner(folder), folder)
-    probes.require_same(model, bundle.probe, folder)
+    require_same_probe(model, bundle.probe, folder)
     return model
 
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from kasr.contracts import Text
-from kasr.data.clips import Clips, among
-from kasr.data.records import Dataset
+from kasr.data import Dataset, among
+from kasr.data.clips import Clips
 from kasr.data.splits import own_sets, read_sets, require_whole
-from kasr.errors import UsageError
+from kasr.errors import KasrError, UsageError
 from kasr.inference.runners import Runner
-from kasr.runs import run_around
-from kasr.runs.bundle import Bundle
+from kasr.runs import Bundle, run_around
+from kasr.runs.bundle import MARKER
 from kasr.scoring import Scores
 from kasr.text import Tokenizer
 
@@ -134,3 +134,37 @@ class InferenceModel(ABC):
 def probe_values(*shape: int) -> np.ndarray:
     """From 0 to 1, and the same in every version of NumPy."""
     return np.random.RandomState(0).random_sample(shape).astype(np.float32)
+
+
+PROBE_VALUES = 64
+#: How far the values may move, as a fraction of their spread. A stored model always runs in float32.
+TOLERANCE, MIXED_PRECISION_TOLERANCE = 0.02, 0.25
+_LEAST_SPREAD = 0.2
+
+
+def take_probe(model: InferenceModel) -> dict[str, Any] | None:
+    if (output := model.probe()) is None or not np.isfinite(output).all():
+        return None
+    mixed = model.network.dtype_policy.name != "float32"
+    places = np.random.RandomState(0).randint(output.size, size=PROBE_VALUES)
+    return {
+        "shape": list(output.shape),
+        "values": " ".join(f"{value:.4f}" for value in output.ravel()[places]),
+        "tolerance": MIXED_PRECISION_TOLERANCE if mixed else TOLERANCE,
+    }
+
+
+def require_same_probe(model: InferenceModel, stored: dict[str, Any] | None, folder: Path) -> None:
+    if not stored:
+        return
+    if (found := take_probe(model)) and found["shape"] == stored["shape"]:
+        before, now = (np.array(each["values"].split(), float) for each in (stored, found))
+        tolerance = max(stored["tolerance"], found["tolerance"])
+        if np.sqrt(np.mean((now - before) ** 2)) <= tolerance * max(_LEAST_SPREAD, before.std()):
+            return
+    plugin = model.bundle.plugin
+    raise KasrError(
+        f"{folder}: these weights no longer give the output that they gave when they were saved, so the code of the "
+        f"plugin '{plugin['name']}' ({plugin['package']}) has changed. Go back to that code, or train again. "
+        f'To run them all the same, delete "probe" from {MARKER}.'
+    )

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias, overload
 
 import numpy as np
 
-from kasr.data.audio import read_audio, read_blocks
-from kasr.data.records import Audio, Dataset, Record, require_audio
+from kasr.data import Audio, Dataset, Record, read_audio, require_audio
+from kasr.data.audio import read_blocks
 from kasr.data.samples import from_array, mono_blocks
-from kasr.decoding.words import Transcript
+from kasr.decoding import Transcript
 from kasr.errors import UsageError
 from kasr.inference.model import InferenceModel
 from kasr.inference.session import DecodingSession, Stream

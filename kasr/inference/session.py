@@ -7,7 +7,7 @@ import numpy as np
 import soxr
 
 from kasr.data.samples import from_array, require_rate
-from kasr.decoding.words import Transcript
+from kasr.decoding import Transcript
 from kasr.errors import UsageError
 
 

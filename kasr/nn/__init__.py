@@ -2,18 +2,26 @@
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.nn.backend import keep_float
-from kasr.nn.convolutions import Conv2D, DepthwiseConv1D, convolve
+from kasr.nn.blocks import Stack, in_turn, shared
 from kasr.nn.ctc import ctc_loss
 from kasr.nn.front_end import FrontEnd
-from kasr.nn.layers import Dropout, LayerNorm, MaskedBatchNorm, at_least, mask_padding, sum_over_time, valid_frames
-from kasr.nn.network import Losses, Network
-from kasr.nn.shared_traces import in_turn, shared
+from kasr.nn.layers import (
+    Conv2D,
+    DepthwiseConv1D,
+    Dropout,
+    LayerNorm,
+    MaskedBatchNorm,
+    at_least,
+    convolve,
+    mask_padding,
+    sum_over_time,
+    valid_frames,
+)
+from kasr.nn.network import Losses, Network, get_weights, named_weights, set_weights
 from kasr.nn.signatures import Signature, Tensors, collecting_activations, expose, spec
 from kasr.nn.spectrogram import Spectrogram, fft_size, magnitude, mel_filters
 from kasr.nn.speech_model import SpeechModel
-from kasr.nn.stack import Stack
 from kasr.nn.streaming import Carry, only_valid
-from kasr.nn.weights import get_weights, named_weights, set_weights
 
 __all__ = [
     "Carry",

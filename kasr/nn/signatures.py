@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from kasr.contracts import Tensor
-from kasr.inference.runners import Runner, Specs
+from kasr.inference import Runner, Specs
 from kasr.nn import backend
 
 Tensors = dict[str, Tensor]

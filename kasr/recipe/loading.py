@@ -12,8 +12,8 @@ from kasr import registry
 from kasr.contracts import Features, Model, Options
 from kasr.errors import KasrError, UsageError, suggest
 from kasr.io import storage
-from kasr.recipe import shorthand, yaml12
-from kasr.recipe.overrides import apply_overrides
+from kasr.recipe import yaml12
+from kasr.recipe.overrides import apply_overrides, parse_item, split_items
 from kasr.recipe.schema import BATCH_KEYS, DECODE_KEYS, Data, Decode, Recipe, SignDecode, SpeechDecode
 
 D = TypeVar("D", bound=Decode)
@@ -143,11 +143,11 @@ def _spelled_out(key: str, value: Any) -> Any:
     if key in _SINGLE and isinstance(value, str):
         return {"name": value}
     if key in _LISTED:
-        value = shorthand.split(value) if isinstance(value, str) else value or []
+        value = split_items(value) if isinstance(value, str) else value or []
         items = value if isinstance(value, list | tuple) else [value]
         return [_spelled_out(f"{key}.{index}", item) for index, item in enumerate(items)]
     if str(key).rpartition(".")[0] in _LISTED and isinstance(value, str):
-        return shorthand.parse(value, key)
+        return parse_item(value, key)
     return value
 
 

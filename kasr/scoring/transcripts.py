@@ -8,9 +8,8 @@ from kasr.contracts import Normalization
 from kasr.errors import DataError, UsageError, some_of
 from kasr.io import console
 from kasr.io.lines import numbered_lines
-from kasr.scoring.glosses import clean_phoenix
 from kasr.scoring.scores import Scores, compare
-from kasr.scoring.translation import TranslationScores, compare_all
+from kasr.scoring.translation import TranslationScores, clean_phoenix, compare_all
 from kasr.text import normalize
 from kasr.text.joint import desegment
 from kasr.text.normalization import describe_tags, dropped_tags

@@ -14,11 +14,20 @@ from typing import Any, ClassVar
 import regex
 
 from kasr.io import storage
-from kasr.scoring.alignment import Overlap
 from kasr.scoring.scores import Scores, Utterance, compare
 from kasr.text import scripts
 
 Pair = tuple[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """One sentence. `iou` and `equal_spans_iou` are sums over its words."""
+
+    words: int
+    iou: float
+    equal_spans_iou: float
+    covered: bool
 
 
 @dataclass(frozen=True)
@@ -182,3 +191,41 @@ def _mean_share(pairs: Sequence[Pair], orders: int, counts: Any) -> float:
 def _grams(text: str, order: int) -> Counter[Any]:
     words = text.split()
     return Counter(tuple(words[start : start + order]) for start in range(len(words) - order + 1))
+
+
+#: A first frame, and the frame after the last.
+FrameSpan = tuple[float, float]
+
+
+def overlap(found: Sequence[FrameSpan], expected: Sequence[FrameSpan], frames: int) -> Overlap:
+    """The control cuts the `frames` into equal spans, one for each word in turn."""
+    words = len(expected)
+    equal = [(place * frames / words, (place + 1) * frames / words) for place in range(words)]
+    pairs = list(zip(found, expected, strict=True))
+    covered = all(ours[0] <= theirs[0] and theirs[1] <= ours[1] for ours, theirs in pairs)
+    return Overlap(words, sum(_iou(*pair) for pair in pairs), sum(map(_iou, equal, expected)), covered)
+
+
+def _iou(first: FrameSpan, second: FrameSpan) -> float:
+    shared = max(0.0, min(first[1], second[1]) - max(first[0], second[0]))
+    return shared / (first[1] - first[0] + second[1] - second[0] - shared)
+
+
+_RULES = (
+    (r"(?<!\S)__[^_\s]*__(?!\S)", ""),  # __ON__, __EMOTION__ and the like are no signs.
+    (r"\b(?:loc|cl)-", ""),
+    (r"-PLUSPLUS\b", ""),
+    (r"\b([A-Z]+)RAUM\b", r"\1"),
+    (r"\s+", " "),
+    (r"\b(WIE) (AUSSEHEN)\b", r"\1-\2"),
+    # Finger-spelled letters make one word.
+    (r"(?<![^\s+])([A-Z]|SCH|NN) (?=[A-Z](?![^\s+]))", r"\1+"),
+    (r"(?<![^\s+])([A-Z]) (?=NN(?![^\s+]))", r"\1+"),
+)
+
+
+def clean_phoenix(glosses: str) -> str:
+    """In either case. A gloss that is repeated counts once."""
+    for pattern, replacement in _RULES:
+        glosses = re.sub(pattern, replacement, glosses, flags=re.IGNORECASE)
+    return " ".join(gloss for gloss, _ in itertools.groupby(glosses.split()))

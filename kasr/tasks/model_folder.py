@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from kasr.errors import UsageError
-from kasr.inference import InferenceModel, Runner, probes
+from kasr.inference import InferenceModel, Runner
 from kasr.inference.loading import inference_model
+from kasr.inference.model import take_probe
 from kasr.io import storage
-from kasr.nn.network import Network, build_network
-from kasr.nn.weights import borrowed_weights, get_weights, set_weights
-from kasr.runs import integrity, resolving
-from kasr.runs.bundle import WEIGHTS, Bundle
+from kasr.nn import Network, get_weights, set_weights
+from kasr.nn.network import borrowed_weights, build_network
+from kasr.runs import WEIGHTS, Bundle, integrity, resolving
 from kasr.text import Tokenizer
 
 #: What an earlier model in the same folder may have had.
@@ -51,7 +51,7 @@ def write_model(folder: Path, model: InferenceModel, weights: storage.Arrays, **
     """Fills an empty folder. `training` says where in a run the weights come from."""
     storage.write_arrays(folder / WEIGHTS, weights)
     with borrowed_weights(model.network, weights):
-        probe = probes.take(model)
+        probe = take_probe(model)
     bundle = model.store(folder)
     dataclasses.replace(bundle, training=training, probe=probe, checksums=integrity.checksums(folder)).write(folder)
 

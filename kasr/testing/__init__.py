@@ -6,9 +6,7 @@ def test_conformance(check, tmp_path):
 """
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
-from kasr.testing.conformance import CHECKS, check_model, run_check
-from kasr.testing.frozen import check_frozen, freeze
-from kasr.testing.gestures import write_gestures
-from kasr.testing.tones import write_tones
+from kasr.testing.conformance import CHECKS, check_frozen, check_model, freeze, run_check
+from kasr.testing.synthetic import write_gestures, write_tones
 
 __all__ = ["CHECKS", "check_frozen", "check_model", "freeze", "run_check", "write_gestures", "write_tones"]

@@ -12,11 +12,10 @@ from kasr import registry
 from kasr.errors import KasrError
 from kasr.inference.loading import load_model
 from kasr.io import storage
-from kasr.nn.weights import get_weights, set_weights
+from kasr.nn import get_weights, set_weights
 from kasr.recipe import yaml12
 from kasr.tasks.model_folder import save_model
-from kasr.testing.gestures import write_gestures
-from kasr.testing.tones import write_tones
+from kasr.testing.synthetic import write_gestures, write_tones
 from kasr.training.job import Job
 
 LEARNING_STEPS = 150

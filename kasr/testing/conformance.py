@@ -1,4 +1,4 @@
-"""The conformance suite. Each check builds the model with its `tiny` options and raises AssertionError."""
+"""The conformance suite, which raises AssertionError; and frozen models, which prove that users' models still load."""
 
 import contextlib
 import tempfile
@@ -6,9 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+import kasr
+from kasr.data import wav_bytes
 from kasr.errors import UsageError, suggest
+from kasr.io import storage
+from kasr.nn import get_weights
+from kasr.tasks.model_folder import save_model
 from kasr.testing import signs, speech
-from kasr.testing.basics import NotApplicable, tiny_job
+from kasr.testing.basics import TOLERANCE, NotApplicable, tiny_job
+from kasr.testing.synthetic import RATE, sign, speak, write_signing
 
 CHECKS = tuple(speech.CHECKS)
 
@@ -29,3 +37,36 @@ def check_model(name: str, options: Mapping[str, Any] | None = None) -> None:
     for check in CHECKS:
         with tempfile.TemporaryDirectory() as folder, contextlib.suppress(NotApplicable):
             run_check(check, name, Path(folder), options)
+
+
+def freeze(name: str, folder: Path, options: Mapping[str, Any] | None = None) -> None:
+    """Trains the model's tiny version, and writes `model/`, a `clip` and `expected.json`."""
+    if folder.exists():
+        raise UsageError(f"{folder} exists. A frozen model is never written again; give a new folder.")
+    with tempfile.TemporaryDirectory() as scratch:
+        job = tiny_job(name, Path(scratch), options)
+        job.model.fit(**job.fit_args, verbose=0)
+    save_model(folder / "model", job.model.inference_model, get_weights(job.model.network), step=job.model.step)
+    if job.recipe.model.takes == "audio":
+        storage.write_bytes(folder / "clip.wav", wav_bytes(speak("bac", seed=99), RATE))
+    else:
+        write_signing(folder / "clip", sign("b c", seed=99), job.recipe.model.takes)
+    text, log_probs = _output(folder, folder / "model")
+    storage.write_json(folder / "expected.json", {"text": text, "log_probs": log_probs.astype(float).round(6).tolist()})
+
+
+def check_frozen(folder: Path, model: str = "model") -> None:
+    """Raises AssertionError unless `folder/model` still gives what `freeze` recorded."""
+    expected = storage.read_json(folder / "expected.json")
+    text, log_probs = _output(folder, folder / model)
+    np.testing.assert_allclose(log_probs, expected["log_probs"], atol=10 * TOLERANCE)
+    np.testing.assert_equal(text, expected["text"])
+
+
+def _output(folder: Path, model_folder: Path) -> tuple[str, np.ndarray]:
+    model: Any = kasr.load(model_folder)
+    clip = next(folder.glob("clip*"))
+    if clip.suffix != ".wav":
+        results = [model.translate(clip if task.startswith("sign") else "b c", task) for task in model.tasks]
+        return " | ".join(each.text for each in results), np.array([each.score for each in results])
+    return model.transcribe(clip).text, model.log_probs([model.samples(clip)])[0]

@@ -8,12 +8,12 @@ import numpy as np
 from keras import ops
 
 import kasr
-from kasr.data.loader import pad_rows
+from kasr.data import pad_rows
 from kasr.data.signs.contracts import TAGS, TASKS
 from kasr.inference.translation.steps import encode, teacher_force
 from kasr.inference.translation.translator import Translator
+from kasr.nn import get_weights
 from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights
 from kasr.testing.basics import NotApplicable, close, exported, perturb, reloaded, require, require_unchanged
 from kasr.training.job import Job
 

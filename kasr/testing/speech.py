@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import kasr
-from kasr.data.loader import pad_rows
+from kasr.data import pad_rows
 from kasr.inference.ctc.frames import streamed_log_probs
 from kasr.inference.ctc.recognizer import CtcRecognizer
+from kasr.nn import get_weights
 from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights
 from kasr.testing.basics import (
     LEARNING_STEPS,
     NotApplicable,
@@ -22,7 +22,7 @@ from kasr.testing.basics import (
     require,
     require_unchanged,
 )
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 from kasr.training.job import Job
 
 

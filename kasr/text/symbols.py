@@ -12,8 +12,8 @@ from pydantic import ValidationInfo, model_validator
 
 from kasr.contracts import Normalization, Text
 from kasr.errors import KasrError, UsageError
-from kasr.recipe.paths import absolute
-from kasr.text.alphabet import read_alphabet
+from kasr.io import storage
+from kasr.recipe import absolute
 from kasr.text.normalization import TAG, marks_in
 from kasr.text.tokenizer import BLANK, WORD_START, Tokenizer, read_tokens
 
@@ -148,3 +148,20 @@ def from_tokens(tokens: Sequence[str], classes: int) -> tuple[Text, Tokenizer]:
     if all(token.startswith(WORD_START) and token != WORD_START for token in listed):
         return Words(name="word", normalize=rules), _Lookup(listed, _words)
     return Characters(name="char", normalize=rules), _spelled(listed)
+
+
+def read_alphabet(path: Path) -> list[str]:
+    """One label a line. `#` starts a comment, `\\#` is a hash, and a line of one space is the space."""
+    labels: dict[str, int] = {}
+    for number, line in enumerate(storage.read_text(path).split("\n"), 1):
+        if not line or line.startswith("#"):
+            continue
+        label = line.strip().replace("\\#", "#") or " "
+        if len(label.split()) > 1:
+            raise KasrError(f"{path}:{number}: expected one label, found {line!r}. Give each a line of its own.")
+        if label in labels and label != " ":
+            raise KasrError(f"{path}:{number}: {label!r} is on line {labels[label]} already. Remove one of them.")
+        labels.setdefault(label, number)
+    if not labels:
+        raise KasrError(f"{path}: there are no labels in it. Write one a line.")
+    return list(labels)

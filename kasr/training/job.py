@@ -6,15 +6,14 @@ from typing import Any
 
 from kasr import callbacks as kasr_callbacks
 from kasr.callbacks.upload import Upload
-from kasr.data.preparation import Prepared
+from kasr.data import Prepared
 from kasr.errors import ExportError, Interrupted, UsageError, some_of
 from kasr.inference.loading import load_model
 from kasr.io import console, storage
 from kasr.nn import backend
 from kasr.recipe import Recipe, Train, cluster, dump_recipe
 from kasr.recipe.schema import BATCH_KEYS
-from kasr.runs import TRANSLATIONS, Run, checkpoints, model_folder
-from kasr.runs.bundle import Bundle
+from kasr.runs import TRANSLATIONS, Bundle, Run, checkpoints, model_folder
 from kasr.runs.staging import StagedRun
 from kasr.tasks import task_of
 from kasr.tasks.model_folder import new_model

@@ -14,19 +14,17 @@ import numpy as np
 
 from kasr.callbacks.base import Callback
 from kasr.contracts import Tensor
+from kasr.data import Dataset
 from kasr.data.batching import Batches
-from kasr.data.records import Dataset
 from kasr.errors import UsageError
 from kasr.inference import InferenceModel
 from kasr.io import console
 from kasr.io.storage import Arrays
-from kasr.nn import backend
-from kasr.nn.weights import get_weights, set_weights
+from kasr.nn import backend, get_weights, set_weights
 from kasr.training.devices import Devices
 from kasr.training.optimizers import Schedule, make_schedule
 from kasr.training.pipeline import loading
-from kasr.training.rejections import Rejections
-from kasr.training.updater import LATEST, Updater
+from kasr.training.updater import LATEST, Rejections, Updater
 from kasr.training.workers import Workers
 
 

@@ -13,12 +13,12 @@ from keras import ops
 from matplotlib.figure import Figure
 
 from kasr.contracts import Span, Stage
-from kasr.data.audio import wav_bytes
+from kasr.data import wav_bytes
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example
 from kasr.io import console, storage
-from kasr.nn import backend
-from kasr.nn.front_end import FrontEnd, Hook
+from kasr.nn import FrontEnd, backend
+from kasr.nn.front_end import Hook
 from kasr.recipe import Recipe
 from kasr.tasks.ctc.loading import adapt_normalizer, stage_reader
 from kasr.tasks.ctc.network import augmenter

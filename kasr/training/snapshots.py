@@ -7,8 +7,7 @@ from typing import Any
 from kasr.errors import UsageError
 from kasr.inference import InferenceModel
 from kasr.inference.loading import inference_model
-from kasr.nn import SpeechModel
-from kasr.nn.weights import get_weights
+from kasr.nn import SpeechModel, get_weights
 from kasr.runs import Bundle
 from kasr.tasks.model_folder import float32_runner
 from kasr.text.symbols import from_tokens

@@ -12,11 +12,10 @@ from kasr.contracts import Model
 from kasr.errors import KasrError, UsageError, some_of
 from kasr.inference import InferenceModel
 from kasr.io import console, storage
-from kasr.nn.weights import named_weights
+from kasr.nn import named_weights
 from kasr.recipe import Init
 from kasr.recipe.yaml12 import dump_line
-from kasr.runs import model_folder
-from kasr.runs.bundle import WEIGHTS, Bundle
+from kasr.runs import WEIGHTS, Bundle, model_folder
 from kasr.text import read_tokens
 
 SHOWN = 12

@@ -1,4 +1,4 @@
-"""Runs the steps, and keeps what steers them on the host: their count, the learning rate and the loss scale."""
+"""Runs the steps, and keeps their count, the learning rate and the loss scale. It also explains a rejected step."""
 
 import math
 import re
@@ -11,10 +11,10 @@ import numpy as np
 from keras import ops
 
 from kasr.data.batching import Batches
-from kasr.errors import UsageError
+from kasr.errors import KasrError, UsageError, some_of
+from kasr.io import console
 from kasr.io.storage import Arrays
-from kasr.nn import Network
-from kasr.nn.weights import named_weights
+from kasr.nn import Network, named_weights
 from kasr.training.devices import Devices
 from kasr.training.optimizers import Schedule
 
@@ -130,3 +130,43 @@ class Updater:
             self.loss_scale = max(self.loss_scale / 2, 1.0)
         elif self._accepted_in_a_row % self._doubles_after == 0:
             self.loss_scale *= 2
+
+
+MAX_REJECTED_IN_A_ROW = 20
+
+
+class Rejections:
+    def __init__(self) -> None:
+        self._in_a_row = 0
+
+    def check(self, updater: Updater, steps: range, logs: dict[str, float]) -> None:
+        if not logs["utterances"]:
+            return
+        self._in_a_row = self._in_a_row + len(steps) if logs["rejected"] == len(steps) else 0
+        guard = updater.device_step.options.max_gradient_norm
+        too_large = bool(guard and guard < logs["gradient_norm"] < math.inf)
+        fault = f"over train.max_gradient_norm ({guard:g})" if too_large else "not finite"
+        finding_loss_scale = updater.scales_loss and math.isfinite(logs["loss"])
+        if logs["rejected"] and not finding_loss_scale:
+            console.warn(f"Step {steps.stop} was {fault} and changed nothing. {_blame(updater, steps, too_large)}")
+        if self._in_a_row >= MAX_REJECTED_IN_A_ROW:
+            raise KasrError(
+                f"{self._in_a_row} steps in a row were {fault}. "
+                "Lower train.learning_rate, or set train.precision=float32."
+            )
+
+
+def _blame(updater: Updater, steps: range, too_large: bool) -> str:
+    """Runs each clip of those steps alone, and names those that are not finite, or else the largest."""
+    loader, norms = updater.device_step.loader, []
+    for step in steps:
+        for part, indices in enumerate(loader.plan.step(step)):
+            for place, index in enumerate(indices):
+                norm = updater.device_step.norm_alone(loader.load(step, part, place, len(indices)))
+                norms.append((norm if math.isfinite(norm) else math.inf, loader.examples[index].record.id))
+        loader.take_skipped(step)
+    if too_large:
+        return f"Its clip with the largest gradient: {max(norms)[1]}."
+    if not (faulty := [name for norm, name in norms if norm == math.inf]):
+        return f"No clip fails alone. Its clips: {some_of((name for _, name in norms), 20)}."
+    return f"{'All its clips fail' if len(faulty) == len(norms) > 1 else 'The clips at fault'}: {some_of(faulty, 20)}."

@@ -14,7 +14,7 @@ from support import assert_same_weights, fit, saved_weights
 import kasr
 from kasr import callbacks
 from kasr.errors import UsageError
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.runs import checkpoints
 from kasr.runs.run import read_metrics
 from kasr.scoring import Scores, compare

@@ -12,7 +12,7 @@ import kasr
 from kasr.errors import UsageError
 from kasr.recipe import load_recipe
 from kasr.testing import write_tones
-from kasr.testing.tones import speak
+from kasr.testing.synthetic import speak
 
 
 @pytest.fixture

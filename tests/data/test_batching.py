@@ -14,7 +14,7 @@ from kasr.data.batching import BatchPlan
 from kasr.data.cache import ClipCache
 from kasr.data.loader import Loader, first_stretch, padded_length
 from kasr.data.preparation import prepare
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.recipe import Train, load_recipe
 
 SECONDS = st.lists(st.floats(0.1, 40), min_size=1, max_size=80)

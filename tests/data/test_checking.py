@@ -11,7 +11,7 @@ import pytest
 import soundfile
 from support import cli, write_recipe
 
-from kasr.data import Audio, faults, scanning, versions
+from kasr.data import Audio, cache, faults, scanning
 from kasr.data.audio import decode
 from kasr.data.checking import check_data
 from kasr.data.preparation import prepare
@@ -111,10 +111,10 @@ def test_the_cache_spares_decoding_notices_changes_and_survives_damage(manifest,
         decoded.clear()
         return check_data(str(manifest)), sorted(decoded)
 
-    monkeypatch.setattr(versions, "SETTLED_SECONDS", 1000)
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", 1000)
     first, everything = check()
     assert check() == (first, everything)  # Files this young could still change unseen.
-    monkeypatch.setattr(versions, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", 0)
     assert check() == (first, everything)
     assert check() == (first, [])
 

@@ -14,7 +14,7 @@ import kasr
 from kasr.data import read_audio
 from kasr.data.signs.inputs import read_features
 from kasr.data.splits import read_sets
-from kasr.testing.tones import RATE, TEXTS, speak
+from kasr.testing.synthetic import RATE, TEXTS, speak
 
 CLIP = speak("ab")
 

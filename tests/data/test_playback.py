@@ -24,7 +24,7 @@ from kasr.data.audio import decode, pcm_blocks, read_audio, read_blocks
 from kasr.data.checking import check_data
 from kasr.data.samples import from_array, mono
 from kasr.errors import DataError, UsageError
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 
 EXPORT = FROZEN / "format-1/conformer/export"
 CODECS = {"mp3": "mp3", "ogg": "libopus", "webm": "libopus", "mkv": "aac", "m4a": "aac", "aac": "aac", "flac": "flac"}

@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kasr.inference.own_data import own_sets
 from search_support import arpa_table
 from sign_support import write_rows, write_sign_recipe
 from support import FROZEN, ToyNetwork, cli, write_recipe
 
 import kasr
 from kasr.callbacks import KeepBest
-from kasr.data import Audio, Record, holding_out
+from kasr.data import Audio, Record, splits
 from kasr.data.audio import wav_bytes
 from kasr.data.clips import Clips
 from kasr.data.preparation import prepare
@@ -25,7 +24,7 @@ from kasr.errors import KasrError, UsageError
 from kasr.recipe import load_recipe
 from kasr.runs.bundle import Bundle
 from kasr.testing import write_gestures, write_tones
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 
 
 def make_rows(count, first=0, **fields):
@@ -57,16 +56,16 @@ def speakers_clips(counts):
 
 
 def test_whole_speakers_are_held_out_only_where_that_comes_close():
-    dev, _ = holding_out.choose(speakers_clips([900, 480, 340]), 0.1)
+    dev, _ = splits.hold_out(speakers_clips([900, 480, 340]), 0.1)
     assert Counter(each.speaker for each in dev) == {"s0": 90, "s1": 48, "s2": 34}
-    dev, how = holding_out.choose(speakers_clips([10] * 20), 0.1)
+    dev, how = splits.hold_out(speakers_clips([10] * 20), 0.1)
     assert (len(dev), len({each.speaker for each in dev}), how) == (20, 2, "all those of 2 speakers")
 
 
 @given(st.lists(st.integers(20, 300), min_size=1, max_size=12), st.floats(0.05, 0.3))
 def test_about_the_wanted_share_is_held_out(counts, share):
     wanted = round(share * sum(counts))
-    assert 0.75 * wanted <= len(holding_out.choose(speakers_clips(counts), share)[0]) <= 1.3 * wanted
+    assert 0.75 * wanted <= len(splits.hold_out(speakers_clips(counts), share)[0]) <= 1.3 * wanted
 
 
 def test_the_split_follows_the_clips_and_not_their_places():
@@ -84,9 +83,9 @@ def test_the_split_follows_the_clips_and_not_their_places():
 def test_a_run_keeps_its_split_when_its_rows_change():
     rows = make_rows(30)
     run = kasr.train(recipe_for(train=rows))
-    dev = names(own_sets(kasr.load(run), "dev")[0].records)
+    dev = names(kasr.load(run).own_sets("dev")[0].records)
     recipe_for(train=rows + make_rows(60, 30))
-    assert len(dev) == 3 and names(own_sets(kasr.load(run), "dev")[0].records) == dev
+    assert len(dev) == 3 and names(kasr.load(run).own_sets("dev")[0].records) == dev
     trained = [row for row in rows if row["audio_filepath"] not in dev]
     job = kasr.build(recipe_for(train=[row for row in rows if row not in trained[:15]]), {"train.max_steps": 8})
     assert (names(job.model.dev_sets()[0].records), len(job.model.loader.examples)) == (dev, 12)
@@ -135,7 +134,7 @@ def test_a_score_on_training_data_says_so():
 def test_a_language_model_never_learns_the_runs_dev_and_test_rows():
     rows = make_rows(30)
     run = kasr.train(recipe_for(train=rows, test=rows[:4]))
-    held = {each.text for each in own_sets(kasr.load(run), "dev")[0].records} | {row["text"] for row in rows[:4]}
+    held = {each.text for each in kasr.load(run).own_sets("dev")[0].records} | {row["text"] for row in rows[:4]}
     Path("all.txt").write_text("".join(f"{row['text']}\n" for row in rows))
     for source in ("train.jsonl", "all.txt"):
         assert (
@@ -208,7 +207,7 @@ def test_a_run_of_format_1_goes_on_with_its_own_split(tmp_path):
         kasr.train("run/recipe.yaml")
     # kasr 0.1.0 held these out of twenty rows without speakers.
     clips = [Record.speech(Audio(Path(f"{index}.wav")), "a", file="m") for index in range(20)]
-    assert names(holding_out.choose_as_format_1(clips, 0.1)) == {"9.wav", "8.wav"}
+    assert names(splits.hold_out_as_format_1(clips, 0.1)) == {"9.wav", "8.wav"}
 
 
 def test_weights_do_not_run_through_changed_code(recipe, monkeypatch):

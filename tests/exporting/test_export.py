@@ -7,12 +7,11 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
-from kasr.inference.own_data import own_sets
 from support import Toy, ToyNetwork, cli, write_recipe
 
 import kasr
 from kasr.errors import ExportError
-from kasr.exporting import tflite_conversion
+from kasr.exporting import conversion
 from kasr.exporting.tflite import Tflite
 from kasr.tasks.ctc.verification import verify
 
@@ -80,7 +79,7 @@ def test_one_corrupt_weight_fails_the_export_and_leaves_the_earlier_one(run, mon
     folder = run / "exports/tflite"
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     content = corrupted(folder / "model.tflite", (5, 32), nudge)
-    monkeypatch.setattr(tflite_conversion, "convert", lambda *_: (content, {}))
+    monkeypatch.setattr(conversion, "convert", lambda *_: (content, {}))
     assert "the limit is 0.001" in cli("export", run, "--tflite", status=1).stderr
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 
@@ -91,7 +90,7 @@ def test_a_much_worse_int8_export_fails_on_real_clips_unless_allowed(run, int8, 
     for tensor in model.subgraphs[0].tensors:
         if tensor.type == schema.TensorType.INT8 and (data := model.buffers[tensor.buffer].data) is not None:
             np.random.default_rng(0).shuffle(data)
-    monkeypatch.setattr(tflite_conversion, "convert", lambda *_: (bytes(content), {}))
+    monkeypatch.setattr(conversion, "convert", lambda *_: (bytes(content), {}))
     assert "int8 raises the WER on 8 clips from 0.00% to" in cli("export", run, "--tflite", "--int8", status=1).stderr
     assert not (run / "exports/tflite-int8").exists()
     with pytest.raises(ExportError, match="of each frame's probability"):
@@ -103,12 +102,12 @@ def test_wrong_tokens_fail_a_float_export(trained):
     model, export = kasr.load(trained), kasr.load(trained.folder / "exports/tflite")
     export.tokenizer.tokens[1:3] = ["b", "a"]
     with pytest.raises(ExportError, match="Keras says"):
-        verify(model, export, own_sets(model, "dev")[0].records, Tflite())
+        verify(model, export, model.own_sets("dev")[0].records, Tflite())
 
 
 def test_without_real_clips_the_check_is_numerics_only(trained, tmp_path, monkeypatch):
     content = (trained.folder / "exports/tflite/model.tflite").read_bytes()
-    monkeypatch.setattr(tflite_conversion, "convert", lambda *_: (content, {}))
+    monkeypatch.setattr(conversion, "convert", lambda *_: (content, {}))
     shutil.copytree(trained.folder / "best", "alone")
     assert "numerics only" in cli("export", "alone", "--tflite", "--out", "out").stdout
     assert "numerics only" in (tmp_path / "out/README.md").read_text("utf-8")
@@ -122,7 +121,7 @@ def test_without_real_clips_the_check_is_numerics_only(trained, tmp_path, monkey
 def test_a_model_that_says_nothing_is_checked_for_numerics_only(trained):
     model = kasr.load(trained)
     model.network.model.head.bias.assign([0, 0, 0, 0, 100])
-    assert verify(model, model, own_sets(model, "dev")[0].records, Tflite()).level == "numerics only"
+    assert verify(model, model, model.own_sets("dev")[0].records, Tflite()).level == "numerics only"
 
 
 class FlexNetwork(ToyNetwork):

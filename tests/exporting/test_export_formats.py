@@ -16,9 +16,9 @@ from support import FROZEN, cli, python, write_recipe
 
 import kasr
 from kasr.errors import ExportError, KasrError, UsageError
-from kasr.exporting.saved_model import SavedModelRunner
+from kasr.exporting.saved_model_runner import SavedModelRunner
 from kasr.recipe import load_recipe
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 
 
 def frozen(name):

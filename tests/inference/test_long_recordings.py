@@ -27,7 +27,7 @@ from kasr.inference import Runner
 from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr.io import console
 from kasr.runs.bundle import Bundle
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 
 LEVEL_RATE, HOP = 1000, 40
 TOKENS = ["▁", "a", "b", "c"]

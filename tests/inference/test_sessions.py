@@ -12,7 +12,7 @@ import kasr
 from kasr.decoding import Transcript
 from kasr.inference import DecodingSession, Recognizer, Runner
 from kasr.runs import Bundle
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 
 
 class Stopwatch(DecodingSession):

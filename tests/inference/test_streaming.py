@@ -18,7 +18,7 @@ from kasr.decoding.ctc.greedy import GreedySearch, greedy
 from kasr.errors import UsageError
 from kasr.inference.ctc.frames import StreamingSession, streamed_log_probs
 from kasr.testing.basics import tiny_job
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 from kasr.text import token_bytes
 
 MODELS = {name: FROZEN / "format-1" / name / "model" for name in ("deepspeech", "conformer-streaming")}

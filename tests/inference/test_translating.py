@@ -15,11 +15,11 @@ import kasr
 from kasr.data.splits import read_sets
 from kasr.errors import ExportError
 from kasr.exporting.tflite import Tflite
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.runs.bundle import Bundle
 from kasr.tasks.translation.verification import verify
 from kasr.testing import write_gestures
-from kasr.testing.gestures import SENTENCES, sign
+from kasr.testing.synthetic import SENTENCES, sign
 
 TASKS = ["sign2text", "sign2gloss", "gloss2text", "text2gloss"]
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import TINY_CONFORMER, assert_same_weights, fit, write_recipe
 
 from kasr.nn import Dropout, LayerNorm, backend, shared
-from kasr.nn.convolutions import Conv2D, DepthwiseConv1D
+from kasr.nn.layers import Conv2D, DepthwiseConv1D
+from kasr.nn.network import get_weights
 from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights
 from kasr_plugins.conformer import Conformer
 
 SEED = tf.constant([1, 2], tf.int32)

@@ -12,7 +12,7 @@ from support import FROZEN, SPEECH_MODELS, assert_same_weights, tiny_model, tone
 
 import kasr
 from kasr.nn import get_weights
-from kasr.testing.tones import RATE, TEXTS, speak
+from kasr.testing.synthetic import RATE, TEXTS, speak
 
 INPUTS, LABELS = tone_batch()
 

@@ -10,7 +10,7 @@ from support import FROZEN, TINY_CONFORMER, assert_same_weights, fit, python, sa
 
 import kasr
 from kasr.io import storage
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.testing import write_tones
 
 SGD = {"train.optimizer": "sgd", "train.learning_rate": 0.05}

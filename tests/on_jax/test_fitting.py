@@ -13,7 +13,7 @@ from support import OPTIMIZERS, Toy, assert_same_weights, fit, write_recipe
 import kasr
 from kasr.contracts import WaveformAugmentation
 from kasr.errors import DataError, KasrError, UsageError
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.testing import write_tones
 from kasr.training.jax.shapes import MOST_MEMORY, Shapes
 

@@ -12,8 +12,8 @@ import kasr.testing
 from kasr import registry
 from kasr.nn import Dropout, backend
 from kasr.nn.ctc import ctc_loss
+from kasr.nn.network import get_weights
 from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights
 
 MODELS = [each.name for each in registry.entries("models") if each.installed and "jax" in each.load().backends]
 

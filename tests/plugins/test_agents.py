@@ -19,7 +19,7 @@ from support import FROZEN, assert_same_weights, cli, keys_of, page, saved_weigh
 import kasr
 from kasr.errors import Interrupted
 from kasr.io import storage
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.recipe import yaml12
 from kasr.runs import checkpoints
 from kasr_plugins.spoken_lake import cli as commands

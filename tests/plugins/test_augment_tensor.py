@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from kasr.contracts import Timeline
 from kasr.nn import mask_padding
-from kasr.recipe import choose, shorthand
+from kasr.recipe import choose
+from kasr.recipe.overrides import parse_item
 
 FRAMES = Timeline(rate=50, shortest=1)
 
 
 def make(text):
-    return choose("augmentations", shorthand.parse(text, "augment"), "augment")
+    return choose("augmentations", parse_item(text, "augment"), "augment")
 
 
 def draw(text, seed=0, progress=0.0, timeline=FRAMES):

@@ -12,14 +12,15 @@ from support import cli
 
 from kasr.data import Audio
 from kasr.data.audio import read_audio
-from kasr.recipe import choose, shorthand
+from kasr.recipe import choose
+from kasr.recipe.overrides import parse_item
 
 RATE = 16000
 needs_tfio = pytest.mark.skipif(sys.version_info >= (3, 13), reason="tensorflow-io has no wheel for this Python")
 
 
 def make(text):
-    return choose("augmentations", shorthand.parse(text, "augment"), "augment")
+    return choose("augmentations", parse_item(text, "augment"), "augment")
 
 
 def apply(text, samples, rate=RATE, seed=0, progress=0.0):

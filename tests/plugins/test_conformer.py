@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from kasr.nn import Dropout, MaskedBatchNorm
+from kasr.nn.network import get_weights, set_weights
 from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights, set_weights
 from kasr.recipe import choose
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.subsampling import Subsampling

@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter
 from support import FROZEN, cli
 
 import kasr
-from kasr.testing.tones import speak
+from kasr.testing.synthetic import speak
 
 LSTM = "cudnn_lstm/rnn/multi_rnn_cell/cell_0/cudnn_compatible_lstm_cell"
 WIDTH = 12

@@ -17,7 +17,7 @@ from kasr.decoding.ctc.greedy import negative_log_likelihood
 from kasr.nn.step import step_scope
 from kasr.testing import write_gestures
 from kasr.testing.basics import perturb, tiny_job
-from kasr.testing.gestures import sign
+from kasr.testing.synthetic import sign
 from kasr_plugins.smkd import Smkd
 
 EMBEDDER = FROZEN / "format-1/smkd/model"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import fit, write_recipe
 
 from kasr.nn.front_end import FrontEnd
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr_plugins.gru_ctc import GruCtc
 from kasr_plugins.psf_mfcc import PsfMfcc
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from kasr.decoding.words import Transcript
 from kasr.errors import DataError, UsageError
-from kasr.inference import Recognizer
+from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr_plugins.spoken_lake.envs import Frames, env_id
 from kasr_plugins.spoken_lake.hearing import StateRecognizer
 from kasr_plugins.spoken_lake.numerals import WORDS, digits_in
@@ -113,7 +113,7 @@ def test_digits_are_read_however_they_are_written(digits, space, data):
     assert digits_in(f"{text} apples") == digits_in(f"t {text}") == ""
 
 
-class Saying(Recognizer):
+class Saying(CtcRecognizer):
     sample_rate = RATE
 
     def __init__(self, text):

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kasr.nn.front_end import FrontEnd
+from kasr.nn.network import get_weights, set_weights
 from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights, set_weights
 from kasr.recipe import choose
-from kasr.testing.tones import speak
+from kasr.testing.synthetic import speak
 
 
 def features(samples, **section):

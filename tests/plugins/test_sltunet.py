@@ -13,9 +13,9 @@ import kasr
 from kasr import testing
 from kasr.data.signs.contracts import TASKS, SignFeatures
 from kasr.decoding.ctc.greedy import negative_log_likelihood
+from kasr.nn.network import get_weights
 from kasr.nn.step import step_scope
-from kasr.nn.weights import get_weights
-from kasr.tasks.translation.network import SignFrontEnd, build_network
+from kasr.tasks.translation.network import SignFrontEnd, TranslationNetwork
 from kasr.testing.basics import perturb
 from kasr_plugins.sltunet import SltUnet
 
@@ -23,7 +23,7 @@ NO_DROPOUT = dict.fromkeys(("dropout", "attention_dropout", "relu_dropout", "res
 
 
 def test_the_published_size():
-    network = build_network(SltUnet(tasks=["sign2text", "gloss2text"]), SignFeatures(size=1024), 100 + 1)
+    network = TranslationNetwork(SltUnet(tasks=["sign2text", "gloss2text"]), SignFeatures(size=1024), 100 + 1)
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == 32_600_065 + 513 * 100
 
 
@@ -55,7 +55,7 @@ def hub_layer(kind, weights, name, norm, *inputs):
 @pytest.mark.parametrize("norm", ["post", "pre"])
 def test_the_network_equals_one_made_of_keras_hubs_layers(norm):
     options = SltUnet(**SltUnet.tiny, norm=norm, tasks=["sign2text", "gloss2text"])
-    network = build_network(options, SignFeatures(size=3, normalize="none"), 9 + 1)
+    network = TranslationNetwork(options, SignFeatures(size=3, normalize="none"), 9 + 1)
     perturb(network)
     w = {name.removeprefix("model/"): value for name, value in get_weights(network).items()}
 

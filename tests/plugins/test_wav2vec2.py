@@ -24,7 +24,7 @@ from kasr.data.audio import read_audio
 from kasr.data.sources import read_source
 from kasr.io import storage
 from kasr.nn import sum_over_time
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.recipe import choose, load_recipe
 from kasr.runs import model_folder
 from kasr.tasks.ctc.frozen_cache import FrozenCache

@@ -21,12 +21,12 @@ from kasr.exporting.card import with_edits
 from kasr.exporting.tflite import Tflite
 from kasr.inference import Runner
 from kasr.io import storage
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.runs import model_folder
 from kasr.runs.bundle import Bundle
 from kasr.tasks.ctc import standalone, verification
 from kasr.testing import write_tones
-from kasr.testing.tones import RATE, speak
+from kasr.testing.synthetic import RATE, speak
 
 OLD_EXPORT = FROZEN / "format-1/conformer/export"
 

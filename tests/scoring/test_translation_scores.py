@@ -9,8 +9,7 @@ from support import cli, python
 
 from kasr.decoding.translation import SignedWord, Translation, attended_spans, ordered_spans
 from kasr.scoring import Scores
-from kasr.scoring.alignment import overlap
-from kasr.scoring.translation import TranslationScores, compare_all
+from kasr.scoring.translation import TranslationScores, compare_all, overlap
 
 TWO = [("a b a b c d e", ["a b c d e"]), ("a b c d", ["a b c d e f"])]
 

@@ -25,7 +25,7 @@ from kasr.decoding.subtitles import MAX_CUE_SECONDS, subtitles
 from kasr.decoding.words import Word
 from kasr.recipe import choose
 from kasr.scoring import compare
-from kasr.scoring.glosses import clean_phoenix
+from kasr.scoring.translation import clean_phoenix
 from kasr.text import normalize
 
 SENTENCES = ["今天下雨", "我不出门", "明天我去学校", "他不去"] * 2

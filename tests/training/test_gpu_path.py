@@ -9,11 +9,11 @@ from support import ROOT, TINY_CONFORMER, assert_same_weights, fit, stop_at, wri
 
 import kasr
 from kasr.errors import UsageError
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.recipe import Train, yaml12
 from kasr.recipe.cluster import Cluster
 from kasr.testing import write_tones
-from kasr.training.tensorflow import devices, joining
+from kasr.training.tensorflow import devices
 
 needs_kernels = pytest.mark.skipif(not gpu_kernels(), reason="this TensorFlow has no kernels for GPUs")
 SGD = {"train.optimizer": "sgd", "train.learning_rate": 0.05}
@@ -149,11 +149,11 @@ def test_cards_that_are_not_chosen_are_hidden_and_a_new_one_is_named(cards, caps
 
 @pytest.mark.parametrize(("nccl", "expected"), [(True, "NCCL"), (False, "AUTO")])
 def test_workers_with_gpus_use_nccl(monkeypatch, nccl, expected):
-    monkeypatch.setattr(joining, "_require_free", lambda address: None)
+    monkeypatch.setattr(devices, "_require_free", lambda address: None)
     monkeypatch.setattr(
         tf.distribute, "MultiWorkerMirroredStrategy", lambda communication_options: communication_options
     )
-    options = joining.join.__wrapped__(Cluster(("localhost:1", "localhost:2")), nccl)
+    options = devices.join.__wrapped__(Cluster(("localhost:1", "localhost:2")), nccl)
     assert options.implementation.name == expected
 
 

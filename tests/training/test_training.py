@@ -13,7 +13,7 @@ import kasr
 import kasr.callbacks
 from kasr.contracts import WaveformAugmentation
 from kasr.errors import DataError, KasrError, UsageError
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.recipe import Train
 from kasr.testing import write_tones
 from kasr.training.optimizers import make_schedule

@@ -9,7 +9,7 @@ from support import FROZEN, TINY_CONFORMER, cli, fit, saved_weights, write_recip
 
 import kasr
 from kasr.errors import UsageError
-from kasr.nn.weights import get_weights
+from kasr.nn.network import get_weights
 from kasr.testing import write_tones
 
 SOURCE = FROZEN / "format-1/conformer/model"

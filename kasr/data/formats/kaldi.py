@@ -4,8 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from kasr.data.formats.bases import Base
-from kasr.data.formats.commands import audio_of, segment_of
+from kasr.data.formats.audio_sources import Base, audio_of, segment_of
 from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import seconds_in, unquoted
 from kasr.errors import DataError

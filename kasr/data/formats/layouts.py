@@ -3,21 +3,22 @@
 import functools
 import itertools
 import os
+import posixpath
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kasr.data.formats.kaldi import RECORDINGS, read_kaldi
 from kasr.data.formats.lhotse import read_lhotse
-from kasr.data.formats.nemo import MANIFEST, read_tarred
-from kasr.data.formats.pairs import pair_up, read_pairs
 from kasr.data.formats.parquet import read_parquet
-from kasr.data.formats.webdataset import read_shard
+from kasr.data.formats.webdataset import MANIFEST, read_shard, read_tarred
 from kasr.data.manifests import PATH_KEYS, speech_records
-from kasr.data.records import AUDIO_SUFFIXES, Problem, Record
+from kasr.data.records import AUDIO_SUFFIXES, Audio, Problem, Record
 from kasr.data.signs.manifests import sign_records
 from kasr.data.tables import Table
 from kasr.errors import DataError
+from kasr.io.lines import numbered_lines
 from kasr.io.remote import Location, Url
 
 Reader = Callable[[], Iterable[Record | Problem]]
@@ -146,3 +147,42 @@ def _walk(folder: Path, deep: bool) -> Iterator[str]:
             prefix = Path(place).relative_to(folder).as_posix() + "/"
             yield from (prefix.removeprefix("./") + name for name in names)
         seen.add(real)
+
+
+TEXT_SUFFIXES = (".txt", ".lab")
+_NOT_TRANSCRIPTS = ("readme", "license", "licence", "credits", "copying", "notes", "changelog")
+
+
+def pair_up(names: Sequence[str]) -> tuple[dict[str, str | None], list[str]]:
+    """Each audio file's text file (`a.txt`, `a.wav.txt` or `a.lab`), and the text files that have no audio."""
+    texts: dict[str, str] = {}
+    for suffix in TEXT_SUFFIXES[::-1]:
+        texts |= {name[: -len(suffix)]: name for name in names if name.lower().endswith(suffix)}
+    clips = [name for name in names if name.lower().endswith(AUDIO_SUFFIXES)]
+    pairs = {name: texts.get(name) or texts.get(name.rpartition(".")[0]) for name in clips}
+    for name in clips:
+        texts.pop(name, None)
+        texts.pop(name.rpartition(".")[0], None)
+    alone = [name for name in texts.values() if not posixpath.basename(name).lower().startswith(_NOT_TRANSCRIPTS)]
+    return pairs, sorted(alone)
+
+
+def read_pairs(folder: Location, names: Sequence[str]) -> Iterator[Record | Problem]:
+    """`names` are the files under `folder`. A subfolder's name is taken for the speaker of all in it."""
+    pairs, alone = pair_up(names)
+    for name, text_name in pairs.items():
+        if text_name is None:
+            wanted = posixpath.basename(name).rpartition(".")[0]
+            yield Problem(str(folder / name), None, f"there is no transcript. Write it in {wanted}.txt, beside this.")
+            continue
+        file = folder / text_name
+        try:
+            text = " ".join(word for _, line in numbered_lines(file) for word in line.split())
+        except DataError as error:
+            line, _, message = str(error).removeprefix(f"{file}:").partition(" ")
+            yield Problem(str(file), int(line[:-1]) if line[:-1].isdecimal() else None, message)
+            continue
+        speaker = sys.intern(name.partition("/")[0]) if "/" in name else None
+        yield Record.speech(Audio(folder / name), text, file=file, line=1, speaker=speaker)
+    for name in alone:
+        yield Problem(str(folder / name), None, "there is no audio of this name. Put it beside this, or remove this.")

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kasr.data.formats.bases import Base
-from kasr.data.formats.commands import audio_of, segment_of
+from kasr.data.formats.audio_sources import Base, audio_of, segment_of
 from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import Row, Rows, Table, records_of, seconds_in
 from kasr.errors import DataError

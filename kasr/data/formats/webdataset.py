@@ -1,7 +1,8 @@
-"""WebDataset's tars. They are indexed once, and each clip is then read from its offset, without unpacking."""
+"""WebDataset's and NeMo's tars. They are indexed once, and each clip is read from its offset, without unpacking."""
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import io
 import json
@@ -10,9 +11,10 @@ import tarfile
 from collections.abc import Iterator
 from typing import Any
 
-from kasr.data.manifests import ANY_TEXT, SPEAKER_KEYS
+from kasr.data.cache import Versions
+from kasr.data.manifests import ANY_TEXT, SPEAKER_KEYS, speech_records
 from kasr.data.records import AUDIO_SUFFIXES, Audio, Member, Problem, Record
-from kasr.data.versions import Versions
+from kasr.data.tables import Row, Table
 from kasr.errors import DataError, KasrError
 from kasr.io import storage
 from kasr.io.lines import MAX_LINE_CHARACTERS, numbered_lines
@@ -155,3 +157,24 @@ def _describe(sample: _Sample, name: str, text: str) -> None:
 
     sample.text = first(ANY_TEXT) if sample.text is None else sample.text
     sample.speaker = first(SPEAKER_KEYS) or None
+
+
+MANIFEST = "tarred_audio_manifest.json"
+
+
+def read_tarred(table: Table, needs_text: bool) -> Iterator[Record | Problem] | None:
+    """None unless the rows have a `shard_id`, and the tars lie beside the manifest or its `sharded_manifests`."""
+    if "shard_id" not in table.json_keys:
+        return None
+    folder = table.path.parent.parent if table.path.parent.name == "sharded_manifests" else table.path.parent
+    members = functools.cache(lambda tar: audio_members(tar) if tar.is_file() else {})
+
+    def find(name: str, row: Row) -> Audio:
+        tar = folder / f"audio_{row.get('shard_id')}.tar"
+        # Further segments of one recording are listed as NAME-sub1.wav and so on, and are not packed again.
+        if member := members(tar).get(name) or members(tar).get(re.sub(r"-sub\d+(?=\.\w+$)", "", name)):
+            return Audio(tar, member=member)
+        raise ValueError(f"{name} is not in {tar}. Put the set's tars beside its manifest.")
+
+    packed = table.path.name == MANIFEST or folder != table.path.parent or (folder / "audio_0.tar").is_file()
+    return speech_records(table, needs_text, find) if packed else None

@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_v
 
 from kasr.contracts import Augmentation, Fraction, Inputs, Model
 from kasr.errors import UsageError
-from kasr.recipe.paths import RecipePath, listed
-from kasr.recipe.schema import BelowOne, SignTask
+from kasr.recipe import BelowOne, listed
+from kasr.recipe.paths import RecipePath
+from kasr.recipe.schema import SignTask
 
 #: Each task's input and target, in the order in which one is chosen to be scored.
 TASKS: Mapping[str, tuple[str, str]] = {

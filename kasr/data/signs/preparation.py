@@ -14,8 +14,7 @@ from kasr.data.signs.inputs import common_size, of_size
 from kasr.data.splits import divide
 from kasr.errors import DataError, KasrError, UsageError
 from kasr.recipe import Recipe
-from kasr.runs import Run, model_folder
-from kasr.runs.bundle import Bundle
+from kasr.runs import Bundle, Run, model_folder
 from kasr.text import normalize
 from kasr.text.joint import EXTRA, UNKNOWN
 

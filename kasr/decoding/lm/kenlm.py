@@ -14,7 +14,7 @@ import numpy as np
 from kasr.decoding.lm.ngram import BEGIN, END, LN_10, UNKNOWN, Arpa, ArpaReader, Context, LanguageModel
 from kasr.errors import KasrError, UsageError
 from kasr.io import console
-from kasr.text.alphabet import read_alphabet
+from kasr.text.symbols import read_alphabet
 
 MAGIC = b"mmap lm http://kheafield.com/code"
 #: From this many n-grams, KenLM reads an ARPA file if it is installed.

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from kasr.contracts import Normalization
+from kasr.decoding import GreedySearch
 from kasr.decoding.ctc.beam import BeamSearch
-from kasr.decoding.ctc.greedy import GreedySearch
 from kasr.decoding.lm.kenlm import alphabet_beside, open_language_model
 from kasr.decoding.lm.scorer import LanguageModelScorer
 from kasr.decoding.lm.vocabulary import MatchedModel, Vocabulary

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from kasr.data.loader import pad_rows
+from kasr.data import pad_rows
 from kasr.inference.recognizer import WHOLE_SECONDS
 from kasr.inference.runners import Runner
 

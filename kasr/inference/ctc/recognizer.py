@@ -9,9 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from kasr.decoding import Transcript, negative_log_likelihood
 from kasr.decoding.ctc.alignment import TextAligner
-from kasr.decoding.ctc.greedy import negative_log_likelihood
-from kasr.decoding.words import Transcript
 from kasr.errors import KasrError, UsageError
 from kasr.inference.ctc.decoder import TUNED_FOR, CtcDecoder, Search
 from kasr.inference.ctc.frames import Emit, FrameSource, RecordingFrames, StreamedFrames, clip_log_probs

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kasr.data.records import Dataset
+from kasr.data import Dataset
 from kasr.inference.ctc.decoder import CtcDecoder
 from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr.inference.recognizer import short_batches
 from kasr.io import console, storage
-from kasr.runs import integrity
-from kasr.runs.bundle import Bundle
+from kasr.runs import Bundle, integrity
 from kasr.scoring import Scores, compare
 from kasr.text import normalize
 

@@ -9,20 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from kasr.data import HDF5_SUFFIXES, FeatureFile, Video
 from kasr.data.signs.contracts import TASKS
-from kasr.data.signs.inputs import HDF5_SUFFIXES, FeatureFile, read_features
+from kasr.data.signs.inputs import read_features
 from kasr.data.signs.preparation import embedder_bundle
-from kasr.data.signs.video import Video
+from kasr.decoding import SignedWord, Translation
 from kasr.decoding.sequence import CtcPrefixes, Hypothesis, Mixture, Scorer, beam_search
-from kasr.decoding.translation import SignedWord, Translation, attended_spans, ordered_spans, word_places
+from kasr.decoding.translation import attended_spans, ordered_spans, word_places
 from kasr.errors import DataError, UsageError
 from kasr.inference import Runner
 from kasr.inference.model import probe_values
 from kasr.inference.translation.embedding import FOLDER, Embedding
 from kasr.inference.translation.steps import CachedDecoder, Encoded, TeacherForced, encode, teacher_force
 from kasr.inference.translation.translator import ReferenceScore, Translator
-from kasr.runs import run_around
-from kasr.runs.bundle import Bundle, is_complete
+from kasr.runs import Bundle, is_complete, run_around
 from kasr.text.joint import END
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kasr.data.cache import ClipCache, cache_folder
-from kasr.data.signs.video import Video
+from kasr.data import ClipCache, Video, cache_folder
 from kasr.inference.loading import load_model
 from kasr.io import console, storage
 from kasr.recipe import Data
-from kasr.runs.bundle import MARKER, WEIGHTS
+from kasr.runs import WEIGHTS
+from kasr.runs.bundle import MARKER
 
 FOLDER = "embedder"
 

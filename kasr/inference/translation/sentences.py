@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kasr.data import HDF5_SUFFIXES, FeatureFile, measure, names_data, read_source
 from kasr.data.signs.contracts import TASKS
-from kasr.data.signs.inputs import HDF5_SUFFIXES, FeatureFile, hdf5_keys
-from kasr.data.signs.manifests import names_data
+from kasr.data.signs.inputs import hdf5_keys
 from kasr.data.signs.parallel import read_lines, without_indices
-from kasr.data.sources import read_source
-from kasr.data.splits import measure, require_whole
-from kasr.decoding.translation import Translation
+from kasr.data.splits import require_whole
+from kasr.decoding import Translation
 from kasr.errors import DataError, UsageError
 from kasr.inference.translation.translator import Translator, source_of
 from kasr.io import console

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kasr.data.loader import pad_rows
+from kasr.data import pad_rows
 from kasr.data.signs.contracts import TAGS
 from kasr.inference import Runner
 

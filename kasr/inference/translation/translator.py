@@ -11,22 +11,18 @@ from typing import Any, ClassVar, Self, TypeAlias, overload
 
 import numpy as np
 
-from kasr.data.records import Dataset, Record
+from kasr.data import Dataset, FeatureFile, Record, Video, VideoSegment
 from kasr.data.signs.contracts import TASKS
-from kasr.data.signs.inputs import FeatureFile
 from kasr.data.signs.preparation import MAX_TOKENS, scored_task, texts_of
-from kasr.data.signs.video import Video, VideoSegment
-from kasr.decoding.translation import Translation
+from kasr.decoding import Translation
 from kasr.errors import DataError, UsageError, suggest
 from kasr.inference.model import InferenceModel
 from kasr.inference.runners import Runner
 from kasr.io import console
 from kasr.recipe.loading import check_decode, stored_decode
 from kasr.recipe.schema import SignDecode
-from kasr.runs.bundle import Bundle
-from kasr.scoring.alignment import overlap
-from kasr.scoring.glosses import clean_phoenix
-from kasr.scoring.translation import Sentence, TranslationScores, compare_all
+from kasr.runs import Bundle
+from kasr.scoring.translation import Sentence, TranslationScores, clean_phoenix, compare_all, overlap
 from kasr.text import normalize
 from kasr.text.joint import END, EXTRA, JointTokenizer, desegment
 

@@ -11,8 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from kasr.contracts import Tensor
-from kasr.nn.backend.tensorflow_convolutions import cpu_conv, cpu_strided_conv, depthwise_conv
-from kasr.nn.backend.tensorflow_ctc import cpu_ctc_loss
+from kasr.nn.backend.tensorflow_cpu import cpu_conv, cpu_ctc_loss, cpu_strided_conv, depthwise_conv
 from kasr.nn.backend.tensorflow_tracing import traced_once
 
 __all__ = [

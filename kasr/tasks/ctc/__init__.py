@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kasr.contracts import Exporter, Features, Model
+from kasr.data import Prepared, Record
 from kasr.data.loader import Loader
-from kasr.data.preparation import Example, Prepared, prepare
-from kasr.data.records import Record
+from kasr.data.preparation import Example, prepare
 from kasr.inference import InferenceModel
 from kasr.io import console
 from kasr.recipe import Recipe
-from kasr.runs import Run
-from kasr.runs.bundle import Bundle
+from kasr.runs import Bundle, Run
 from kasr.tasks.task import Description, Task
 from kasr.text import WORD_START, Tokenizer
 

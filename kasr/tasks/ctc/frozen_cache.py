@@ -10,11 +10,8 @@ from keras import ops
 
 from kasr import registry
 from kasr.contracts import Tensor
-from kasr.data.audio import read_audio
-from kasr.data.cache import ClipCache
-from kasr.data.loader import pad_rows
+from kasr.data import Audio, ClipCache, pad_rows, read_audio
 from kasr.data.preparation import Example
-from kasr.data.records import Audio
 from kasr.io import console
 from kasr.nn import backend
 from kasr.nn.signatures import pad_to_bucket

@@ -7,11 +7,9 @@ import numpy as np
 
 from kasr import registry
 from kasr.contracts import STAGES, Stage, Tensor, TensorAugmentation
-from kasr.data.audio import read_audio
-from kasr.data.cache import ClipCache, cache_folder
+from kasr.data import Audio, ClipCache, cache_folder, read_audio
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example
-from kasr.data.records import Audio
 from kasr.io import console
 from kasr.nn import Stack, backend
 from kasr.nn.front_end import STATISTICS_SECONDS

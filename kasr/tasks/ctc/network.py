@@ -9,12 +9,10 @@ from keras import ops
 from kasr.contracts import Features, Model, Stage, Tensor, TensorAugmentation
 from kasr.data.loader import Loader
 from kasr.errors import UsageError
-from kasr.nn import mask_padding
-from kasr.nn.ctc import ctc_loss, fits
-from kasr.nn.front_end import FrontEnd, Hook
-from kasr.nn.network import Losses, Network
-from kasr.nn.signatures import Signature, SignatureRunner, pad_to_bucket, spec
-from kasr.nn.streaming import Carry
+from kasr.nn import Carry, FrontEnd, Losses, Network, Signature, ctc_loss, mask_padding, spec
+from kasr.nn.ctc import fits
+from kasr.nn.front_end import Hook
+from kasr.nn.signatures import SignatureRunner, pad_to_bucket
 from kasr.tasks.ctc.signatures import StreamSignature, transcribe_signature
 
 CLIPS = [spec("samples", None, None), spec("lengths", None, dtype="int32")]

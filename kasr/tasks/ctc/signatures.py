@@ -7,9 +7,7 @@ import keras
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import backend
-from kasr.nn.signatures import Signature, Tensors, collecting_activations, spec
-from kasr.nn.streaming import Carry
+from kasr.nn import Carry, Signature, Tensors, backend, collecting_activations, spec
 
 
 def _outputs(logits: Tensor, exposed: Tensors, rows: int | None, activations: Sequence[str]) -> Tensors:

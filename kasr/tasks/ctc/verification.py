@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from kasr.contracts import Exporter
-from kasr.data.records import Record, require_audio
+from kasr.data import Record, require_audio
 from kasr.errors import ExportError
+from kasr.inference import Runner
 from kasr.inference.ctc.recognizer import CtcRecognizer, CtcSession
 from kasr.inference.recognizer import WHOLE_SECONDS
-from kasr.inference.runners import Runner
 from kasr.io import console
-from kasr.nn import backend
-from kasr.nn.weights import borrowed_weights, get_weights
+from kasr.nn import backend, get_weights
+from kasr.nn.network import borrowed_weights
 from kasr.scoring import Scores, compare
-from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, MAX_SENSITIVE_ERROR, SENSITIVITY_FACTOR, TIE, require_int8_match
+from kasr.tasks.task import MAX_LOG_PROB_ERROR, MAX_SENSITIVE_ERROR, SENSITIVITY_FACTOR, TIE, require_int8_match
 from kasr.text import normalize
 
 #: For int8: how far any other output may be off, as a share of its largest value.

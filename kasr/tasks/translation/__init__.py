@@ -6,21 +6,18 @@ from typing import Any
 import numpy as np
 
 from kasr.contracts import Exporter
-from kasr.data.preparation import Prepared
-from kasr.data.records import Record
+from kasr.data import Prepared, Record, SignLoader, prepare_signs
 from kasr.data.signs.contracts import TAGS, SignFeatures, TranslationModel
 from kasr.data.signs.inputs import read_features
-from kasr.data.signs.loader import SignLoader
-from kasr.data.signs.preparation import SignExample, prepare_signs
+from kasr.data.signs.preparation import SignExample
 from kasr.io import console
 from kasr.recipe import Recipe
-from kasr.runs import Run
-from kasr.runs.bundle import Bundle
+from kasr.runs import Bundle, Run
 from kasr.scoring.scores import show
 from kasr.tasks.task import Description, Task
 from kasr.tasks.translation import verification
-from kasr.text import Tokenizer
-from kasr.text.joint import END, GOES_ON
+from kasr.text import GOES_ON, Tokenizer
+from kasr.text.joint import END
 
 STATISTICS_SENTENCES = 2000
 

@@ -9,9 +9,7 @@ from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.data.signs.contracts import TAGS, TASKS
-from kasr.nn import backend, valid_frames
-from kasr.nn.ctc import ctc_loss
-from kasr.nn.network import Losses
+from kasr.nn import Losses, backend, ctc_loss, valid_frames
 
 #: Extra translation text shares the loss of gloss2text.
 _LOSS_OF = {task: task for task in TASKS} | {"text2text": "gloss2text"}

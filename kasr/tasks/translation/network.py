@@ -10,10 +10,9 @@ from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.data.signs.contracts import SignFeatures, TranslationModel
-from kasr.nn import mask_padding
+from kasr.nn import Losses, Network, Signature, Tensors, mask_padding, spec
 from kasr.nn.front_end import Normalizer
-from kasr.nn.network import Losses, Network
-from kasr.nn.signatures import Signature, SignatureRunner, Tensors, pad_to_bucket, spec
+from kasr.nn.signatures import SignatureRunner, pad_to_bucket
 from kasr.tasks.translation.losses import translation_losses
 
 VARIANCE_EPSILON = 1e-6

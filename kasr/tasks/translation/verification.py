@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from kasr.contracts import Exporter
-from kasr.data.records import Record
+from kasr.data import Record
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.preparation import tasks_of
 from kasr.errors import ExportError
 from kasr.inference.translation.attention import AttentionTranslator
 from kasr.inference.translation.steps import teacher_force
 from kasr.io import console
-from kasr.tasks.tolerances import MAX_LOG_PROB_ERROR, TIE, require_int8_match
+from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_int8_match
 from kasr.text.joint import END
 
 MAX_SENTENCES = 200

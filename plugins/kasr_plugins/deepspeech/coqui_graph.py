@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from kasr.contracts import Tensor
-from kasr.exporting.archive import write_archive
+from kasr.exporting.conversion import write_archive
 from kasr.io import console
 from kasr.nn import collecting_activations, spec
 from kasr.text import token_bytes

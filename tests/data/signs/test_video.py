@@ -21,7 +21,7 @@ from kasr.data.sources import read_source
 from kasr.errors import DataError
 from kasr.recipe import choose
 from kasr.testing import write_gestures
-from kasr.testing.gestures import sign
+from kasr.testing.synthetic import sign
 from kasr_plugins.smkd import Smkd
 
 EMBEDDER, TRANSLATOR = FROZEN / "format-1/smkd/model", FROZEN / "format-1/sltunet/model"

@@ -1,13 +1,14 @@
-"""The shell commands that Kaldi and Lhotse give as audio. None is run: a plain conversion stands for its file."""
+"""How Kaldi and Lhotse name audio: by paths with no recorded base, or by shell commands, which are never run."""
 
 import dataclasses
 import posixpath
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 
 from kasr.data.records import Audio
-from kasr.io.remote import Location
+from kasr.io.remote import Location, locate
 
 #: For each program, the options that change nothing that matters: those alone, and those that take a value.
 _HARMLESS = {
@@ -65,3 +66,30 @@ def segment_of(whole: Audio, start: float, duration: float | None, channel: int 
     if duration is None and whole.duration is not None:
         duration = whole.duration - start
     return Audio(whole.path, whole.offset + start, duration, channel if whole.channel is None else whole.channel)
+
+
+LEVELS_UP = 3
+#: After so many files that are nowhere, the search is given up.
+TRIES = 20
+
+
+class Base:
+    """The folder that a listing's paths count from: its own, one above it, or the working folder.
+
+    The first file that is found decides for all, so no two rows are read from different copies.
+    """
+
+    def __init__(self, folder: Location) -> None:
+        self._folder, self._tries = folder, TRIES
+        above = folder.absolute()
+        self._choices = [folder, *[above := above.parent for _ in range(LEVELS_UP)]]
+        if isinstance(folder, Path):
+            self._choices.append(Path())
+
+    def locate(self, name: str) -> Location:
+        name = name.strip().replace("\\", "/")
+        if self._tries and not name.startswith("/") and "://" not in name:
+            self._tries -= 1
+            if found := next((each for each in self._choices if (each / name).is_file()), None):
+                self._folder, self._tries = found, 0
+        return locate(name, self._folder)

@@ -1,0 +1,138 @@
+"""The commands that come before training: `kasr download`, `kasr check` and `kasr init`."""
+
+import dataclasses
+import json
+import os
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+import click
+
+from kasr import registry
+from kasr.errors import UsageError
+from kasr.io import console
+
+FROM_SCRATCH_HOURS = 10
+
+
+@click.command()
+@click.argument("data")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="RECIPE",
+    help="[default: <DATA's name>.yaml]",
+)
+@click.option("--pretrained", is_flag=True, help="Fine-tune published weights, which training will download.")
+def init(data: str, out: Path | None, pretrained: bool) -> None:
+    """Write a recipe sized to your data.
+
+    DATA is a manifest, a corpus folder or CORPUS:SPLIT. The recipe trains unedited.
+    """
+    from kasr.data import measure, read_source
+    from kasr.data.sources import open_corpus
+    from kasr.data.starter import Starter
+    from kasr.io import storage
+
+    name = Path(Path(data).resolve().name.removesuffix(".gz")).stem
+    out = out or Path(re.sub(r"[^\w.-]+", "_", name) + "-pretrained" * pretrained + ".yaml")
+    if os.path.lexists(out):
+        raise UsageError(f"{out} exists, and is left as it is. Give --out another name.")
+    if not os.path.exists(data) and data in registry.names("corpora"):
+        corpus = open_corpus(data)
+        splits = [split for split in corpus.splits_in(corpus.home()) or corpus.splits if split.startswith("train")]
+        data = f"{data}:{splits[0]}" if splits else data
+    dataset = measure(read_source(data, "train"))
+    starter = Starter(data, dataset, out.parent.resolve())
+    offer = starter.best_offer()
+    if pretrained and not offer:
+        raise UsageError("--pretrained: no installed model offers weights to start from.")
+    recipe = starter.recipe(offer if pretrained else None)
+    advice = ""
+    if offer and offer.recommended and not pretrained:
+        advice = f"For far fewer errors on data like this, start from {offer.about}:\n"
+        advice += f"  kasr init {shlex.quote(data)} --pretrained\n"
+        recipe = textwrap.indent(advice, "# ") + "\n" + recipe
+    storage.write_text(out, recipe)
+    if marks := starter.about_marks():
+        console.say(marks)
+    if dataset.problems:
+        console.warn(f"{len(dataset.problems):,} rows cannot be read. `kasr check {data}` lists them.")
+    if offer and pretrained and not offer.recommended:
+        console.warn(f"This data may not suit {offer.about}. init.from can name another model.")
+    if starter.is_speech and not pretrained and dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
+        console.warn(
+            f"{dataset.hours:.2g} hours is little for learning an open vocabulary from scratch. Expect many errors."
+        )
+    click.echo(f"Wrote {out}\n{advice}Next: kasr train {shlex.quote(str(out))}")
+
+
+@click.command()
+@click.argument("corpora", nargs=-1, required=True, metavar="CORPUS[:SPLIT]...")
+@click.option("--mirror", metavar="URL", envvar="KASR_MIRROR", help="Fetch the same file names from here.")
+def download(corpora: tuple[str, ...], mirror: str | None) -> None:
+    """Download corpora into $KASR_DATA.
+
+    An interrupted download resumes when the command is run again.
+    """
+    from kasr.data import download as downloads
+
+    for source in corpora:
+        click.echo(f"{source}: {downloads.download(source, mirror)}")
+
+
+@click.command()
+@click.argument("target", metavar="RECIPE|DATA")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option(
+    "--preview",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Add a few augmented clips, and pictures of their features, to this folder.",
+)
+def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path | None) -> None:
+    """Find what is wrong with data before training does.
+
+    It finds broken rows; missing, unreadable, truncated or silent audio; empty text, or text too long for
+    its audio; and duplicates. With a recipe, also characters that the model would lack, and dev or test
+    clips that the training data lists too. The exit status is 1 if there is any problem.
+    """
+    from kasr.data.checking import check_data, check_prepared, names_recipe
+    from kasr.recipe import load_recipe, parse_overrides
+    from kasr.tasks import task_of
+
+    if names_recipe(target):
+        recipe = load_recipe(target, parse_overrides(overrides))
+        if preview and recipe.model.takes != "audio":
+            raise click.UsageError("--preview draws augmented speech, and this recipe is not for speech.")
+        data = task_of(recipe.model.task).prepare(recipe)
+        findings = check_prepared(data, recipe.data, target)
+        if preview and data.examples:
+            from kasr.training.preview import write_preview
+
+            write_preview(recipe, data.examples, preview)
+        elif preview:
+            console.warn("No training utterance is usable, so there is nothing to preview.")
+    elif preview:
+        raise click.UsageError(f"--preview shows a recipe's augmentations, and {target} is data. Give a RECIPE.")
+    elif overrides:
+        raise click.UsageError(f"Give one RECIPE or one DATA. Only a recipe takes overrides, found {overrides[0]}.")
+    else:
+        findings = check_data(target)
+    for note in findings.notes:
+        console.say(note)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(findings), ensure_ascii=False))
+    else:
+        for problem in findings.problems:
+            click.echo(problem)
+        count, hours = len(findings.problems), f"{findings.hours:.3g} hours, " * bool(findings.hours)
+        click.echo(f"{findings.utterances:,} usable utterances, {hours}{count or 'no'} problem{'s' * (count != 1)}.")
+        if findings.dropped_utterances:
+            hours = f", with {findings.dropped_hours:.3g} hours of readable audio" * bool(findings.dropped_hours)
+            click.echo(f"Dropped: {findings.dropped_utterances:,}{hours}.")
+    if findings.problems:
+        raise SystemExit(1)
