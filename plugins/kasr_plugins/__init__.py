@@ -1,1 +1,1 @@
-"""The plugins that come with kasr. They use only what any other package could."""
+"""The built-in plugins. They use only the API that a third-party package can use."""

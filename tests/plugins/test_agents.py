@@ -23,18 +23,18 @@ from kasr.nn.network import get_weights
 from kasr.recipe import yaml12
 from kasr.runs import checkpoints
 from kasr_plugins.spoken_lake import cli as commands
+from kasr_plugins.spoken_lake.aqn import Replay
 from kasr_plugins.spoken_lake.building import env_for, load_agent, new_agent
 from kasr_plugins.spoken_lake.evaluation import confusion
 from kasr_plugins.spoken_lake.recipe import AqnRecipe, TabularRecipe, load_agent_recipe
-from kasr_plugins.spoken_lake.replay import Replay
 from kasr_plugins.spoken_lake.runs import AgentRun
 from kasr_plugins.spoken_lake.training import train
 
 AGENTS = FROZEN / "format-1/agents"
-#: A gru_ctc of width 16 that hears the tones of `write_fsdd`.
-EARS = AGENTS / "qlearning/recognizer"
+#: A gru_ctc of width 16 that recognises the tones of `write_fsdd`.
+RECOGNIZER = AGENTS / "qlearning/recognizer"
 FEATURES = {"name": "psf_mfcc", "sample_rate": 8000, "hop_ms": 20}
-FROZEN_GRU = {"from": EARS, "freeze": "gru"}
+FROZEN_GRU = {"from": RECOGNIZER, "freeze": "gru"}
 GRU = [f"model/gru/gru_cell/{name}" for name in ("kernel", "recurrent_kernel", "bias")]
 STATISTICS = ["front_end/normalizer/mean", "front_end/normalizer/variance"]
 
@@ -52,7 +52,7 @@ def write(path, digits, **sections):
 
 def tabular_recipe(path, digits):
     length = {"episodes": 1500, "eval_steps": 6000, "checkpoint_steps": 10**6, "dev_episodes": 5, "test_episodes": 20}
-    return write(path, digits, agent={"name": "qlearning", "recognizer": str(EARS)}, train=length)
+    return write(path, digits, agent={"name": "qlearning", "recognizer": str(RECOGNIZER)}, train=length)
 
 
 @pytest.fixture
@@ -68,9 +68,9 @@ def aqn(tmp_path, digits):
 
 
 @pytest.fixture(scope="module")
-def learnt(tmp_path_factory, digits):
+def trained_run(tmp_path_factory, digits):
     """A finished tabular run. Do not change it."""
-    folder = tmp_path_factory.mktemp("learnt")
+    folder = tmp_path_factory.mktemp("trained_run")
     return train(tabular_recipe(folder / "r.yaml", digits), out=folder / "run")
 
 
@@ -78,7 +78,7 @@ def evaluate(*arguments):
     return json.loads(cli("agent", "evaluate", *arguments, "--json").stdout)
 
 
-def begun(recipe, overrides=None):
+def ready_agent(recipe, overrides=None):
     options = load_agent_recipe(recipe, overrides)
     agent = new_agent(options)
     agent.begin(env := env_for(options, agent, "train"), resuming=False)
@@ -86,17 +86,17 @@ def begun(recipe, overrides=None):
 
 
 def optimal_values(discount=0.95):
-    """[state, action], by value iteration on Gymnasium's own table of moves."""
+    """The optimal action values [state, action], by value iteration on Gymnasium's own transition table."""
     moves, values = gymnasium.make("FrozenLake-v1", is_slippery=False).unwrapped.P, np.zeros((16, 4))
     for _ in range(20):
         for state, action in np.ndindex(16, 4):
             ((_, after, reward, ends),) = moves[state][action]
-            values[state, action] = reward + discount * values[after].max() * (not ends)
+            values[state, action] = reward if ends else reward + discount * values[after].max()
     return values
 
 
 def test_q_learning_reaches_the_values_of_value_iteration(tabular):
-    agent, env = begun(
+    agent, env = ready_agent(
         tabular, {"agent.recognizer": "guess", "agent.rate": 1, "agent.epsilon_decay": 1, "lake.max_steps": 60}
     )
     rng = np.random.default_rng(0)
@@ -105,9 +105,9 @@ def test_q_learning_reaches_the_values_of_value_iteration(tabular):
     np.testing.assert_allclose(agent.table, optimal_values(), atol=1e-12)
 
 
-def test_a_misheard_hole_lends_no_value_and_the_time_limit_does(tabular):
+def test_q_learning_bootstraps_at_the_time_limit_but_not_at_a_misrecognised_hole(tabular):
     changes = {"agent.recognizer": "guess", "agent.train_on": "heard_states", "agent.rate": 1, "agent.discount": 1}
-    agent, env = begun(tabular, changes)
+    agent, env = ready_agent(tabular, changes)
     outcomes = set()
     for episode in range(60):
         agent.table[:], before = 0.5, agent.step
@@ -118,46 +118,46 @@ def test_a_misheard_hole_lends_no_value_and_the_time_limit_does(tabular):
     assert outcomes >= {"fell", 15}
 
 
-def test_a_tabular_agent_crosses_by_ear_and_not_by_guessing(learnt):
-    scores = evaluate(learnt.folder)
-    assert scores == learnt.scores
+def test_a_tabular_agent_crosses_with_a_recogniser_and_not_by_guessing(trained_run):
+    scores = evaluate(trained_run.folder)
+    assert scores == trained_run.scores
     expected = {"episodes": 20, "mean_reward": 1, "mean_steps": 6, "state_accuracy": 1, "invalid_hearings": 0}
     assert scores.items() >= expected.items()
-    guessed = evaluate(learnt.folder, "--recognizer", "guess", "--episodes", 300, "--split", "dev")
+    guessed = evaluate(trained_run.folder, "--recognizer", "guess", "--episodes", 300, "--split", "dev")
     assert guessed["data"].endswith(":dev")
     assert guessed["mean_reward"] < 0.15
     assert guessed["state_accuracy"] == pytest.approx(1 / 16, abs=0.02)
 
 
-def test_an_export_that_knows_no_digits_gives_invalid_hearings(learnt):
-    scores = evaluate(learnt.folder, "--recognizer", FROZEN / "format-1/conformer/export", "--episodes", 3)
+def test_an_export_that_knows_no_digits_gives_invalid_hearings(trained_run):
+    scores = evaluate(trained_run.folder, "--recognizer", FROZEN / "format-1/conformer/export", "--episodes", 3)
     assert (scores["state_accuracy"], scores["invalid_hearings"]) == (0, scores["hearings"])
 
 
-def test_training_on_heard_states_through_a_model_that_then_goes_away(tabular):
-    shutil.copytree(EARS, "runs/ears")
-    run = train(tabular, {"agent.recognizer": "runs/ears", "agent.train_on": "heard_states"})
+def test_a_run_trained_on_recognised_states_outlives_its_recogniser(tabular):
+    shutil.copytree(RECOGNIZER, "runs/recognizer")
+    run = train(tabular, {"agent.recognizer": "runs/recognizer", "agent.train_on": "heard_states"})
     assert sum(line.get("invalid_hearings", 0) for line in run.metrics) == 0
     np.testing.assert_allclose(saved_weights(run.best)["model/table"][0].max(), 0.95**5, atol=0.01)
-    shutil.rmtree("runs/ears")
+    shutil.rmtree("runs/recognizer")
     assert evaluate(run.folder)["mean_reward"] == 1
 
 
-def test_the_demo_shows_the_grid_the_state_and_what_was_heard(learnt):
-    paragraphs = cli("agent", "demo", learnt.folder).stdout.strip("\n").split("\n\n")
+def test_the_demo_shows_the_grid_the_state_and_the_transcript(trained_run):
+    paragraphs = cli("agent", "demo", trained_run.folder).stdout.strip("\n").split("\n\n")
     assert len(paragraphs) == 7
     assert paragraphs[0].startswith("[S] F  F  F    state:  00\n F  H  F  H    played: 0_")
     assert 'heard:  "one four", state 14\n H  F [F] G    goes:   right' in paragraphs[5]
     assert "Reached the goal after 6 steps: reward 1." in paragraphs[6]
 
 
-def test_the_plots(learnt):
-    agent = load_agent(learnt)
+def test_the_plots(trained_run):
+    agent = load_agent(trained_run)
     np.testing.assert_array_equal(
-        confusion(agent.recognizer, env_for(learnt.recipe, agent, "test"), 0), 100 * np.eye(16, 17)
+        confusion(agent.recognizer, env_for(trained_run.recipe, agent, "test"), 0), 100 * np.eye(16, 17)
     )
-    cli("agent", "evaluate", learnt.folder, "--recognizer", "guess", "--plot", "guess.png")
-    pictures = [*learnt.folder.glob("*.png"), "guess.png"]
+    cli("agent", "evaluate", trained_run.folder, "--recognizer", "guess", "--plot", "guess.png")
+    pictures = [*trained_run.folder.glob("*.png"), "guess.png"]
     assert len({matplotlib.image.imread(path).std() for path in pictures}) == 3
 
 
@@ -178,14 +178,14 @@ def test_the_replay_keeps_the_latest_moves_across_a_save(size, count):
 
 @pytest.mark.parametrize("freeze", [[], ["gru"]])
 def test_the_loss_is_the_squared_error_against_the_target_network(aqn, freeze):
-    agent, env = begun(aqn, {"init.from": EARS, "init.freeze": freeze, "agent.target_steps": 1000})
+    agent, env = ready_agent(aqn, {"init.from": RECOGNIZER, "init.freeze": freeze, "agent.target_steps": 1000})
     rng, first = np.random.default_rng(0), agent.get_weights()
     while agent.step < 30:
         agent.train_episode(env, agent.episode, rng)
     assert_same_weights(get_weights(agent.target), first)
     assert {name for name, weight in agent.get_weights().items() if np.array_equal(weight, first[name])} == {
         *STATISTICS,
-        *GRU * bool(freeze),
+        *(GRU if freeze else []),
     }
 
     moves, trained = agent.replay.sample(8, rng), agent.get_weights()
@@ -204,16 +204,16 @@ def test_the_loss_is_the_squared_error_against_the_target_network(aqn, freeze):
 def test_the_packaged_q_network_learns_the_lake_from_tones(digits):
     agent = {"width": 16, "warmup_steps": 5000, "learning_rate": 0.01, "update_steps": 2, "target_steps": 40}
     length = {"max_steps": 6000, "eval_steps": 250, "dev_episodes": 10, "test_episodes": 20, "checkpoint_steps": 6000}
-    changes = {"data": dict.fromkeys(("train", "dev", "test"), digits), "init.from": EARS, "train": length}
+    changes = {"data": dict.fromkeys(("train", "dev", "test"), digits), "init.from": RECOGNIZER, "train": length}
     run = train("lake_aqn", changes | {f"agent.{key}": value for key, value in agent.items()})
     assert run.scores["mean_reward"] > 0.9
     assert "state_accuracy" not in run.scores
     assert "Reached the goal" in cli("agent", "demo", run.folder).stdout
 
 
-def test_the_gru_goes_from_a_recogniser_to_a_q_network_and_nothing_else_does(aqn):
-    scratch, agent = (begun(aqn, overrides)[0] for overrides in ({}, {"init.from": EARS}))
-    source = saved_weights(EARS)
+def test_only_the_gru_is_transferred_from_a_recogniser_to_a_q_network(aqn):
+    scratch, agent = (ready_agent(aqn, overrides)[0] for overrides in ({}, {"init.from": RECOGNIZER}))
+    source = saved_weights(RECOGNIZER)
     expected = scratch.get_weights() | {name: source[name] for name in GRU + STATISTICS}
     assert_same_weights(agent.get_weights(), expected)
     assert_same_weights(get_weights(agent.target), expected)
@@ -222,7 +222,7 @@ def test_the_gru_goes_from_a_recogniser_to_a_q_network_and_nothing_else_does(aqn
 
 
 @pytest.mark.parametrize("freeze", [[], ["gru"]])
-def test_the_gru_goes_from_a_q_network_to_a_recogniser_and_nothing_else_does(tmp_path, digits, freeze):
+def test_only_the_gru_is_transferred_from_a_q_network_to_a_recogniser(tmp_path, digits, freeze):
     sections = {"features": FEATURES, "text": "word", "model": {"name": "gru_ctc", "width": 16}}
     recipe, init = write_recipe(tmp_path / "r.yaml", digits, **sections), {"from": AGENTS / "aqn", "freeze": freeze}
     scratch, network = (kasr.build(recipe, overrides).model.network for overrides in ({}, {"init": init}))
@@ -232,12 +232,12 @@ def test_the_gru_goes_from_a_q_network_to_a_recogniser_and_nothing_else_does(tmp
 
 
 @pytest.mark.parametrize("kind", ["tabular", "aqn"])
-def test_ctrl_c_and_a_kill_both_resume_to_the_bits_of_an_unbroken_run(request, monkeypatch, kind):
+def test_resuming_after_ctrl_c_or_a_crash_is_bit_identical_to_an_uninterrupted_run(request, monkeypatch, kind):
     recipe, log = request.getfixturevalue(kind), AgentRun.log
     changes = {"agent.recognizer": "guess", "train.episodes": 300} if kind == "tabular" else {"init": FROZEN_GRU}
-    unbroken = train(recipe, changes, out="unbroken")
+    uninterrupted = train(recipe, changes, out="uninterrupted")
 
-    def troubled(run, line):
+    def log_then_fail(run, line):
         log(run, line)
         if line["episode"] == 3:
             signal.raise_signal(signal.SIGINT)
@@ -245,20 +245,22 @@ def test_ctrl_c_and_a_kill_both_resume_to_the_bits_of_an_unbroken_run(request, m
             raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(AgentRun, "log", troubled)
+        patch.setattr(AgentRun, "log", log_then_fail)
         with pytest.raises(Interrupted, match="Run the same command"):
             train(recipe, changes, out="broken")
-        if kind == "tabular":  # A Q-network would compile once more, to show the same.
+        if kind == "tabular":  # A Q-network would only compile once more to show the same.
             with pytest.raises(MemoryError):
                 train(recipe, changes, out="broken")
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     resumed = train("broken/recipe.yaml")
-    assert (resumed.metrics, resumed.scores) == (unbroken.metrics, unbroken.scores)
+    assert (resumed.metrics, resumed.scores) == (uninterrupted.metrics, uninterrupted.scores)
     for file in ("model.weights.h5", "training.h5"):
-        assert_same_weights(*(storage.read_arrays(checkpoints(run.folder)[-1] / file) for run in (resumed, unbroken)))
+        assert_same_weights(
+            *(storage.read_arrays(checkpoints(run.folder)[-1] / file) for run in (resumed, uninterrupted))
+        )
 
 
-def test_a_finished_run_goes_on_only_for_longer_and_a_restart_keeps_it(tabular):
+def test_a_finished_run_resumes_only_if_lengthened_and_a_restart_moves_it_aside(tabular):
     command = ["agent", "train", tabular, "agent.recognizer=guess", "train.episodes=5"]
     first = cli(*command).stdout
     again = cli(*command)
@@ -293,7 +295,7 @@ def test_the_frozen_runs_still_open_and_resume(tmp_path, digits, name, key):
         (["agent", "train", "lake_aqn", "agent.widht=3"], "agent.widht: unknown key. Did you mean 'width'?"),
         (["agent", "train", "lake_qlearning", "agent.recognizer=3"], "agent.recognizer: expected"),
         (["agent", "train", "lake_aqn", "agent.replay_size=10"], "can never hold"),
-        (["agent", "train", "lake_aqn", f"init.from={EARS}"], "Set agent.width=16"),
+        (["agent", "train", "lake_aqn", f"init.from={RECOGNIZER}"], "Set agent.width=16"),
         (["agent", "train", "lake_aqn", f"init.from={FROZEN}/format-1/run"], "has no GRU"),
         (["agent", "train", "demo"], "Give it to `kasr train`"),
         (["agent", "train", "lake_aqn", "features=sign"], "sign is not for audio"),
@@ -304,7 +306,7 @@ def test_the_frozen_runs_still_open_and_resume(tmp_path, digits, name, key):
         (["agent", "evaluate", AGENTS / "qlearning", "--plot", "notes.txt"], "must end in .png"),
     ],
 )
-def test_a_wrong_call_gets_one_message_and_writes_nothing(tmp_path, arguments, message):
+def test_a_usage_error_gives_one_message_and_writes_nothing(tmp_path, arguments, message):
     assert message in cli(*arguments, status=2).stderr
     assert not any(tmp_path.iterdir())
 

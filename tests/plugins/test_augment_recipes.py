@@ -1,4 +1,4 @@
-"""Augmentations as recipes, training and `kasr check --preview` meet them."""
+"""Augmentations in recipes, in training and in `kasr check --preview`."""
 
 import json
 import re
@@ -25,7 +25,7 @@ from kasr.recipe import dump_recipe, load_recipe, parse_overrides
 from kasr.tasks.ctc.loading import stage_reader
 from kasr.tasks.ctc.network import augmenter
 
-TFIO = ["trim[p=0.5,margin_ms=20]", "fade[p=0.5]"] * (sys.version_info < (3, 13))
+TFIO = ["trim[p=0.5,margin_ms=20]", "fade[p=0.5]"] if sys.version_info < (3, 13) else []
 EVERY = [
     "add[p=0.5,domain=signal,stddev=0~0.01]",
     "overlay[p=0.5,source=noise,layers=2:1,snr=30:10~5]",
@@ -46,7 +46,7 @@ EVERY = [
 
 @pytest.fixture
 def every(tmp_path, tones):
-    """A recipe with every augmentation, away from the shell's folder."""
+    """A recipe with every augmentation, in a folder other than the working one."""
     (tmp_path / "project/noise").mkdir(parents=True)
     soundfile.write("project/noise/a.wav", np.random.default_rng(0).normal(0, 0.1, 9000), 16000)
     return write_recipe(tmp_path / "project/every.yaml", tones, augment=EVERY)
@@ -111,7 +111,7 @@ def test_strings_in_overrides(overrides):
         " reverb[p=0.1,delay=20:10~2] volume",
     ],
 )
-def test_strings_in_a_recipe_can_be_overridden_inside(tmp_path, text):
+def test_the_keys_of_string_items_in_a_recipe_can_be_overridden(tmp_path, text):
     (tmp_path / "r.yaml").write_text(f"augment:{text}\ndata: {{train: demo:train}}\nmodel: conformer\n")
     assert augment("r.yaml", "augment.0.p=0.5") == augment("demo", "augment=[reverb[p=0.5,delay=20:10~2],volume]")
 
@@ -140,7 +140,7 @@ def test_a_mistake_in_a_string_is_explained(text, message):
 
 
 @given(st.floats(-50, 50), st.floats(-50, 50), st.floats(0, 9), st.floats(0, 1))
-def test_a_range_survives_a_string_and_its_integers_are_the_nearest(start, end, radius, progress):
+def test_a_range_round_trips_through_a_string_and_rounds_to_the_nearest_integer(start, end, radius, progress):
     span = Span(start, end, radius)
     assert load_recipe("demo", {"augment": f"volume[dbfs={span}]"}).augment[0].dbfs == span
     drawn = span.draw_integer(np.random.default_rng(0), progress)
@@ -156,7 +156,7 @@ def test_a_source_is_relative_to_the_recipe_or_the_shell_and_is_stored_relative(
     assert augment("stored.yaml") == augment(every)
 
 
-def test_stages_keep_their_order_and_items_theirs_within_a_stage(recipe):
+def test_augmentations_run_in_stage_order_and_then_in_recipe_order(recipe):
     def run(*items, stop):
         loader = loader_of(recipe, {"augment": items, "train.batch_size": 1, "features.normalize": "none"})
         return features_of(loader, loader.load(0), stop)[0]
@@ -167,7 +167,7 @@ def test_stages_keep_their_order_and_items_theirs_within_a_stage(recipe):
     assert not run("dropout[rate=1,domain=features]", "add[domain=spectrogram]", stop="normalized").any()
 
 
-def test_a_clip_is_the_same_in_any_share_of_a_batch_and_padding_is_zero_whatever_it_held(every):
+def test_a_clip_is_the_same_in_any_shard_of_a_batch_and_its_padding_is_zeroed(every):
     loader = loader_of(every, {"train.batch_size": 8})
     batch = loader.load(3)
     for row, length in zip(batch["inputs"], batch["lengths"], strict=True):
@@ -191,7 +191,7 @@ def test_the_shortest_length_is_the_least_that_gives_enough_output_frames(needed
 
 
 @pytest.mark.parametrize("cache", ["none", "memory"])
-def test_tempo_leaves_every_transcript_its_output_frames(recipe, cache):
+def test_tempo_keeps_enough_output_frames_for_every_transcript(recipe, cache):
     items = ["tempo[factor=10]", "tempo[factor=3,max_time=1]"]
     job = kasr.build(recipe, {"augment": items, "train.batch_size": 8, "data.cache": cache})
     loader = job.model.loader
@@ -202,7 +202,7 @@ def test_tempo_leaves_every_transcript_its_output_frames(recipe, cache):
 
 
 @pytest.mark.slow
-def test_with_every_augmentation_a_run_that_was_moved_resumes_to_the_same_bits(tmp_path, every):
+def test_a_moved_run_with_every_augmentation_resumes_bit_identically(tmp_path, every):
     whole = kasr.train(every, out="whole")
     assert sum(line.get("rejected_steps", 0) + line.get("skipped_utterances", 0) for line in whole.metrics) == 0
     kasr.build(every, out="parts").fit([stop_at(2)])
@@ -244,9 +244,9 @@ def test_a_preview_finds_rare_augmentations_and_replaces_no_file(tmp_path, tones
     mine = [tmp_path / f"look/01-{clip.stem}.png" for clip in tones.parent.glob("*.wav")]
     for path in mine:
         path.write_text("mine")
-    said = cli("check", recipe, "augment=[reverb,volume[p=0.02],pitch[p=1e-9]]", "--preview", "look").stderr
-    assert "Augmented: reverb, volume" in said
-    assert "augment.2 never came up" in said
+    messages = cli("check", recipe, "augment=[reverb,volume[p=0.02],pitch[p=1e-9]]", "--preview", "look").stderr
+    assert "Augmented: reverb, volume" in messages
+    assert "augment.2 never came up" in messages
     assert {path.read_text() for path in mine} == {"mine"}
     assert len(list(tmp_path.glob("look/02-*.augmented.wav"))) == 1
 

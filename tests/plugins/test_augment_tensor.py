@@ -23,7 +23,7 @@ def draw(text, seed=0, progress=0.0, timeline=FRAMES):
 
 
 def transform(text, x, draws=None, **kwargs):
-    """One clip on its own."""
+    """Applies the augmentation to a batch of one clip."""
     draws = draw(text, **kwargs) if draws is None else draws
     x, lengths = make(text).transform(
         tf.constant([x], tf.float32), tf.constant([len(x)]), tf.constant([draws], "float32")
@@ -33,7 +33,7 @@ def transform(text, x, draws=None, **kwargs):
 
 
 def resized(x, shape):
-    """By the operation that Coqui calls."""
+    """Resizes x with the operation that Coqui STT calls."""
     return tf.compat.v1.image.resize_bilinear(x[None, :, :, None], shape)[0, :, :, 0].numpy()
 
 
@@ -107,14 +107,14 @@ def test_time_masks_are_measured_in_milliseconds(options, rate, progress, zeros)
     assert np.sum(found == 0) == zeros
 
 
-def test_dropout_zeroes_its_rate_and_rescales_nothing():
+def test_dropout_zeroes_the_given_fraction_and_rescales_nothing():
     values, counts = np.unique(transform("dropout", np.ones((200, 100))), return_counts=True)
     assert list(values) == [0, 1]
     assert counts[0] / 20000 == pytest.approx(0.05, abs=0.005)
 
 
 @pytest.mark.parametrize(("text", "spread"), [("add", 5), ("multiply", 15), ("add[stddev=0.5,domain=signal]", 0.5)])
-def test_gaussian_noise_has_its_spread_and_changes_with_the_seed(text, spread):
+def test_gaussian_noise_has_the_given_deviation_and_changes_with_the_seed(text, spread):
     x = np.full(20000 if "signal" in text else (200, 100), 3.0)
     first, second = transform(text, x).ravel(), transform(text, x, seed=1).ravel()
     np.testing.assert_allclose([first.mean(), first.std()], [3, spread], atol=0.03 * spread)
@@ -140,7 +140,7 @@ def test_noise_never_makes_power_negative(name):
         "multiply",
     ],
 )
-def test_a_clip_comes_out_the_same_in_any_company_and_zero_draws_change_nothing(text):
+def test_a_clip_is_independent_of_its_batch_and_zero_draws_change_nothing(text):
     augmentation, tail = make(text), () if "signal" in text else (9,)
     specs = [
         tf.TensorSpec((None, None, *tail)),

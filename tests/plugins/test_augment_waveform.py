@@ -32,7 +32,7 @@ def tone(hertz, count=RATE, rate=RATE):
 
 
 def spectrum(samples):
-    """Amplitudes, a bin for each hertz if the clip lasts a second."""
+    """The amplitude spectrum, which has a bin for each hertz if the clip lasts a second."""
     return 2 * np.abs(np.fft.rfft(samples)) / len(samples)
 
 
@@ -56,7 +56,7 @@ def hum(tmp_path):
 
 
 @pytest.mark.parametrize(("progress", "dbfs"), [(0, -10), (0.5, -25), (1, -40)])
-def test_volume_gives_a_sine_the_rms_level_of_the_moment(progress, dbfs):
+def test_volume_gives_a_sine_the_scheduled_rms_level(progress, dbfs):
     samples = apply("volume[dbfs=-10:-40]", 0.3 * tone(100), progress=progress)
     assert 10 * np.log10(np.mean(samples**2)) + 2 * 3.0103 == pytest.approx(dbfs, abs=1e-3)
 
@@ -79,7 +79,7 @@ def test_reverb_equals_five_recursive_combs(delay, delays):
     np.testing.assert_allclose(apply(f"reverb[delay={delay}]", samples), expected, atol=1e-6)
 
 
-def test_resample_removes_what_lies_above_half_the_rate_and_moves_nothing():
+def test_resample_removes_what_lies_above_the_nyquist_frequency_and_keeps_timing():
     found = apply("resample", 0.3 * tone(1000) + 0.3 * tone(5000))
     np.testing.assert_allclose(found[500:-500], 0.3 * tone(1000)[500:-500], atol=1e-3)
 
@@ -95,7 +95,7 @@ def test_codec_keeps_length_and_timing_and_loses_more_at_fewer_bits(rate):
     assert snr(sweep, good) > 20
 
 
-def test_codec_keeps_real_speech_in_place_at_its_default_bitrate(real_data):
+def test_codec_keeps_the_timing_of_real_speech_at_its_default_bitrate(real_data):
     speech = read_audio(Audio(min(real_data("LibriSpeech").glob("dev-clean/*/*/*.flac"))), RATE)
     envelopes = [np.abs(each) - np.abs(each).mean() for each in (speech, apply("codec", speech))]
     assert abs(lag(*envelopes)) <= RATE / 200
@@ -177,7 +177,7 @@ def test_any_clip_keeps_its_length_stays_finite_and_depends_only_on_the_seed(cou
 
 
 @needs_tfio
-def test_trim_cuts_quiet_ends_whatever_their_sign_and_leaves_a_quiet_clip_whole():
+def test_trim_cuts_quiet_ends_whatever_their_sign_and_leaves_a_quiet_clip_intact():
     samples = np.array([0.001] * 40 + [-0.5, 0, 0.5, -0.2] + [0.001] * 10, np.float32)
     np.testing.assert_array_equal(apply("trim", samples), samples[40:44])
     np.testing.assert_array_equal(apply("trim[epsilon=0.3,margin_ms=1]", samples), samples[24:])

@@ -9,7 +9,7 @@ from kasr.nn.network import get_weights, set_weights
 from kasr.nn.step import step_scope
 from kasr.recipe import choose
 from kasr_plugins.conformer import Conformer
-from kasr_plugins.conformer.subsampling import Subsampling
+from kasr_plugins.conformer.layers import Subsampling
 
 
 def sigmoid(x):
@@ -37,8 +37,10 @@ def reference(weights, x, heads):
             r = dense(f"{name}/position", np.concatenate([np.sin(angles), np.cos(angles)]))
             terms = (q[i] + weights[f"{name}/content_bias"]) * k[j] + (q[i] + weights[f"{name}/position_bias"]) * r
             scores[:, i, j] = terms.reshape(heads, -1).sum(-1) / np.sqrt(width / heads)
-        shares = np.exp(scores) / np.exp(scores).sum(-1, keepdims=True)
-        return dense(f"{name}/out", np.einsum("hij,jhd->ihd", shares, v.reshape(time, heads, -1)).reshape(time, width))
+        attention_weights = np.exp(scores) / np.exp(scores).sum(-1, keepdims=True)
+        return dense(
+            f"{name}/out", np.einsum("hij,jhd->ihd", attention_weights, v.reshape(time, heads, -1)).reshape(time, width)
+        )
 
     def convolution(name, x):
         signal, gate = np.split(dense(f"{name}/up", norm(f"{name}/norm", x)), 2, -1)

@@ -1,4 +1,4 @@
-"""Coqui STT's checkpoints in, and its client's files out."""
+"""Importing Coqui STT's checkpoints, and exporting files for its client."""
 
 import json
 import struct
@@ -95,7 +95,7 @@ def test_an_imported_model_equals_tensorflows_mfcc_and_block_lstm(folder, rate, 
     assert "is left as it is" in cli("import", folder, "--out", "model", status=2).stderr
 
 
-def test_what_a_checkpoint_lacks_is_asked_for(folder):
+def test_an_incomplete_checkpoint_gives_an_error_that_names_what_is_missing(folder):
     write_checkpoint("checkpoints/train-1", classes=3)
     assert "has 2 labels, and the alphabet 4" in cli("import", folder, "--out", "m", status=2).stderr
     (folder / "alphabet.txt").unlink()
@@ -149,13 +149,13 @@ def test_the_export_has_what_the_client_looks_for(tones, int8):
     }
     flatbuffer = schema.ModelT.InitFromPackedBuf(Path("out/model.tflite").read_bytes())
     (graph,) = flatbuffer.subgraphs
-    makers = {index: operator for operator in graph.operators for index in operator.outputs}
-    assert set(graph.outputs) <= makers.keys()
+    producers = {index: operator for operator in graph.operators for index in operator.outputs}
+    assert set(graph.outputs) <= producers.keys()
     assert max(code.builtinCode for code in flatbuffer.operatorCodes) <= schema.BuiltinOperator.GELU  # TFLite 2.9
-    # XNNPACK in the client must find nothing to take on the way to the features.
+    # XNNPACK in the client must find no operation to take over on the path to the features.
     chain, index = [], next(index for index in graph.outputs if graph.tensors[index].name == b"mfccs")
-    while index in makers:
-        code, index = flatbuffer.operatorCodes[makers[index].opcodeIndex], makers[index].inputs[0]
+    while index in producers:
+        code, index = flatbuffer.operatorCodes[producers[index].opcodeIndex], producers[index].inputs[0]
         chain.append(code.customCode or code.builtinCode)
     assert chain == [b"Mfcc", b"AudioSpectrogram", schema.BuiltinOperator.GATHER]
     assert any(tensor.type == schema.TensorType.INT8 for tensor in graph.tensors) == int8

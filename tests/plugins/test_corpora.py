@@ -17,7 +17,7 @@ def test_a_missing_corpus_gives_the_command_and_the_size(tmp_path, monkeypatch):
     assert "Did you mean 'test'?" in cli("check", "an4:tset", status=2).stderr
 
 
-def test_the_demo_is_small_and_its_voices_are_apart():
+def test_the_demo_is_small_and_its_splits_share_no_voice():
     train, dev, test = (measure(read_source(f"demo:{split}", split)) for split in ("train", "dev", "test"))
     assert not train.problems + dev.problems + test.problems
     assert len(speakers(train) | speakers(dev) | speakers(test)) == sum(

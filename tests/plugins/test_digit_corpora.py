@@ -48,7 +48,7 @@ def write_tidigits(root, case=str.lower):
     return root
 
 
-def test_tidigits_reads_shortened_sphere_to_the_bit(tmp_path):
+def test_tidigits_reads_shortened_sphere_bit_exactly(tmp_path):
     write_tidigits(tmp_path / "tidigits")
     found = {record.id: record for record in records("tidigits:test")}
     record = found["man/xx/9z3a"]
@@ -56,7 +56,7 @@ def test_tidigits_reads_shortened_sphere_to_the_bit(tmp_path):
     with pytest.raises(soundfile.LibsndfileError):
         soundfile.read(record.audio.path)
     np.testing.assert_array_equal(read_audio(record.audio, 20000) * 32768, pcm("9z3"))
-    # The folder: each recording once, and no "oh". The made-up recordings repeat, which is all that is wrong.
+    # The folder yields each recording once, and none with "oh". The only problems are the synthetic duplicates.
     report = json.loads(cli("check", "tidigits", "--json", status=1).stdout)
     assert all("is a duplicate" in each["message"] for each in report.pop("problems"))
     assert (report["utterances"], report["hours"] * 3600) == (72, pytest.approx(12 * 11 * 3 * SAMPLES / 20000))
@@ -76,7 +76,7 @@ def test_a_missing_tidigits_says_where_it_belongs():
 
 
 @pytest.mark.parametrize("corpus", ["tidigits", "fsdd_strings"])
-def test_the_subsets_divide_each_split_and_no_two_splits_meet(tmp_path, corpus):
+def test_the_subsets_partition_each_split_and_the_splits_are_disjoint(tmp_path, corpus):
     write_tidigits(tmp_path / corpus) if corpus == "tidigits" else write_fsdd(tmp_path / "fsdd")
     paths = []
     for role in ROLES:
@@ -90,7 +90,7 @@ def test_the_subsets_divide_each_split_and_no_two_splits_meet(tmp_path, corpus):
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_a_string_is_its_speakers_recordings_from_its_own_split(tmp_path, role):
+def test_a_string_joins_one_speakers_recordings_from_its_own_split(tmp_path, role):
     folder = write_fsdd(tmp_path / "fsdd")
     origins = {soundfile.read(path, dtype="int16")[0].tobytes(): path.stem for path in folder.rglob("*.wav")}
     strings = records(f"fsdd_strings:{role}")

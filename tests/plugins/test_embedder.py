@@ -1,4 +1,4 @@
-"""SMKD, and the way from a video to text."""
+"""The SMKD embedder, and translation from a video to text."""
 
 import json
 import shutil
@@ -39,8 +39,14 @@ def test_the_losses_equal_their_formulas(tmp_path):
         pairs = zip(rows, labels, strict=True)
         return np.mean([negative_log_likelihood(log_softmax(x, 1), own, x.shape[1] - 1) for x, own in pairs])
 
-    learnt, taught = (log_softmax(np.concatenate(rows)[:, :-1] / 8, 1) for rows in (student, teacher))
-    expected = [ctc(student), ctc(teacher), 640 * (np.exp(taught) * (taught - learnt)).sum(1).mean()]
+    student_log_probs, teacher_log_probs = (
+        log_softmax(np.concatenate(rows)[:, :-1] / 8, 1) for rows in (student, teacher)
+    )
+    expected = [
+        ctc(student),
+        ctc(teacher),
+        640 * (np.exp(teacher_log_probs) * (teacher_log_probs - student_log_probs)).sum(1).mean(),
+    ]
     assert [float(total / count) for total, count in losses.values()] == pytest.approx(expected, rel=1e-3)
 
 
@@ -77,7 +83,7 @@ def test_embed_writes_sltunets_keys_and_a_manifest_that_trains(tmp_path):
     assert not (tmp_path / "new.h5").exists()
 
 
-def test_a_translator_carries_its_embedder_and_goes_from_a_video_to_text(tmp_path):
+def test_a_translator_bundles_its_embedder_and_translates_a_video(tmp_path):
     shutil.copytree(EMBEDDER, tmp_path / "embedder")
     rows = map(json.loads, write_gestures(tmp_path, "video").read_text().splitlines())
     write_rows(tmp_path / "m.jsonl", [{"video": row["video"], "text": row["text"]} for row in rows])

@@ -50,7 +50,7 @@ def test_the_network_is_tensorflow_1s_gru_in_float64():
 def test_l2_adds_half_the_kernels_squared_norm_on_any_number_of_devices(tmp_path, tones):
     train = {"max_steps": 1, "batch_size": 3, "optimizer": "sgd", "learning_rate": 1e-20, "tensorboard": None}
     recipe = write_recipe(tmp_path / "r.yaml", tones, model={"name": "gru_ctc", "width": 4}, train=train)
-    l2 = 1e7  # beside which CTC's part vanishes
+    l2 = 1e7  # So large that the CTC loss is negligible beside it.
     model, (logs,) = fit(recipe, {"model.l2": l2, "train.devices": 2})
     kernels = {name: weight for name, weight in get_weights(model.network).items() if name.endswith("kernel")}
     assert len(kernels) == 3

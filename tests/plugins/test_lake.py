@@ -18,7 +18,7 @@ from kasr.errors import DataError, UsageError
 from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr_plugins.spoken_lake.envs import Frames, env_id
 from kasr_plugins.spoken_lake.hearing import StateRecognizer
-from kasr_plugins.spoken_lake.numerals import WORDS, digits_in
+from kasr_plugins.spoken_lake.recordings import WORDS, digits_in
 
 LAKES = [(size, slippery) for size in ("4x4", "8x8") for slippery in (False, True)]
 
@@ -71,7 +71,7 @@ def test_it_is_frozen_lake_with_the_state_spoken(make, lake, speech, seed, actio
 
 
 @pytest.mark.parametrize("role", TAKES)
-def test_a_lake_speaks_with_all_of_its_split_and_no_other(make, role):
+def test_a_lake_plays_every_recording_of_its_split_and_no_other(make, role):
     env = make(role=role)
     played = {index for seed in range(60) for index in env.reset(seed=seed)[1]["utterance"]}
     names = {env.unwrapped.recordings.records[index].id for index in played}
@@ -85,7 +85,7 @@ def test_mfccs_are_joined_after_extraction(make):
         np.testing.assert_allclose(found[: len(expected)], expected, atol=0.02)
 
 
-def test_the_space_refuses_what_no_lake_gives():
+def test_the_observation_space_refuses_invalid_observations():
     space, clip = Frames((), 1.0), np.zeros(5, np.float32)
     assert [each in space for each in (clip, clip + 2, clip * np.nan, clip[None], [0.0])] == [True] + [False] * 4
 
@@ -100,38 +100,41 @@ def test_the_space_refuses_what_no_lake_gives():
         ({"desc": ["S" + "F" * 99 + "G"]}, UsageError, "this lake has 101"),
     ],
 )
-def test_a_lake_that_cannot_be_spoken_says_why(sources, arguments, error, message):
+def test_invalid_environment_arguments_are_explained(sources, arguments, error, message):
     with pytest.raises(error, match=message):
         gymnasium.make(env_id("4x4", False), data=sources["joined"], **arguments)
 
 
 @given(digits=st.text("0123456789", max_size=6), space=st.sampled_from(["", " ", ", "]), data=st.data())
 def test_digits_are_read_however_they_are_written(digits, space, data):
-    names = [[digit, WORDS[int(digit)], WORDS[int(digit)].upper(), *["z", "Oh"] * (digit == "0")] for digit in digits]
+    names = [[digit, WORDS[int(digit)], WORDS[int(digit)].upper()] for digit in digits]
+    names = [[*each, "z", "Oh"] if each[0] == "0" else each for each in names]
     text = space.join(data.draw(st.sampled_from(each)) for each in names)
     assert digits_in(text) == digits
     assert digits_in(f"{text} apples") == digits_in(f"t {text}") == ""
 
 
-class Saying(CtcRecognizer):
+class FixedRecognizer(CtcRecognizer):
     sample_rate = RATE
 
     def __init__(self, text):
-        self.said = text
+        self.transcript = text
 
     def transcribe(self, audio, sample_rate=None):
-        return Transcript(self.said, ())
+        return Transcript(self.transcript, ())
 
 
 @pytest.mark.parametrize(("text", "state"), [("zero seven", 7), ("seven", 7), ("zero one five", 15), ("zero", 0)])
 def test_a_transcript_is_a_number_of_any_length(text, state):
-    recognizer = StateRecognizer(Saying(text))
+    recognizer = StateRecognizer(FixedRecognizer(text))
     hearing = recognizer.hear(tone(0), RATE, np.random.default_rng(0))
     assert (hearing.state, hearing.valid, recognizer.hearings, recognizer.invalid) == (state, True, 1, 0)
 
 
-@pytest.mark.parametrize("model", [Saying(""), Saying("one six"), Saying("seven up"), "guess"])
-def test_invalid_hearings_are_counted_and_answered_like_guesses(model):
+@pytest.mark.parametrize(
+    "model", [FixedRecognizer(""), FixedRecognizer("one six"), FixedRecognizer("seven up"), "guess"]
+)
+def test_invalid_transcripts_are_counted_and_give_random_states(model):
     recognizer, rng, clip = StateRecognizer(model), np.random.default_rng(0), tone(0)
     counts = np.bincount([recognizer.hear(clip, RATE, rng).state for _ in range(1600)])
     assert (len(counts), recognizer.invalid) == (16, 0 if model == "guess" else 1600)

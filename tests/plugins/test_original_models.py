@@ -74,7 +74,7 @@ def test_mel_decibels_equal_librosas(gain):
     np.testing.assert_allclose(features(samples, name="mel_db"), np.clip(decibels / 100 + 1, 0, 1), atol=1e-3)
 
 
-def shaken(section, inputs, classes):
+def perturbed(section, inputs, classes):
     network, rng = built(section, inputs, classes), np.random.default_rng(0)
     weights = {name: each + rng.uniform(-0.2, 0.2, each.shape) for name, each in get_weights(network).items()}
     set_weights(network, weights)
@@ -93,19 +93,19 @@ def batch_norm(weights, name, x):
 
 @pytest.mark.parametrize("frames", [1, 6, 75])
 def test_wav2letter_computes_its_table_even_on_clips_too_short_to_reflect(frames):
-    network, weights = shaken({"name": "wav2letter", "width": 4, "repeats": 1}, 5, 3)
+    network, weights = perturbed({"name": "wav2letter", "width": 4, "repeats": 1}, 5, 3)
     assert [weights[f"layer_{index}/conv/kernel"].shape[0] for index in range(8)] == [11, 11, 13, 17, 21, 25, 29, 1]
     x = np.random.default_rng(0).normal(0, 9, (frames, 5))
     found, _ = network(tf.constant(x[None], tf.float32), tf.constant([frames]))
     for index in range(8):
-        x = convolved(x, weights[f"layer_{index}/conv/kernel"], 1 + (index == 0), 1 + (index == 6))
+        x = convolved(x, weights[f"layer_{index}/conv/kernel"], 2 if index == 0 else 1, 2 if index == 6 else 1)
         x = np.clip(batch_norm(weights, f"layer_{index}/batch_norm", x + weights[f"layer_{index}/conv/bias"]), 0, 20)
     np.testing.assert_allclose(found[0], x @ weights["head/kernel"] + weights["head/bias"], atol=1e-3)
 
 
 def test_graphcores_conformer_computes_its_equations():
     section = {"name": "conformer", "variant": "graphcore", "width": 8, "heads": 2, "blocks": 1, "kernel": 5}
-    network, weights = shaken(section, 6, 4)
+    network, weights = perturbed(section, 6, 4)
 
     def dense(name, x):
         return x @ weights[f"block_0/{name}/kernel"] + weights.get(f"block_0/{name}/bias", 0)
@@ -122,8 +122,8 @@ def test_graphcores_conformer_computes_its_equations():
     x = x @ weights["projection/kernel"]
     x += dense("feed_forward_1/down", swish(dense("feed_forward_1/up", norm(x)))) / 2
     query, key, value = (each.reshape(10, 2, 4) for each in np.split(dense("attention/qkv", norm(x)), 3, -1))
-    shares = np.exp(np.einsum("ihd,jhd->hij", query, key))
-    context = np.einsum("hij,jhd->ihd", shares / shares.sum(-1, keepdims=True), value).reshape(10, 8)
+    exp_scores = np.exp(np.einsum("ihd,jhd->hij", query, key))
+    context = np.einsum("hij,jhd->ihd", exp_scores / exp_scores.sum(-1, keepdims=True), value).reshape(10, 8)
     x += dense("attention/out", context / np.sqrt(1500))
     signal, gate = np.split(dense("convolution/up", norm(x)), 2, -1)
     taps = [np.diag(tap[:, 0]) for tap in weights["block_0/convolution/depthwise/kernel"]]
@@ -134,7 +134,7 @@ def test_graphcores_conformer_computes_its_equations():
 
 
 @pytest.mark.parametrize("key", [None, "dropout_1", "dropout_2", "dropout_3", "dropout_lstm", "dropout_5"])
-def test_each_of_deepspeechs_dropout_rates_acts(key):
+def test_each_of_deepspeechs_dropout_rates_has_an_effect(key):
     network = built({"name": "deepspeech", "width": 8, "dropout": 0} | ({key: 0.5} if key else {}), 3, 4)
     inputs = tf.random.stateless_normal((1, 9, 3), (0, 0)), tf.constant([9])
     with step_scope(tf.constant([0, 0], tf.int64)):

@@ -53,7 +53,7 @@ def source(tmp_path):
 
 @pytest.fixture
 def hub(monkeypatch):
-    """Stands in for the Hub's client. Returns the requests made."""
+    """A stand-in for the Hub's client. Returns the list of requests that it receives."""
     requests = []
 
     def download(name, revision, allow_patterns):
@@ -112,7 +112,7 @@ def test_a_sum_over_a_long_waveform_stays_exact_in_tflite():
     function = tf.function(sum_over_time, autograph=False).get_concrete_function(tf.TensorSpec((1, None, 2)))
     content = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
     (found,) = Interpreter(model_content=content).get_signature_runner()(x=x).values()
-    np.testing.assert_allclose(found[:, 0], x.sum(1, dtype=np.float64), rtol=3e-6)  # One round is off by 2e-4.
+    np.testing.assert_allclose(found[:, 0], x.sum(1, dtype=np.float64), rtol=3e-6)  # A single plain sum is off by 2e-4.
 
 
 def test_shards_old_names_and_half_precision_are_read(source):
@@ -184,7 +184,7 @@ def test_a_folder_that_cannot_be_read_says_why(source, damage, message):
         model_folder(source)
 
 
-def test_the_hub_is_asked_once_for_each_revision(hub):
+def test_the_hub_is_queried_once_for_each_revision(hub):
     first = model_folder("hf:tiny/base")
     assert ["model.safetensors" in files for _, _, files in hub] == [False, True]
     assert (model_folder("hf:tiny/base"), len(hub)) == (first, 2)
@@ -204,7 +204,7 @@ def test_a_folder_is_converted_again_when_it_changes(source):
 
 @pytest.fixture
 def fine_tuning(tmp_path, tones, source):
-    """A recipe with a new alphabet, dropout, and all frozen up to the second block."""
+    """A recipe with a new alphabet and dropout, and with every layer before the second block frozen."""
     return write_recipe(
         tmp_path / "fine.yaml",
         tones,
@@ -233,7 +233,7 @@ def test_caching_the_frozen_layers_changes_no_result_even_across_a_resume(fine_t
     assert_same_weights(saved_weights("run/last"), expected, atol=1e-4)
 
 
-def test_the_disk_cache_follows_the_frozen_weights_alone(fine_tuning, tmp_path):
+def test_the_disk_cache_depends_only_on_the_frozen_weights(fine_tuning, tmp_path):
     model = kasr.build(fine_tuning, {"data.cache": "disk"}).model
     stages = model.network.model.stages
     for stage, entries in ((stages[-1], 8), (stages[-2], 8), (stages[0], 16)):
@@ -256,7 +256,7 @@ def test_a_frequency_mask_does_not_silence_a_waveform(section):
     assert np.mean(masked) > 0.5
 
 
-def test_init_offers_it_for_english_without_the_network(hub, tones):
+def test_init_offers_the_pretrained_model_for_english_while_offline(hub, tones):
     assert "kasr init demo:dev --pretrained" in cli("init", "demo:dev", "--out", "scratch.yaml").stdout
     assert load_recipe("scratch.yaml").init is None
     assert "Next: kasr train demo_dev-pretrained.yaml" in cli("init", "demo:dev", "--pretrained").stdout
@@ -267,14 +267,14 @@ def test_init_offers_it_for_english_without_the_network(hub, tones):
     assert not hub
 
 
-def test_english_is_told_from_its_neighbours():
+def test_english_is_told_from_related_languages():
     assert is_english(["turn the kitchen light off", "she sells sea shells"])
     assert is_english(["p i t t s b u r g h", "one five two one three"])
     assert not is_english(["was ist in dem haus", "we hebben het of dat", "no me gusta", "on a vu but"])
     assert not is_english([""])
 
 
-def test_the_published_model_says_what_it_says_in_transformers(real_data):
+def test_the_published_model_gives_the_same_transcripts_as_transformers(real_data):
     """benchmarks/wav2vec2.py compares all 50 clips."""
     lines = real_data("librispeech-text/test-other.wav2vec2-base-960h.txt").read_text().lower().splitlines()
     expected = {name: " ".join(words) for name, *words in map(str.split, lines)}
@@ -305,7 +305,7 @@ def test_added_tokens_keep_their_outputs(source, file):
     assert read(source).tokenizer.tokens == expected
 
 
-def test_tuned_weights_outlast_an_upgrade(hub, tones, monkeypatch):
+def test_tuned_language_model_weights_survive_an_upgrade(hub, tones, monkeypatch):
     lm = kasr.build_lm(tones, "lm.arpa")
     found = kasr.tune_lm("hf:tiny/base", tones, lm=lm, trials=4, lm_weight=0.123)
     before = model_folder("hf:tiny/base")

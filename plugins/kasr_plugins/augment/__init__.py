@@ -1,1 +1,1 @@
-"""Augmentations."""
+"""Data augmentations for audio and for sign features."""

@@ -1,4 +1,4 @@
-"""Level and echo."""
+"""Volume and reverberation augmentations."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from kasr_plugins.augment.options import Decibels, centred_in, fixed
 
 #: The level of a peak of 1, on Coqui's scale, where a full-scale sine has 0 dB by its RMS.
 FULL_SCALE_DBFS = 3.0103
-#: Delays in these ratios seldom coincide.
+#: The ratios of the comb filters' delays. They are primes, so that the echoes seldom coincide.
 COMB_RATIOS = (17, 19, 23, 29, 31)
 MIN_DELAY_SAMPLES = 16
 
@@ -23,7 +23,7 @@ def peak(samples: np.ndarray) -> float:
 
 
 def with_peak(samples: np.ndarray, level: float) -> np.ndarray:
-    """Scaled so that the peak is `level`. Silence stays silent."""
+    """Scales the samples so that their peak is `level`. Silence stays silent."""
     return (samples.astype(np.float64) * (level / (peak(samples) or 1.0))).astype(np.float32)
 
 
@@ -37,7 +37,7 @@ class Volume(WaveformAugmentation):
 
 
 class Reverb(WaveformAugmentation):
-    """Adds five feedback combs. The first echoes every `delay` ms, each time `decay` dB weaker."""
+    """Adds five feedback comb filters. The first echoes every `delay` ms, each time `decay` dB weaker."""
 
     delay: Annotated[Range, centred_in(0, 10_000)] = fixed(20)
     decay: Annotated[Range, centred_in(0, 200)] = fixed(10)

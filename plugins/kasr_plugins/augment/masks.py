@@ -17,8 +17,8 @@ class FrequencyMask(SpectrogramAugmentation):
     size: Size = fixed(2)
 
     def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
-        places, sizes = _draw_masks(self.n, self.size, rng, progress)
-        return np.concatenate([places, sizes.round()])
+        positions, sizes = _draw_masks(self.n, self.size, rng, progress)
+        return np.concatenate([positions, sizes.round()])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         from keras import ops
@@ -34,9 +34,9 @@ class TimeMask(DomainAugmentation):
     size: Size = fixed(10)
 
     def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
-        places, milliseconds = _draw_masks(self.n, self.size, rng, progress)
+        positions, milliseconds = _draw_masks(self.n, self.size, rng, progress)
         steps = np.maximum(1, np.floor(milliseconds * timeline.rate / 1000 + 1e-6))
-        return np.concatenate([places, steps * (milliseconds > 0)])
+        return np.concatenate([positions, steps * (milliseconds > 0)])
 
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         from keras import ops
@@ -46,20 +46,23 @@ class TimeMask(DomainAugmentation):
 
 
 def _draw_masks(n: Span, size: Span, rng: np.random.Generator, progress: float) -> tuple[np.ndarray, np.ndarray]:
-    """The place, as a share, and the size of as many masks as there can be. Those not in use have size 0."""
-    most, count = max(1, round(n.highest)), n.draw_integer(rng, progress)
-    sizes = np.array([max(0.0, size.draw(rng, progress)) for _ in range(most)])
-    return rng.uniform(size=most), sizes * (np.arange(most) < count)
+    """The position, as a fraction, and the size of each of the maximum number of masks. Unused masks have size 0."""
+    max_count, count = max(1, round(n.highest)), n.draw_integer(rng, progress)
+    sizes = np.array([max(0.0, size.draw(rng, progress)) for _ in range(max_count)])
+    return rng.uniform(size=max_count), sizes * (np.arange(max_count) < count)
 
 
 def _masked(draws: Tensor, extents: Tensor, width: Tensor) -> Tensor:
-    """[B, width]: true under a mask. Each lies inside its row's extent [B], and never covers all of it."""
+    """A boolean [B, width] that is true under a mask.
+
+    Each mask lies inside its row's extent [B], and never covers all of it.
+    """
     from keras import ops
 
-    places, sizes = ops.split(draws[:, :, None], 2, axis=1)
+    positions, sizes = ops.split(draws[:, :, None], 2, axis=1)
     extents = extents[:, None, None]
     sizes = ops.minimum(ops.cast(sizes, "int32"), extents - 1)
     room = extents - sizes
-    starts = ops.minimum(ops.cast(places * ops.cast(room + 1, "float32"), "int32"), room)
+    starts = ops.minimum(ops.cast(positions * ops.cast(room + 1, "float32"), "int32"), room)
     steps = ops.arange(width, dtype="int32")
     return ops.any((steps >= starts) & (steps < starts + sizes), 1)

@@ -1,4 +1,4 @@
-"""Noise on every value."""
+"""Dropout and Gaussian noise on samples, spectrograms or features."""
 
 from typing import Annotated, ClassVar
 
@@ -7,11 +7,11 @@ import numpy as np
 from kasr.contracts import Range, Tensor, Timeline
 from kasr_plugins.augment.options import Domain, DomainAugmentation, centred_in, fixed
 
-SEEDS = 2**24  # Draws travel as float32, which holds whole numbers up to this.
+SEEDS = 2**24  # Draws are passed as float32, which holds integers exactly up to this.
 
 
 class Dropout(DomainAugmentation):
-    """Zeroes the share `rate` of the values, and leaves the others as they are."""
+    """Zeroes the fraction `rate` of the values, and does not rescale the others."""
 
     rate: Annotated[Range, centred_in(0, 1)] = fixed(0.05)
 
@@ -21,8 +21,8 @@ class Dropout(DomainAugmentation):
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         from keras import ops
 
-        chances = _random_like(x, draws, normal=False)
-        return ops.where(chances < _amounts(draws, x), 0.0, x), lengths
+        uniform = _random_like(x, draws, normal=False)
+        return ops.where(uniform < _amounts(draws, x), 0.0, x), lengths
 
 
 class _Gaussian(DomainAugmentation):
@@ -61,7 +61,7 @@ def _amounts(draws: Tensor, x: Tensor) -> Tensor:
 
 
 def _random_like(x: Tensor, draws: Tensor, normal: bool) -> Tensor:
-    """Random numbers shaped like x. Each row's come from its own seed, and from nothing else."""
+    """Random numbers with the shape of x. Each row depends only on its own seed."""
     from keras import ops
 
     from kasr.nn import backend

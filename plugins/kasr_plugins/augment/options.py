@@ -1,4 +1,4 @@
-"""The kinds of key that several augmentations have."""
+"""Option types and base classes that several augmentations share."""
 
 from typing import Annotated, Literal
 
@@ -10,7 +10,10 @@ Domain = Literal["signal", "spectrogram", "features"]
 
 
 def centred_in(low: float, high: float) -> AfterValidator:
-    """Bounds the centre only, since Coqui's own examples have ranges such as `0~0.5` for what cannot be negative."""
+    """A validator that bounds only the centre of a range.
+
+    Coqui's own examples have ranges such as `0~0.5` for values that cannot be negative.
+    """
 
     def check(span: Span) -> Span:
         if min(span.start, span.end) < low or max(span.start, span.end) > high:

@@ -1,4 +1,4 @@
-"""Noise or other voices, mixed in from a second set of recordings."""
+"""Mixes in noise or other voices from a second set of recordings."""
 
 import dataclasses
 import functools
@@ -17,12 +17,12 @@ from kasr.recipe import Source
 from kasr_plugins.augment.acoustics import gain, peak, with_peak
 from kasr_plugins.augment.options import Count, Decibels, fixed
 
-#: Pieces are at least this long, so that one never rounds to no samples.
+#: Segments are at least this long, so that none rounds to zero samples.
 MARGIN_SECONDS = 0.01
 
 
 class Overlay(WaveformAugmentation):
-    """Adds `layers` runs of consecutive clips of `source`, whose joint peak is `snr` dB under the clip's."""
+    """Adds `layers` runs of consecutive clips from `source`. The peak of their sum is `snr` dB under the clip's."""
 
     source: Source
     snr: Decibels = fixed(3)
@@ -44,7 +44,7 @@ class Overlay(WaveformAugmentation):
 
 
 class Tape:
-    """Clips end to end, in a loop. Only the part that is played is read, so they may be hours long."""
+    """Clips joined end to end in a loop. Only the part that is played is read, so they may be hours long."""
 
     def __init__(self, dataset: Dataset) -> None:
         if not dataset.records:
@@ -52,8 +52,8 @@ class Tape:
         self.problems, self._records = dataset.problems, dataset.records
         self._starts = np.cumsum([0.0, *(record.seconds for record in dataset.records)])
 
-    def play(self, start: float, count: int, rate: int) -> np.ndarray:
-        """`count` samples, from the share `start` of the way along."""
+    def play(self, start: float, count: int, sample_rate: int) -> np.ndarray:
+        """Returns `count` samples, beginning at the fraction `start` of the total duration."""
         time = start * self._starts[-1]
         first = int(np.searchsorted(self._starts[:-1], time, "right")) - 1
         offset = max(0.0, min(time - self._starts[first], self._records[first].seconds - MARGIN_SECONDS))
@@ -62,11 +62,11 @@ class Tape:
             if done >= count:
                 break
             record = self._records[index % len(self._records)]
-            seconds = min(record.seconds - offset, (count - done) / rate + MARGIN_SECONDS)
+            seconds = min(record.seconds - offset, (count - done) / sample_rate + MARGIN_SECONDS)
             part = dataclasses.replace(record.audio, offset=record.audio.offset + offset, duration=seconds)
-            piece = read_audio(part, rate)[: count - done]
-            played[done : done + len(piece)] = piece
-            done, offset = done + max(1, len(piece)), 0.0  # An MP3 can hold less than its header says.
+            segment = read_audio(part, sample_rate)[: count - done]
+            played[done : done + len(segment)] = segment
+            done, offset = done + max(1, len(segment)), 0.0  # An MP3 can hold less than its header says.
         return played
 
 

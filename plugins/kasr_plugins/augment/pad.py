@@ -1,4 +1,4 @@
-"""Quiet before and after the speech."""
+"""Pads a clip with near-silence before and after the speech."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ Milliseconds = Annotated[Range, centred_in(0, 10_000)]
 class Pad(WaveformAugmentation):
     """Adds faint white noise at the ends, `snr` dB under the clip's peak.
 
-    On tightly trimmed clips, a streaming model otherwise learns to start spelling at its first frame.
+    On tightly trimmed clips, a streaming model otherwise learns to emit tokens from its first frame.
     """
 
     before_ms: Milliseconds = Span(150, 150, 150)

@@ -1,4 +1,4 @@
-"""Synthetic sounds that are not speech: behind a clip, or in its place with no text."""
+"""Synthetic non-speech sounds, which are mixed into a clip or replace it with an empty transcript."""
 
 from typing import ClassVar
 
@@ -20,7 +20,7 @@ class Background(WaveformAugmentation):
 
 
 class NonSpeech(WaveformAugmentation):
-    """Replaces the clip by synthetic sounds of the same length and peak, and its text by nothing."""
+    """Replaces the clip with synthetic sounds of the same length and peak, and empties its transcript."""
 
     keeps_text: ClassVar[bool] = False
 
@@ -29,36 +29,40 @@ class NonSpeech(WaveformAugmentation):
         return with_peak(np.sum(layers, 0), peak(samples))
 
 
-def sound(count: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+def sound(count: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
     """Noise or a gliding harmonic tone, through a random filter; steady, wavering or in bursts. Its peak is 1."""
     size = 1 << max(8, (count - 1).bit_length())
     source = rng.standard_normal(size, np.float32)
     if rng.uniform() < 0.5:
         pitch = _log_uniform(rng, 40, 1500) * 2 ** (
-            _curve(size, rate / _log_uniform(rng, 1, 15), rng) * rng.uniform(0, 0.4)
+            _curve(size, sample_rate / _log_uniform(rng, 1, 15), rng) * rng.uniform(0, 0.4)
         )
-        sawtooth = (np.cumsum(pitch / rate) % 1 - 0.5).astype(np.float32)
+        sawtooth = (np.cumsum(pitch / sample_rate) % 1 - 0.5).astype(np.float32)
         source = np.diff(sawtooth, prepend=sawtooth[0]) + source * gain(rng.uniform(-60, -20))
-    octaves = np.log2(np.maximum(np.fft.rfftfreq(size, 1 / rate), 30) / 1000)
+    octaves = np.log2(np.maximum(np.fft.rfftfreq(size, 1 / sample_rate), 30) / 1000)
     decibels = rng.uniform(-9, 2) * octaves + np.interp(octaves, np.sort(rng.uniform(-4, 3, 12)), rng.normal(0, 9, 12))
     filtered = np.fft.irfft(np.fft.rfft(source) * (10 ** (decibels / 20)).astype(np.float32))[:count]
-    return with_peak(filtered * _envelope(count, rate, rng), 1.0)
+    return with_peak(filtered * _envelope(count, sample_rate, rng), 1.0)
 
 
-def _envelope(count: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+def _envelope(count: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
     if rng.uniform() < 0.35:
-        return 10 ** (_curve(count, rate / _log_uniform(rng, 0.5, 30), rng) * rng.uniform(0, 0.5))
-    envelope, typical, start = np.zeros(count), _log_uniform(rng, 0.01, 1.2) * rate, int(rng.uniform(0, 0.3) * count)
+        return 10 ** (_curve(count, sample_rate / _log_uniform(rng, 0.5, 30), rng) * rng.uniform(0, 0.5))
+    envelope, typical, start = (
+        np.zeros(count),
+        _log_uniform(rng, 0.01, 1.2) * sample_rate,
+        int(rng.uniform(0, 0.3) * count),
+    )
     while start < count:
         time = np.linspace(0, 1, 2 + int(typical * rng.uniform(0.5, 1.5)))
         burst = np.minimum(time / _log_uniform(rng, 0.01, 0.5), 1) * (1 - time) ** _log_uniform(rng, 0.3, 4)
         envelope[start : start + len(time)] = burst[: count - start] * gain(rng.uniform(-12, 0))
-        start += len(time) + int(_log_uniform(rng, 0.03, 1) * rate)
+        start += len(time) + int(_log_uniform(rng, 0.03, 1) * sample_rate)
     return envelope
 
 
 def _curve(count: int, spacing: float, rng: np.random.Generator) -> np.ndarray:
-    """Straight lines between normal values that lie `spacing` samples apart."""
+    """Interpolates linearly between Gaussian random values that lie `spacing` samples apart."""
     values = rng.standard_normal(int(count / spacing) + 2)
     return np.interp(np.arange(count) / spacing, np.arange(len(values)), values)
 

@@ -7,7 +7,7 @@ from kasr.contracts import Fraction, Stage, Tensor, TensorAugmentation, Timeline
 
 
 class SpecAugment(TensorAugmentation):
-    """Zeroes bands and spans of the normalised features. The widest masks are shares of the whole."""
+    """Zeroes bands and spans of the normalised features. The maximum mask widths are fractions of their axis."""
 
     frequency_masks: NonNegativeInt = 2
     frequency_share: Fraction = 0.33
@@ -19,7 +19,7 @@ class SpecAugment(TensorAugmentation):
         return "normalized"
 
     def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
-        """The starts of all masks, then their ends, as shares."""
+        """The starts of all masks, then their ends, as fractions of their axis."""
         widest = [self.frequency_share] * self.frequency_masks + [self.time_share] * self.time_masks
         widths = rng.uniform(size=len(widest)) * widest
         starts = rng.uniform(size=len(widest)) * (1 - widths)

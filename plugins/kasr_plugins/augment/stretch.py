@@ -12,9 +12,9 @@ from kasr_plugins.augment.options import Count, Factor, SpectrogramAugmentation,
 
 #: Keeps 110 / 1.1 from rounding down to 99.
 SLACK = 1e-3
-#: What a batch's length is rounded up to, for eight lengths an octave as in the loader.
+#: A batch's length is rounded up to a multiple of one of these, which gives eight lengths an octave, as in the loader.
 STEPS = 2 ** np.arange(16, dtype=np.int32)
-#: The keys of `warp` in Coqui's later releases, and the documented ones.
+#: Maps the keys of `warp` in Coqui's later releases to the documented ones.
 WARP_SPELLINGS = {"num_t": "nt", "num_f": "nf", "warp_t": "wt", "warp_f": "wf"}
 
 
@@ -37,13 +37,13 @@ class Pitch(SpectrogramAugmentation):
 
 
 class Tempo(SpectrogramAugmentation):
-    """Makes the clip `factor` times as fast, and at most `max_time` ms long, unless its text needs more."""
+    """Makes the clip `factor` times as fast, and at max_points `max_time` ms long, unless its text needs more."""
 
     factor: Factor = fixed(1.1)
     max_time: float = -1.0
 
     def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
-        """The factor, the fewest frames, and the most or 0."""
+        """The speed factor, the minimum number of frames, and the maximum number or 0 for no limit."""
         longest = max(1, min(1e7, self.max_time * timeline.rate / 1000)) if self.max_time > 0 else 0
         return np.array([self.factor.draw(rng, progress), timeline.shortest, int(longest + SLACK)])
 
@@ -60,7 +60,7 @@ class Tempo(SpectrogramAugmentation):
         if backend.STATIC_SHAPES:  # The batch makes room for the slowest factor.
             width = math.ceil(x.shape[1] / min(1.0, self.factor.lowest))
             return _resized(x, old, new, width), lengths
-        # Every new shape costs the model's kernels a set-up, so the batch grows only if it must, and by whole steps.
+        # Each new shape costs the model's kernels set-up time, so the batch grows only if it must, and in steps.
         width, needed = ops.shape(x)[1], ops.max(lengths)
         step = ops.max(ops.where(needed >= 8 * STEPS, STEPS, 1))
         width = ops.where(needed > width, -(-needed // step) * step, width)
@@ -87,11 +87,11 @@ class Warp(SpectrogramAugmentation):
 
     @property
     def grid(self) -> tuple[int, int]:
-        """The most inner points that there can be, along time and along frequency."""
+        """The maximum number of inner grid points, along time and along frequency."""
         return max(1, round(self.nt.highest)), max(1, round(self.nf.highest))
 
     def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
-        """The two counts, then the shifts [2, *grid] along each axis as shares of its size."""
+        """The two point counts, then the shifts [2, *grid] along each axis, as fractions of that axis's size."""
         counts = [max(0, each.draw_integer(rng, progress)) for each in (self.nt, self.nf)]
         spreads = np.array([each.draw(rng, progress) for each in (self.wt, self.wf)]) / (2 * (np.array(counts) + 1))
         shifts = rng.normal(size=(2, *self.grid)) * spreads[:, None, None]
@@ -110,48 +110,51 @@ class Warp(SpectrogramAugmentation):
             along_time @ shifts @ ops.swapaxes(along_bins, 1, 2)
             for shifts in ops.unstack(ops.reshape(draws[:, 2:], (batch, 2, *self.grid)), axis=1)
         )
-        earlier, later, lateness = _neighbours(t - shift_t * frames, frames)
-        lower, upper, highness = _neighbours(f - shift_f * height, height)
+        earlier, later, time_weight = _neighbours(t - shift_t * frames, frames)
+        lower, upper, frequency_weight = _neighbours(f - shift_f * height, height)
         flat = ops.reshape(x, (batch, time * bins))
 
         def in_frames(rows: Tensor) -> Tensor:
-            places = (ops.reshape(rows * bins + columns, (batch, -1)) for columns in (lower, upper))
-            low, high = (ops.reshape(ops.take_along_axis(flat, each, 1), (batch, time, bins)) for each in places)
-            return _mix(low, high, highness)
+            positions = (ops.reshape(rows * bins + columns, (batch, -1)) for columns in (lower, upper))
+            low, high = (ops.reshape(ops.take_along_axis(flat, each, 1), (batch, time, bins)) for each in positions)
+            return _mix(low, high, frequency_weight)
 
-        return _mix(in_frames(earlier), in_frames(later), lateness), lengths
+        return _mix(in_frames(earlier), in_frames(later), time_weight), lengths
 
 
-def _cubic_weights(shares: Tensor, counts: Tensor, most: int) -> Tensor:
-    """[B, N, most]: the Catmull-Rom weight of each inner grid point, at shares [..., N, 1] of the way along."""
+def _cubic_weights(fractions: Tensor, counts: Tensor, max_points: int) -> Tensor:
+    """The Catmull-Rom weights [B, N, max_points] of the inner grid points, at `fractions` [..., N, 1] of the axis."""
     from keras import ops
 
-    gap = ops.abs(shares * (counts[:, None, None] + 1) - np.arange(1, most + 1, dtype=np.float32))
+    gap = ops.abs(fractions * (counts[:, None, None] + 1) - np.arange(1, max_points + 1, dtype=np.float32))
     near, far = (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * (gap - 2) ** 2
     return ops.where(gap < 1, near, ops.where(gap < 2, far, 0.0))
 
 
-def _neighbours(places: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The indices either side of each place, kept under `sizes`, and how far it is from the first to the second."""
+def _neighbours(positions: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The indices on either side of each position, kept under `sizes`, and the interpolation weight of the second."""
     from keras import ops
 
     last = ops.maximum(sizes - 1, 0.0)
-    places = ops.minimum(ops.maximum(places, 0.0), last)
-    before = ops.floor(places)
-    return ops.cast(before, "int32"), ops.cast(ops.minimum(before + 1, last), "int32"), places - before
+    positions = ops.minimum(ops.maximum(positions, 0.0), last)
+    before = ops.floor(positions)
+    return ops.cast(before, "int32"), ops.cast(ops.minimum(before + 1, last), "int32"), positions - before
 
 
-def _mix(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
-    return first * (1 - share) + second * share
+def _mix(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
+    return first * (1 - weight) + second * weight
 
 
 def _resized(x: Tensor, old: Tensor, new: Tensor, width: Tensor) -> Tensor:
-    """x [B, N, C] as [B, width, C]: each row's first `old` [B] steps stretched over `new` [B], then zeros."""
+    """Resizes x [B, N, C] to [B, width, C].
+
+    Each row's first `old` [B] steps are stretched over `new` [B] steps, and zeros follow them.
+    """
     from keras import ops
 
     steps, old, new = ops.arange(width, dtype="float32"), old[:, None], new[:, None]
-    before, after, share = _neighbours(steps * (old / ops.maximum(new, 1.0)), old)
+    before, after, weight = _neighbours(steps * (old / ops.maximum(new, 1.0)), old)
     (batch, size, channels) = ops.shape(x)
     rows, starts = ops.reshape(x, (-1, channels)), ops.arange(batch, dtype="int32")[:, None] * size
-    mixed = _mix(ops.take(rows, starts + before, 0), ops.take(rows, starts + after, 0), share[:, :, None])
+    mixed = _mix(ops.take(rows, starts + before, 0), ops.take(rows, starts + after, 0), weight[:, :, None])
     return ops.where((steps < new)[:, :, None], mixed, 0.0)

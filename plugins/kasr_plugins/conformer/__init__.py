@@ -28,7 +28,7 @@ STRIDES = {1: (), 2: (2,), 3: (3,), 4: (2, 2), 6: (2, 3), 8: (2, 2, 2)}
 
 
 class Conformer(Model):
-    """`size` and `variant` pick defaults for the keys after them, each of which can also be set on its own."""
+    """`size` and `variant` choose the defaults of the other keys, each of which can also be set on its own."""
 
     tiny: ClassVar[Mapping[str, Any]] = {
         "width": 32,

@@ -1,28 +1,76 @@
-"""Self-attention with relative positions, as in Transformer-XL (Dai et al. 2019)."""
+"""Self-attention with relative positions, as in Transformer-XL (Dai et al. 2019), and its masks."""
 
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Dropout
+from kasr.nn import Carry, Dropout, valid_frames
 from kasr_plugins.conformer import Conformer
-from kasr_plugins.conformer.frames import Frames
-from kasr_plugins.conformer.parts import branch_end, norm
+from kasr_plugins.conformer.layers import branch_end, norm
 
-GRAPHCORE_FRAMES = 1500  # Graphcore's model divides by the root of its fixed input length.
+GRAPHCORE_FRAMES = 1500  # Graphcore's model divides by the square root of its fixed input length.
+MASKED = -1e4  # Its exponential is zero, and it fits in float16.
+#: When streaming, frames are delayed by this many, so that the front end's window has time to fill. Training shifts its
+#: chunks by the same amount, so the first chunk is that much shorter.
+LATE_FRAMES = 1
+
+
+@dataclass(frozen=True)
+class Frames:
+    """The masks and positions of a padded batch of clips, or of one chunk of a stream.
+
+    T queries attend to S keys, which are the same T frames, preceded by the stream's history if there is any.
+    """
+
+    #: [B, T, 1], with 1 for a valid frame and 0 for padding.
+    valid: Tensor
+    #: [B, 1 or T, S], with `MASKED` where a query must not attend to a key.
+    bias: Tensor
+    #: [S + T, D] sinusoids of the distances S - 1, S - 2, ..., -T from key to query.
+    positions: Tensor
+    carry: Carry | None = None
+
+
+def whole_clips(options: Conformer, lengths: Tensor, time: Tensor, dtype: str) -> Frames:
+    valid = valid_frames(lengths, time, dtype)
+    visible = valid[:, None, :]
+    if options.chunk_frames:
+        chunks = (ops.arange(time, dtype="int32") + LATE_FRAMES) // options.chunk_frames
+        age = chunks[:, None] - chunks[None, :]
+        visible *= ops.cast((age >= 0) & (age <= options.history_chunks), dtype)
+    return Frames(valid[:, :, None], (1 - visible) * MASKED, _sinusoids(time, time, options.width, dtype))
+
+
+def one_chunk(options: Conformer, valid: Tensor, carry: Carry) -> Frames:
+    time = valid.shape[1]
+    visible = carry.history("keys_valid", valid, options.history_chunks * time)[:, None, :]
+    positions = _sinusoids(visible.shape[2], time, options.width, "float32")
+    return Frames(valid[:, :, None], (1 - visible) * MASKED, positions, carry)
+
+
+def _sinusoids(keys: Tensor, queries: Tensor, width: int, dtype: str) -> Tensor:
+    frequencies = (1e4 ** (-np.arange(0, width, 2) / width)).astype(np.float32)
+    distances = ops.cast(keys - 1 - ops.arange(keys + queries, dtype="int32"), "float32")
+    angles = distances[:, None] * frequencies
+    return ops.cast(ops.concatenate([ops.sin(angles), ops.cos(angles)], -1), dtype)
 
 
 def _columns(x: Tensor, heads: int, row_length: Tensor, start: Tensor, count: Tensor) -> Tensor:
-    """Reads each head of x as rows and cuts columns out. On a CPU this has a much faster gradient than indexing."""
+    """Reshapes each head of x to rows of `row_length`, and slices `count` columns from `start`.
+
+    On a CPU this has a much faster gradient than indexing.
+    """
     rows = ops.reshape(x, (heads, -1, row_length))
     return ops.slice(rows, (0, 0, start), (heads, ops.shape(rows)[1], count))
 
 
 def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor) -> Tensor:
-    """Queries [H, B * T, d] times distances [H, d, S + T], in the order [H, B, T, S].
+    """The relative shift: queries [H, B * T, d] times distances [H, d, S + T], in the order [H, B, T, S].
 
-    Reading the product's rows as rows that are one shorter slides each by one, which lines distances up with keys.
+    Reshaping the product to rows that are one shorter shifts each row by one, which aligns distances with keys.
     """
     heads, span = queries.shape[0], keys + time
     offsets = _columns(ops.matmul(queries, distances), heads, span * time, time - 1, time * (span - 1))
@@ -30,7 +78,7 @@ def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor) -> 
 
 
 class Attention(layers.Layer):
-    """Takes x [B * T, D]. In a stream it keeps the keys and values of its history under `cache`."""
+    """The attention module, on x [B * T, D]. When streaming, it caches past keys and values under the name `cache`."""
 
     def __init__(self, options: Conformer, cache: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -8,10 +8,8 @@ from keras import layers, ops
 from kasr.contracts import Tensor
 from kasr.nn import Carry, DepthwiseConv1D, Dropout, MaskedBatchNorm, expose, in_turn, shared
 from kasr_plugins.conformer import Conformer
-from kasr_plugins.conformer.attention import Attention
-from kasr_plugins.conformer.frames import LATE_FRAMES, Frames, one_chunk, whole_clips
-from kasr_plugins.conformer.parts import Module, branch_end, norm
-from kasr_plugins.conformer.subsampling import Subsampling, WideSubsampling
+from kasr_plugins.conformer.attention import LATE_FRAMES, Attention, Frames, one_chunk, whole_clips
+from kasr_plugins.conformer.layers import Module, Subsampling, WideSubsampling, branch_end, norm
 
 
 class FeedForward(Module):
@@ -27,7 +25,10 @@ class FeedForward(Module):
 
 
 class Convolution(Module):
-    """Takes x [B * T, D]. In a streaming model it is causal, and keeps its past under `cache`."""
+    """The convolution module, on x [B * T, D].
+
+    In a streaming model it is causal, and caches its past inputs under the name `cache`.
+    """
 
     def __init__(self, options: Conformer, cache: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -45,7 +46,7 @@ class Convolution(Module):
         self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, *, frames: Frames) -> Tensor:
-        """The first of three parts. It gives [B, T, D] for `normalize`, and that for `finish`."""
+        """The first of three parts. Its output [B, T, D] goes through `normalize`, and then through `finish`."""
         valid = frames.valid
         signal, gate = ops.split(self.up(self.norm(x, valid)), 2, axis=-1)
         x = ops.reshape(signal * ops.sigmoid(gate), (*ops.shape(valid)[:2], self.width)) * valid
@@ -65,7 +66,7 @@ class Convolution(Module):
 
 
 class Block(Module):
-    """Half a feed-forward, attention, convolution, the other half, and a norm."""
+    """A half-step feed-forward module, attention, convolution, a second half-step feed-forward, and a norm."""
 
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -78,7 +79,7 @@ class Block(Module):
         self.dropout = Dropout(options.dropout)
 
     def call(self, x: Tensor, *, frames: Frames, training: bool = False) -> Tensor:
-        # All blocks share a trace of what precedes the batch norm, and one of what follows it.
+        # All blocks share one traced graph for the part before the batch norm, and one for the part after it.
         def before(x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
             seen = Frames(*map(ops.stop_gradient, tensors), carry=frames.carry)  # type: ignore[misc]
             x += 0.5 * self.dropout(self.first_half(x, seen.valid, training=training), training=training)

@@ -1,1 +1,1 @@
-"""Public corpora in their own layouts."""
+"""Readers for public corpora, in the layouts that they are published in."""

@@ -16,12 +16,12 @@ _ARCHIVE = Archive(
     audio_files=1078,
 )
 
-#: AN4 has no dev split. These are every ninth of its 74 training speakers, from the fifth by name.
+#: AN4 has no dev split. These are every ninth of its 74 training speakers, starting at the fifth in name order.
 DEV_SPEAKERS = frozenset({"ffmm", "fmjd", "mblw", "mdmc", "mjbh", "mmaf", "mrab", "msmn"})
 
 
 class An4(Corpus):
-    """`train` and `dev` share the corpus's training set between them; `test` is its own."""
+    """`train` and `dev` divide the corpus's training set, and `test` is the official test set."""
 
     folder_name = "an4"
     splits: ClassVar[Mapping[str, Archive | None]] = dict.fromkeys(("train", "dev", "test"), _ARCHIVE)

@@ -8,7 +8,7 @@ from kasr.data import Archive, Corpus, Problem, Record, read_manifest
 
 
 class Demo(Corpus):
-    """Comes with the package. No voice is in more than one split."""
+    """The demo corpus, which is installed with the package. No voice is in more than one split."""
 
     folder_name = "demo_data"
     splits: ClassVar[Mapping[str, Archive | None]] = dict.fromkeys(("train", "dev", "test"))

@@ -1,4 +1,4 @@
-"""What the corpora of digit strings share: their subsets, and how a string is written."""
+"""The subsets and the spelling that the corpora of digit strings share."""
 
 from kasr_plugins.corpora.fsdd import DIGITS
 

@@ -19,7 +19,7 @@ DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 
 class Fsdd(Corpus):
-    """Takes 0-4 are `test`, as its authors ask; 5-9 are `dev`; the rest, `train`."""
+    """Recordings numbered 0-4 are `test`, as the corpus's authors ask, 5-9 are `dev`, and the rest are `train`."""
 
     folder_name = "fsdd"
     splits: ClassVar[Mapping[str, Archive | None]] = dict.fromkeys(("train", "dev", "test"), _ARCHIVE)

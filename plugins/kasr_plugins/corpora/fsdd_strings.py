@@ -16,8 +16,8 @@ from kasr.io import storage
 from kasr_plugins.corpora.digit_strings import FROZEN_LAKE, ROLES, SUBSETS, belongs, role_of, spelled
 from kasr_plugins.corpora.fsdd import DIGITS, Fsdd
 
-RATE = 8000
-#: How many strings each speaker gets: of each FrozenLake state, of each other pair, and of 3 to 5 digits.
+SAMPLE_RATE = 8000
+#: How many strings each speaker gets for each FrozenLake state, for each other pair, and with 3 to 5 digits.
 COUNTS = {"train": (10, 3, 400), "dev": (5, 1, 30), "test": (5, 1, 30)}
 
 
@@ -52,7 +52,10 @@ class FsddStrings(Corpus):
 
 
 def _strings(takes: Mapping[str, list[Path]], role: str, speaker: str | None) -> Iterator[tuple[str, list[Path]]]:
-    """One speaker's strings, each with its recordings. Takes come up in turn, so all are used about equally."""
+    """One speaker's strings, each with its recordings.
+
+    Recordings are drawn without replacement until they run out, so all are used about equally often.
+    """
     rng, (states, pairs, longer) = random.Random(f"{role} {speaker}"), COUNTS[role]
     two_digits = [f"{number:02}" for number in range(100)]
     strings = [each for each in two_digits for _ in range(states if each in FROZEN_LAKE else pairs)]
@@ -68,19 +71,18 @@ def _strings(takes: Mapping[str, list[Path]], role: str, speaker: str | None) ->
 
 
 class _Joiner:
-    """Writes each string once. Its file is named after its parts' content, so it is never stale."""
+    """Writes each joined string once. The file name is a hash of its parts' content, so it is never stale."""
 
     def __init__(self) -> None:
-
         self._folder = storage.cache_folder("fsdd_strings")
         self._digest = functools.cache(_digest)
-        self._samples = functools.cache(lambda path: read_audio(Audio(path), RATE))
+        self._samples = functools.cache(lambda path: read_audio(Audio(path), SAMPLE_RATE))
 
     def joined(self, parts: Sequence[Path], stem: str) -> Path:
         path = self._folder / f"{stem}_{hashlib.sha256(b''.join(map(self._digest, parts))).hexdigest()[:12]}.wav"
         if not (path.is_file() and path.stat().st_size):
             samples = np.concatenate([self._samples(part) for part in parts])
-            storage.write_bytes(path, wav_bytes(samples, RATE), durable=False)
+            storage.write_bytes(path, wav_bytes(samples, SAMPLE_RATE), durable=False)
         return path
 
 

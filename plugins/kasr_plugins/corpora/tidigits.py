@@ -11,14 +11,14 @@ from typing import ClassVar
 from kasr.data import Archive, Audio, Corpus, Record
 from kasr_plugins.corpora.digit_strings import FROZEN_LAKE, ROLES, SUBSETS, belongs, role_of, spelled
 
-DEV_SHARE = 0.2
-#: The digits, with z for "zero", then the take. Strings with o for "oh" are left out.
+DEV_FRACTION = 0.2
+#: A file name is the digits, with z for "zero", then a or b for the take. Strings with o for "oh" are left out.
 _NAME = re.compile(r"([z1-9]+)[ab]\.(?:wav|sph|flac)")
 _SPEAKER_TYPES = ("man", "woman", "boy", "girl")
 
 
 class Tidigits(Corpus):
-    """`train` and `dev` share the corpus's training set between them; `test` is its own."""
+    """`train` and `dev` divide the corpus's training set, and `test` is the official test set."""
 
     folder_name = "tidigits"
     splits: ClassVar[Mapping[str, Archive | None]] = dict.fromkeys((*ROLES, *SUBSETS))
@@ -29,7 +29,7 @@ class Tidigits(Corpus):
 
     def read(self, folder: Path, split: str) -> Iterator[Record]:
         recordings = dict(_recordings(folder, split))
-        dev = set() if role_of(split) == "test" else _dev_share(recordings)
+        dev = set() if role_of(split) == "test" else _dev_recordings(recordings)
         for path, digits in recordings.items():
             if belongs(digits, split) and (path in dev) == (role_of(split) == "dev"):
                 speaker = _name(path).rpartition("/")[0]
@@ -38,7 +38,10 @@ class Tidigits(Corpus):
 
 
 def _recordings(folder: Path, split: str) -> Iterator[tuple[Path, str]]:
-    """Each file of the corpus's own training or test set, with its digits. Discs have names in either case."""
+    """Each file of the official training or test set, with its digits.
+
+    Names on the discs may be upper or lower case.
+    """
     part = "test" if role_of(split) == "test" else "train"
     for kind in sorted(folder.glob("[tT]*/*"), key=lambda path: path.name.lower()):
         if kind.parent.name.lower() == part and kind.name.lower() in _SPEAKER_TYPES:
@@ -48,17 +51,20 @@ def _recordings(folder: Path, split: str) -> Iterator[tuple[Path, str]]:
 
 
 def _name(path: Path) -> str:
-    """As in `woman/ae/z7a`."""
+    """The recording's ID, such as `woman/ae/z7a`."""
     return "/".join(path.with_suffix("").parts[-3:]).lower()
 
 
-def _dev_share(recordings: Mapping[Path, str]) -> set[Path]:
-    """A fifth of each FrozenLake string, and of each speaker type's other strings, whichever subset is read."""
+def _dev_recordings(recordings: Mapping[Path, str]) -> set[Path]:
+    """The dev split: a fifth of each FrozenLake string's recordings, and of each speaker type's other strings.
+
+    The choice does not depend on which subset is read.
+    """
     strata = defaultdict(list)
     for path, digits in recordings.items():
         strata[digits if digits in FROZEN_LAKE else _name(path).partition("/")[0]].append(path)
     chosen: set[Path] = set()
     for paths in strata.values():
         paths.sort(key=lambda path: hashlib.sha256(_name(path).encode()).digest())
-        chosen.update(paths[: min(len(paths) - 1, max(1, round(DEV_SHARE * len(paths))))])
+        chosen.update(paths[: min(len(paths) - 1, max(1, round(DEV_FRACTION * len(paths))))])
     return chosen

@@ -7,12 +7,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from kasr.contracts import Model
 
-Rate = Annotated[float, Field(ge=0, lt=1)]
+DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 CHUNK_FRAMES = 16
 
 
 class DeepSpeech(Model):
-    """Three dense layers over a window of frames, a forward LSTM, and a dense layer. Layers have Coqui's numbers."""
+    """Three dense layers over a window of frames, a forward LSTM, and a dense layer, numbered as in Coqui STT."""
 
     tiny: ClassVar[Mapping[str, Any]] = {"width": 32, "context": 2, "layer_norm": True}
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "mfcc", "coefficients": 13}
@@ -22,12 +22,12 @@ class DeepSpeech(Model):
     context: NonNegativeInt = 9
     relu_clip: PositiveFloat = 20.0
     layer_norm: bool = False
-    dropout: Rate = 0.05
-    dropout_1: Rate | None = None
-    dropout_2: Rate | None = None
-    dropout_3: Rate | None = None
-    dropout_lstm: Rate = 0.0
-    dropout_5: Rate | None = None
+    dropout: DropoutRate = 0.05
+    dropout_1: DropoutRate | None = None
+    dropout_2: DropoutRate | None = None
+    dropout_3: DropoutRate | None = None
+    dropout_lstm: DropoutRate = 0.0
+    dropout_5: DropoutRate | None = None
 
     @property
     def activations(self) -> Sequence[str]:

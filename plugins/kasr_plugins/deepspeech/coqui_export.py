@@ -14,13 +14,14 @@ from kasr.contracts import Exporter, Features, Model, Text
 from kasr.errors import KasrError, UsageError
 from kasr.inference import Runner, Specs
 from kasr.io import console, storage
+from kasr.text import token_bytes
 from kasr_plugins.deepspeech import DeepSpeech
 
 MODEL_FILE = "model.tflite"
 
 
 class ClientRunner(Runner):
-    """Drives the file as the client does: a window at a time to features, then a chunk at a time."""
+    """Runs the file as Coqui's client does: features one window at a time, then the network one chunk at a time."""
 
     def __init__(self, path: Path) -> None:
         from kasr_plugins.deepspeech.flatbuffer import halves
@@ -41,8 +42,8 @@ class ClientRunner(Runner):
 
     def _transcribe(self, samples: np.ndarray) -> dict[str, np.ndarray]:
         (window,), (_, steps, span, _) = self._features.shapes["input_samples"], self._acoustic.shapes["input_node"]
-        facts = self._features(input_samples=np.zeros(window, np.float32))
-        hop = int(facts["metadata_sample_rate"][0] * facts["metadata_feature_win_step"][0]) // 1000
+        metadata = self._features(input_samples=np.zeros(window, np.float32))
+        hop = int(metadata["metadata_sample_rate"][0] * metadata["metadata_feature_win_step"][0]) // 1000
         samples = np.round(samples * 32768) / 32768  # The client takes 16-bit audio.
         samples = np.pad(samples, (0, max(0, window - len(samples))))
         starts = range(0, len(samples) - window + 1, hop)
@@ -61,7 +62,7 @@ class ClientRunner(Runner):
 
 
 class Coqui(Exporter):
-    """`model.tflite` with Coqui's tensor names and metadata, `alphabet.txt`, and a card with its front matter."""
+    """Writes `model.tflite` with Coqui's tensor names and metadata, `alphabet.txt`, and a Coqui model card."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
     quantises: ClassVar[bool] = True
@@ -116,6 +117,4 @@ class Coqui(Exporter):
 
 
 def _alphabet_file(tokens: Sequence[str]) -> str:
-    from kasr.text import token_bytes
-
     return "".join(token_bytes(token).decode().replace("#", "\\#") + "\n" for token in tokens)

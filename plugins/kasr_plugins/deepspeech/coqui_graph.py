@@ -20,10 +20,10 @@ GRAPH_VERSION = 6
 
 
 def _mfcc(samples: Tensor, features: Any) -> Tensor:
-    """One window's coefficients, from the two custom operations that Coqui's own files use.
+    """One window's MFCCs, from the two custom operations that Coqui's own files use.
 
-    The client runs this part apart from the rest. Any operation here that XNNPACK can take, even a
-    reshape, is merged with the network's, and the client then says the same for every clip.
+    The client runs this part separately. Any operation here that XNNPACK can take over, even a reshape, is merged with
+    the network's, and the client then gives the same transcript for every clip.
     """
     column = tf.gather(samples, np.arange(features.window, dtype=np.int32)[:, None])
     power = tf.raw_ops.AudioSpectrogram(
@@ -40,7 +40,7 @@ def _mfcc(samples: Tensor, features: Any) -> Tensor:
 
 
 def convert(model: Any, export: Coqui) -> tuple[bytes, dict[str, Any]]:
-    """The flatbuffer, and its inputs and outputs."""
+    """Returns the TFLite flatbuffer, and a description of its inputs and outputs."""
     network, features = model.network, model.network.features_options
     front_end, inner, steps = network.front_end, network.model, network.model_options.chunk_inputs(export.chunk_frames)
 
@@ -50,7 +50,7 @@ def convert(model: Any, export: Coqui) -> tuple[bytes, dict[str, Any]]:
         windows = front_end.normalizer.call(windows, None)[0] * real if features.normalize == "global" else windows
         with collecting_activations() as exposed:
             outputs = []
-            # Unrolled, since the client picks the operations to run by walking back from an output.
+            # The LSTM is unrolled, since the client picks the operations to run by walking back from an output.
             for gates in tf.unstack(inner.gates(inner.below(tf.reshape(windows, (1, steps, -1)))), axis=1):
                 h, c = inner.cell(gates, h, c)
                 outputs.append(h)

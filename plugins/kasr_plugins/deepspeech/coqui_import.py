@@ -1,4 +1,4 @@
-"""Coqui STT's and Mozilla DeepSpeech's training checkpoints."""
+"""Imports Coqui STT's and Mozilla DeepSpeech's training checkpoints."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from kasr.recipe import FromShell, choose
 LSTM = "cudnn_lstm/rnn/multi_rnn_cell/cell_0/cudnn_compatible_lstm_cell"
 POINTERS = ("best_dev_checkpoint", "checkpoint")
 BYTE_CLASSES = 256
-#: What only `flags.txt` records.
+#: The options that only `flags.txt` records, and the flag of each.
 FLAGS = {
     "features": {"sample_rate": "audio_sample_rate", "window_ms": "feature_win_len", "hop_ms": "feature_win_step"},
     "model": {
@@ -29,7 +29,7 @@ FLAGS = {
 
 
 class CoquiCheckpoint(Importer):
-    """A checkpoint folder gives its best checkpoint, or else its last. `FOLDER/best_dev-123` picks one."""
+    """Imports a folder's best checkpoint, or else its last. A prefix such as `FOLDER/best_dev-123` picks one."""
 
     reads: ClassVar[str] = "a Coqui STT checkpoint folder"
 
@@ -55,7 +55,7 @@ class CoquiCheckpoint(Importer):
             else _text(prefix.parent, flags, classes),
         }
         for section, keys in FLAGS.items():
-            # Coqui writes -1 for a rate that follows dropout_rate.
+            # Coqui writes -1 for a layer whose dropout rate is that of dropout_rate.
             sections[section] |= {key: flags[flag] for key, flag in keys.items() if flags.get(flag) not in (None, -1)}
         features = choose("features", sections["features"] | settings.get("features", {}), "features")
         sections["model"]["context"] = len(arrays["layer_1/weights"]) // features.size // 2
@@ -75,7 +75,7 @@ def _chosen(path: Path) -> Path:
         return path
     for pointer in POINTERS:
         text = storage.read_text(path / pointer) if (path / pointer).is_file() else ""
-        # Pointers hold the paths of the machine that wrote them.
+        # The pointer files hold paths on the machine that wrote them.
         name = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.+)"', text, re.MULTILINE)
         if name and (path / f"{name[1]}.index").is_file():
             return path / name[1]
@@ -102,7 +102,7 @@ def _read_variables(prefix: Path) -> dict[str, np.ndarray]:
 
 
 def _read_flags(path: Path) -> dict[str, Any]:
-    """Coqui wrote JSON; Mozilla, a `--flag=value` a line."""
+    """Reads `flags.txt`, which Coqui wrote as JSON, and Mozilla as one `--flag=value` per line."""
     if not path.is_file():
         console.warn(f"There is no {path}, so Coqui's defaults are assumed: 16 kHz, windows of 32 ms every 20 ms.")
         return {}
@@ -127,8 +127,8 @@ def _text(folder: Path, flags: Mapping[str, Any], classes: int) -> dict[str, Any
 
 def _renamed(arrays: Mapping[str, np.ndarray], prefix: Path) -> dict[str, np.ndarray]:
     def in_keras_order(array: np.ndarray) -> np.ndarray:
-        enter, new, forget, leave = np.split(array, 4, -1)
-        return np.concatenate([enter, forget, new, leave], -1)
+        input_gate, candidate, forget_gate, output_gate = np.split(array, 4, -1)
+        return np.concatenate([input_gate, forget_gate, candidate, output_gate], -1)
 
     weights, unknown = {}, []
     for name, array in arrays.items():

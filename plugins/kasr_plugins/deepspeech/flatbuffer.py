@@ -1,4 +1,4 @@
-"""The edits that make a TFLite file fit Coqui's client, and the client's way of running one."""
+"""Edits a TFLite file to fit Coqui's client, and runs one in the way that the client does."""
 
 import struct
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ def for_client(content: bytes, metadata: Mapping[str, np.ndarray | bytes], int8:
 
 
 class Half:
-    """Some of a file's outputs, with only the operations that they need."""
+    """The feature part or the acoustic part of a file: its outputs, with only the operations that they need."""
 
     def __init__(self, content: bytes, acoustic: bool) -> None:
         try:
@@ -57,7 +57,7 @@ class Half:
 
 
 def halves(content: bytes) -> tuple[Half, Half]:
-    """The features, and the acoustic model."""
+    """Splits a file into its feature extractor and its acoustic model."""
     return Half(content, acoustic=False), Half(content, acoustic=True)
 
 
@@ -71,7 +71,7 @@ def _ancestors(graph: Any, tensors: list[int]) -> list[Any]:
 
 
 def _quantise(model: Any) -> None:
-    """One scale for each matrix. The converter's own scale for each row is newer than the client's runtime."""
+    """Quantises to int8 with one scale per matrix. The client's runtime predates the converter's per-row scales."""
     (graph,) = model.subgraphs
     outputs = [index for index in graph.outputs if graph.tensors[index].name in _ACOUSTIC_OUTPUTS]
     for operator in _ancestors(graph, outputs):

@@ -9,11 +9,11 @@ from kasr.contracts import Tensor
 from kasr.nn import Carry, Dropout, expose, mask_padding
 from kasr_plugins.deepspeech import DeepSpeech
 
-NORM_EPSILON = 1e-12  # TensorFlow 1's, with which Coqui's checkpoints were trained
+NORM_EPSILON = 1e-12  # TensorFlow 1's value, with which Coqui's checkpoints were trained
 
 
 class Hidden(layers.Layer):
-    """Affine, clipped ReLU, layer norm if asked for, dropout."""
+    """A dense layer, a clipped ReLU, an optional layer norm, and dropout."""
 
     def __init__(self, options: DeepSpeech, number: int) -> None:
         super().__init__(name=f"layer_{number}")
@@ -64,7 +64,7 @@ class DeepSpeechNetwork(keras.Model):
         return self.above(carry.recur({"lstm_h": self.width, "lstm_c": self.width}, self.cell, gates, valid)), valid
 
     def below(self, windows: Tensor, training: bool = False) -> Tensor:
-        """[B, T, window * F] to the LSTM's input."""
+        """Applies the layers below the LSTM to windows [B, T, window * F]."""
         batch, time, size = ops.shape(windows)
         x = ops.reshape(windows, (-1, size))
         for layer in self.lower:
@@ -72,23 +72,24 @@ class DeepSpeechNetwork(keras.Model):
         return ops.reshape(x, (batch, time, self.width))
 
     def gates(self, x: Tensor) -> Tensor:
-        """The input's part in the LSTM's gates, for all frames at once."""
+        """The input's contribution to the LSTM's gates, for all frames at once."""
         gates = ops.matmul(ops.reshape(x, (-1, self.width)), self.lstm.cell.kernel) + self.lstm.cell.bias
         return ops.reshape(gates, (*x.shape[:2], 4 * self.width))
 
     def cell(self, gates: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
         """One step of the LSTM, in a form that converts to any runtime."""
-        enter, forget, new, leave = ops.split(gates + ops.matmul(h, self.lstm.cell.recurrent_kernel), 4, axis=-1)
-        c = ops.sigmoid(forget) * c + ops.sigmoid(enter) * ops.tanh(new)
-        return ops.sigmoid(leave) * ops.tanh(c), c
+        gates = gates + ops.matmul(h, self.lstm.cell.recurrent_kernel)
+        input_gate, forget_gate, candidate, output_gate = ops.split(gates, 4, axis=-1)
+        c = ops.sigmoid(forget_gate) * c + ops.sigmoid(input_gate) * ops.tanh(candidate)
+        return ops.sigmoid(output_gate) * ops.tanh(c), c
 
     def above(self, x: Tensor, training: bool = False) -> Tensor:
-        """The LSTM's output to logits."""
+        """Applies the layers above the LSTM to its output, and returns logits."""
         batch, time, _ = ops.shape(x)
         x = self.upper(expose("lstm", ops.reshape(x, (-1, self.width))), training=training)
         return ops.reshape(self.head(x), (batch, time, self.classes))
 
     def _windows(self, x: Tensor) -> Tensor:
-        """Joins each frame of x, which has the context at both ends, to its neighbours, oldest first."""
+        """Concatenates each frame with its neighbours, oldest first. x already includes the context at both ends."""
         time = ops.shape(x)[1] - 2 * self.context
         return ops.concatenate([x[:, start : start + time] for start in range(2 * self.context + 1)], -1)

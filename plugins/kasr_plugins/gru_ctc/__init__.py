@@ -1,4 +1,4 @@
-"""The smallest useful recogniser: one forward GRU under a linear layer."""
+"""The smallest useful recogniser: one forward GRU followed by a linear layer."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar

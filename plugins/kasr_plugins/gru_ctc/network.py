@@ -22,7 +22,8 @@ class GruNetwork(keras.Model):
         super().__init__()
         self.width = options.width
         penalty = keras.regularizers.L2(options.l2 / 2) if options.l2 else None
-        # Cho et al.'s cell, which resets before the product. It has no cuDNN kernel to leak into an export.
+        # This is Cho et al.'s cell, which applies the reset gate before the matrix product. It has no cuDNN kernel that
+        # could end up in an export.
         self.gru = layers.GRU(
             options.width,
             return_sequences=True,
@@ -47,7 +48,7 @@ class GruNetwork(keras.Model):
         return self.head(expose("gru", carry.recur({"gru": self.width}, self._cell, gates, valid))), valid
 
     def _cell(self, gates: Tensor, state: Tensor) -> tuple[Tensor]:
-        """One step, from the input's part in the gates, in a form that converts to any runtime."""
+        """One GRU step, given the input's contribution to the gates, in a form that converts to any runtime."""
         kernel, edge = self.gru.cell.recurrent_kernel, 2 * self.width
         keep, reset = ops.split(ops.sigmoid(gates[:, :edge] + ops.matmul(state, kernel[:, :edge])), 2, axis=-1)
         new = ops.tanh(gates[:, edge:] + ops.matmul(reset * state, kernel[:, edge:]))

@@ -20,7 +20,7 @@ class LogFilterBank(keras.layers.Layer):
         self.filters = filters
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        # As rows, since TensorFlow would flatten them with sizes that it fetches from the GPU.
+        # Flattened here, since TensorFlow would flatten the frames with sizes that it fetches from the GPU.
         energies = ops.matmul(ops.reshape(x, (-1, len(self.filters))), keep_float(self.filters, x))
         return ops.reshape(ops.log(energies + FLOOR), (*ops.shape(x)[:2], self.filters.shape[1])), lengths
 

@@ -8,7 +8,7 @@ from kasr.contracts import BandedFeatures
 
 
 class MelDecibels(BandedFeatures):
-    """Its floor hangs from the clip's peak, so it cannot stream."""
+    """These features cannot stream, because their floor is relative to the clip's peak."""
 
     min_hz: float = Field(125.0, ge=0)
     max_hz: float | None = Field(7600.0, gt=0)

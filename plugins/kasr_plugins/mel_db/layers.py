@@ -1,4 +1,4 @@
-"""Slaney's mel filters, and the scale of decibels."""
+"""Slaney's mel filters, and the conversion to decibels."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ _LOG_STEP = math.log(6.4) / 27  # The scale is linear up to 1 kHz, which is 15 m
 
 
 def slaney_filters(options: MelDecibels) -> np.ndarray:
-    """[bins, bands] triangles of area one."""
+    """Triangular filters [bins, bands], each with an area of one."""
     ends = (
         hz * 0.015 if hz < 1000 else 15 + math.log(hz / 1000) / _LOG_STEP for hz in (options.min_hz, options.top_hz)
     )

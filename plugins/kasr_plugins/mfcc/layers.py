@@ -1,4 +1,4 @@
-"""Filters over the magnitude, a logarithm, and a cosine transform."""
+"""The MFCC layer: mel filters over the magnitude, a logarithm, and a cosine transform."""
 
 from typing import Any
 
@@ -18,9 +18,9 @@ class Cepstrum(keras.layers.Layer):
 
     def __init__(self, options: Mfcc, size: int, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
-        bands, rate = options.bands, options.sample_rate
-        self.filters = mel_filters(bands, size, rate, options.min_hz, options.top_hz)
-        self.filters[: int(1.5 + options.min_hz * size / rate)] = 0  # where TensorFlow's filters begin
+        bands, sample_rate = options.bands, options.sample_rate
+        self.filters = mel_filters(bands, size, sample_rate, options.min_hz, options.top_hz)
+        self.filters[: int(1.5 + options.min_hz * size / sample_rate)] = 0  # where TensorFlow's filters begin
         angles = np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(options.coefficients))
         self.cosines = (np.sqrt(2 / bands) * np.cos(angles)).astype(np.float32)
 

@@ -36,7 +36,7 @@ class EnergyNorm(keras.layers.Layer):
         return self._compressed(energy, average), valid
 
     def _smoothed(self, energy: Tensor) -> Tensor:
-        """M[t] = decay M[t - 1] + (1 - decay) E[t], from zero. Each pass doubles how far back it reaches."""
+        """M[t] = decay M[t - 1] + (1 - decay) E[t], starting from zero. Each pass doubles how far back it reaches."""
         average, reach = (1 - self.decay) * energy, 1
         while self.decay**reach > NEGLIGIBLE and reach < (energy.shape[1] or math.inf):
             average += self.decay**reach * ops.pad(average, [[0, 0], [reach, 0], [0, 0]])[:, :-reach]

@@ -1,4 +1,4 @@
-"""Pre-emphasis and plain windows; then filters over the power, a logarithm and a cosine transform."""
+"""Pre-emphasis and rectangular windows, then mel filters over the power, a logarithm and a cosine transform."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from kasr.nn import Carry, Spectrogram, fft_size, keep_float, mask_padding
 from kasr_plugins.psf_mfcc import PsfMfcc
 
 SMALLEST_FFT = 512
-FLOOR = 1e-6  # under the rounding noise of 16-bit audio, so only digital silence meets it
+FLOOR = 1e-6  # This is under the rounding noise of 16-bit audio, so only digital silence reaches it.
 
 
 class EmphasisedSpectrogram(Spectrogram):
@@ -33,7 +33,7 @@ class EmphasisedSpectrogram(Spectrogram):
 
 
 def _filters(options: PsfMfcc, size: int) -> np.ndarray:
-    """[bins, bands] triangles, with their corners rounded down to whole bins."""
+    """Triangular filters [bins, bands], with their corners rounded down to whole bins."""
     mels = np.linspace(np.log10(1 + options.min_hz / 700), np.log10(1 + options.top_hz / 700), options.bands + 2)
     corners = np.floor((size + 1) * 700 * (10**mels - 1) / options.sample_rate)
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(size // 2 + 1)[:, None]
@@ -42,7 +42,7 @@ def _filters(options: PsfMfcc, size: int) -> np.ndarray:
 
 
 class LifteredCepstrum(keras.layers.Layer):
-    """Power [B, T, bins] to [B, T, coefficients]. The frame's energy goes through as one more band."""
+    """Power [B, T, bins] to [B, T, coefficients]. The frame's energy is computed as one more band."""
 
     def __init__(self, options: PsfMfcc, size: int, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)

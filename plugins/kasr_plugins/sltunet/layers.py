@@ -1,7 +1,7 @@
-"""Transformer layers. Tokens travel between them as rows, [B * T, D], which multiply fastest.
+"""Transformer layers. Tokens pass between them as rows, [B * T, D], for which matrix products are fastest.
 
-They compute what keras-hub's do, and the tests check that. Those cannot be used here, since they have one dropout
-rate where SLTUNet has three, and keep the state of their random numbers, which would spoil an exact resume.
+They compute the same values as keras-hub's layers, and the tests check that. Those cannot be used here, since they have
+one dropout rate where SLTUNet has three, and their random state would prevent an exact resume.
 """
 
 import math
@@ -19,7 +19,7 @@ MASKED = -1e9
 
 
 def dense(options: SltUnet, size: int, name: str, parts: int = 1) -> Any:
-    """`parts` layers from the model's width side by side, each starting as it would alone."""
+    """A dense layer that fuses `parts` projections from the model's width, each initialised as it would be alone."""
     variance = options.initial_variance
     if parts > 1:
         variance *= (options.width + parts * size) / (options.width + size)
@@ -32,9 +32,9 @@ def layer_norm(name: str) -> Any:
 
 
 def positions(places: Tensor, width: int) -> Tensor:
-    """[T, width]: sines in the first half and cosines in the second, with timescales from 1 to 10,000."""
-    rates = ops.exp(ops.arange(width // 2, dtype="float32") * (-math.log(1e4) / (width // 2 - 1)))
-    angles = ops.cast(places, "float32")[:, None] * rates
+    """Position encodings [T, width]: sines, then cosines, with timescales from 1 to 10,000."""
+    frequencies = ops.exp(ops.arange(width // 2, dtype="float32") * (-math.log(1e4) / (width // 2 - 1)))
+    angles = ops.cast(places, "float32")[:, None] * frequencies
     return ops.concatenate([ops.sin(angles), ops.cos(angles)], 1)
 
 
@@ -81,7 +81,7 @@ class Attention(Sublayer):
     def call(
         self, x: Tensor, bias: Tensor, *, keys: Callable[[Any, Tensor], Tensor], training: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The new rows, and the attention [B, heads, T, S].
+        """Returns the output rows, and the attention weights [B, heads, T, S].
 
         `keys(key_value, own rows)` gives keys and values [B, S, 2 * D], and `bias` is [B or 1, 1, T or 1, S].
         """
@@ -99,7 +99,7 @@ class Attention(Sublayer):
 
 
 def keys_of(rows: Tensor | None, batch: Tensor) -> Callable[[Any, Tensor], Tensor]:
-    """Attention's `keys` for `batch` sentences: from `rows`, or else from the attending rows themselves."""
+    """The `keys` argument of `Attention` for `batch` sentences: from `rows`, or for self-attention if that is None."""
     return lambda project, own: ops.reshape(project(own if rows is None else rows), (batch, -1, project.units))
 
 

@@ -1,4 +1,4 @@
-"""SLTUNet's network: private then shared encoder layers, one decoder, and one embedding for every purpose."""
+"""SLTUNet's network: private and then shared encoder layers, one decoder, and one tied embedding."""
 
 import functools
 from typing import Any
@@ -17,7 +17,7 @@ class SltUnetNetwork(keras.Model):
     def __init__(self, options: SltUnet, vocabulary: int) -> None:
         super().__init__(autocast=False)
         self.options, width = options, options.width
-        #: The keys and values of one position, over all decoder layers.
+        #: The size of one position's keys and values, over all decoder layers.
         self.state_size = 2 * width * options.decoder_layers
         start = keras.initializers.RandomNormal(0.0, width**-0.5)
         self.embedding = layers.ReversibleEmbedding(vocabulary, width, embeddings_initializer=start, name="embedding")
@@ -49,7 +49,11 @@ class SltUnetNetwork(keras.Model):
     def call(
         self, x: Tensor, lengths: Tensor, tags: Tensor, targets: Tensor, training: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The decoder's states [B, U, D] before each of `targets`, CTC's logits [B, S, V + 1] or None, and S."""
+        """Runs the network with teacher forcing.
+
+        Returns the decoder's states [B, U, D] that predict each of `targets`, the CTC logits [B, S, V + 1] or None, and
+        the encoder's output lengths.
+        """
         memory, lengths = self.encode(x, lengths, tags, training)
         (batch, size), width = ops.shape(targets), self.options.width
         y = ops.pad(self._embedded(targets), [[0, 0], [1, 0], [0, 0]])[:, :-1]
@@ -81,13 +85,13 @@ class SltUnetNetwork(keras.Model):
         return _by_rows(self.ctc_head, memory)
 
     def remember(self, memory: Tensor) -> Tensor:
-        """What `step` needs of an encoding: [B, S, state_size]."""
+        """Precomputes the cross-attention keys and values [B, S, state_size] that `step` takes as its `memory`."""
         return ops.concatenate([_by_rows(layer.cross_attention.key_value, memory) for layer in self.decoder_layers], 2)
 
     def step(
         self, tokens: Tensor, position: Tensor, cache: Tensor, memory: Tensor, lengths: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """From the latest tokens [B, K] of K hypotheses, and their cache [B, K, C, state_size] up to `position`.
+        """One decoding step, from K hypotheses' latest tokens [B, K] and cache [B, K, C, state_size] up to `position`.
 
         Returns logits [B, K, V], the cache's next entry [B, K, state_size], and the last layer's attention [B, K, S].
         """
@@ -115,7 +119,7 @@ class SltUnetNetwork(keras.Model):
         return x + ops.cast(self.token_bias, x.dtype)
 
     def _placed(self, x: Tensor, places: Tensor) -> Tensor:
-        """x [B, T, D] with its positions, as rows."""
+        """Adds position encodings to x [B, T, D], and flattens it to rows."""
         width = self.options.width
         return ops.reshape(x + ops.cast(positions(places, width), x.dtype), (-1, width))
 

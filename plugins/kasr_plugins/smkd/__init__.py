@@ -8,13 +8,13 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, Po
 from kasr.data.signs.contracts import SignModel
 from kasr.recipe import BelowOne, listed
 
-#: Video frames to a frame of features.
+#: The number of video frames for each frame of features.
 STRIDE = 4
 IMAGENET = {18: "hf://timm/resnet18.a1_in1k", 34: "hf://timm/resnet34.a1_in1k"}
 
 
 class Smkd(SignModel):
-    """A ResNet for each frame, then temporal convolutions. `stages` keeps only the first of the ResNet's four."""
+    """A ResNet on each frame, then temporal convolutions. `stages` keeps only the first N of the ResNet's four."""
 
     task: ClassVar[str] = "embedding"
     takes: ClassVar[str] = "video"

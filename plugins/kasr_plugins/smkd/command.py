@@ -1,4 +1,4 @@
-"""`kasr embed`."""
+"""The `kasr embed` command."""
 
 from pathlib import Path
 
@@ -12,13 +12,13 @@ import click
     "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .h5 file; for one video, .npy too."
 )
 @click.option(
-    "--copies", type=click.IntRange(1, 1000), default=1, help="Views of each video: the plain one, then random ones."
+    "--copies", type=click.IntRange(1, 1000), default=1, help="Copies of each video. All but the first are augmented."
 )
 def embed(model: str, inputs: tuple[str, ...], out: Path, copies: int) -> None:
     """Turn videos of signing into features.
 
     INPUT is a video, a folder of frames, a text file that lists those, a manifest or CORPUS:SPLIT. The HDF5 keys
-    count the videos from 0, as SLTUNet's do. Rows with glosses or text also get a manifest, beside the file.
+    number the videos from 0, as in SLTUNet. If the rows have glosses or text, a manifest is written beside the file.
     """
     from kasr_plugins.smkd.embedding import embed_all
 

@@ -19,7 +19,7 @@ from kasr.text import GOES_ON, SPECIALS
 
 
 class Embedder(Translator):
-    """Gives a video's features. It also translates to glosses, with the best class of each frame."""
+    """Extracts a video's features. It also translates to glosses, by greedy CTC decoding."""
 
     kind = "sign embedder"
     batch_frames: ClassVar[int] = 256
@@ -29,7 +29,10 @@ class Embedder(Translator):
         return {"video"}
 
     def embed(self, video: str | os.PathLike[str] | VideoSegment, copy: int = 0) -> np.ndarray:
-        """float32 [frames / 4, size]. A `copy` above 0 is a random view as in training, always the same one."""
+        """Returns float32 features [frames / 4, size].
+
+        A `copy` above 0 is augmented as in training, and the same video and `copy` always give the same result.
+        """
         return self._run([self.read(video if isinstance(video, VideoSegment) else Path(video), copy=copy)])[0][0]
 
     def read(self, signing: Video | np.ndarray | FeatureFile, keep: bool = False, copy: int = 0) -> np.ndarray:
@@ -64,10 +67,7 @@ class Embedder(Translator):
 
     def _glosses(self, log_probs: np.ndarray) -> Translation:
         tokens, seconds = self.tokenizer.tokens[:-1], self.bundle.frame_seconds
-        pieces = [
-            "" if each in SPECIALS else each.removesuffix(GOES_ON) + " " * (not each.endswith(GOES_ON))
-            for each in tokens
-        ]
+        pieces = ["" if each in SPECIALS else _subword_text(each) for each in tokens]
         search = GreedySearch([piece.encode() for piece in pieces], seconds)
         search.feed(log_probs)
         found = search.result(len(log_probs) * seconds)
@@ -76,3 +76,8 @@ class Embedder(Translator):
             for word in found.words
         )
         return Translation(found.text, float(log_probs.max(1).sum()), words)
+
+
+def _subword_text(token: str) -> str:
+    """A token's text, followed by a space if it ends a word."""
+    return token.removesuffix(GOES_ON) if token.endswith(GOES_ON) else f"{token} "

@@ -1,4 +1,4 @@
-"""Many videos to one file of features."""
+"""Embeds many videos into one file of features."""
 
 import io
 import json
@@ -19,7 +19,7 @@ from kasr_plugins.smkd.embedder import Embedder
 
 
 def embed_all(model: str, inputs: Sequence[str], out: Path, copies: int) -> list[Path]:
-    """Returns the files that it wrote. Every input is looked at before the first is embedded."""
+    """Returns the files that it wrote. Every input is checked before the first is embedded."""
     records = _records(inputs)
     single, manifest = out.suffix.lower() == ".npy", out.with_suffix(".jsonl")
     if not (out.suffix.lower() in HDF5_SUFFIXES or (single and len(records) == copies == 1)):

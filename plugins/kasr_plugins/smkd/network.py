@@ -21,13 +21,13 @@ with console.silenced():
 
 BLOCKS = {18: [2, 2, 2, 2], 34: [3, 4, 6, 3]}
 KERNEL = 5
-#: The frames that the two unpadded convolutions use up at each end.
+#: The number of frames that the two unpadded convolutions consume at each end.
 MARGIN = 6
 IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 class Pixels(layers.Layer):
-    """Scales each colour as the ResNet's batch norm expects. That is timm's way, unless a preset has its own."""
+    """Scales each colour channel as the ResNet's batch norm expects: as in timm, unless the preset says otherwise."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
@@ -64,7 +64,7 @@ class TemporalBlock(layers.Layer):
 
 
 class Classifier(layers.Layer):
-    """Has no bias, and each class's weights have unit length."""
+    """A linear classifier with no bias, in which each class's weight vector has unit length."""
 
     def __init__(self, classes: int, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
@@ -180,7 +180,7 @@ class EmbeddingNetwork(Network):
         return {"embed": (embed, [frames, spec("length", None, dtype="int32")])}
 
     def batch_losses(self, batch: Mapping[str, Tensor], batches: Any) -> Losses:
-        """CTC for each head, per sentence; and per frame, how far the convolutions' head is from the LSTM's."""
+        """Each head's CTC loss per sentence, and the per-frame distillation loss from the LSTM head to the other."""
         options = self.model_options
         _, student, teacher, lengths = self(batch["sign/inputs"], batch["sign/input_lengths"], training=True)
         labels, sizes = batch["sign/targets"], tf.maximum(batch["sign/target_lengths"] - 1, 0)  # without <eos>
@@ -189,11 +189,13 @@ class EmbeddingNetwork(Network):
             name: (tf.reduce_sum(ctc_loss(logits, lengths, labels, sizes)), sentences)
             for name, logits in {"ctc_convolution": student, "ctc_lstm": teacher}.items()
         }
-        learnt, taught = (
+        student_log_probs, teacher_log_probs = (
             tf.nn.log_softmax(x[:, :, :-1] / options.temperature) for x in (student, tf.stop_gradient(teacher))
         )
         valid = valid_frames(lengths, tf.shape(student)[1], "float32")
-        divergence = tf.reduce_sum(tf.reduce_sum(tf.exp(taught) * (taught - learnt), 2) * valid)
+        divergence = tf.reduce_sum(
+            tf.reduce_sum(tf.exp(teacher_log_probs) * (teacher_log_probs - student_log_probs), 2) * valid
+        )
         return losses | {
             "distillation": (options.distillation * options.temperature**2 * divergence, tf.reduce_sum(valid))
         }

@@ -1,1 +1,1 @@
-"""Agents that cross Gymnasium's FrozenLake while they only hear where they are. See docs/agents.md."""
+"""Agents that cross Gymnasium's FrozenLake when they observe their state only as speech. See docs/agents.md."""

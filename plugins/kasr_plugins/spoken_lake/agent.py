@@ -1,4 +1,4 @@
-"""What both agents provide to training and to evaluation."""
+"""The interface that both kinds of agent provide to training and evaluation."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ ACTIONS = ("left", "down", "right", "up")
 
 @dataclass(frozen=True)
 class Choice:
-    """The best of the action `values` [4], and what was heard if there is a recogniser."""
+    """The greedy action, the action `values` [4], and the recognised state if the agent has a recogniser."""
 
     action: int
     values: np.ndarray
@@ -22,13 +22,13 @@ class Choice:
 
 
 def best_action(values: np.ndarray, rng: np.random.Generator) -> int:
-    """Ties go to any action, or a new table would walk into the left wall."""
+    """Breaks ties at random. Otherwise an all-zero Q-table would always walk into the left wall."""
     best = np.flatnonzero(values == values.max())
     return int(best[rng.integers(len(best))])
 
 
 class Agent(ABC):
-    """`step` and `episode` count what it has trained on."""
+    """An agent. `step` and `episode` count the steps and episodes that it has trained on."""
 
     recognizer: StateRecognizer | None = None
     step = episode = 0
@@ -36,16 +36,16 @@ class Agent(ABC):
     @property
     @abstractmethod
     def observed(self) -> dict[str, Any]:
-        """The arguments for an environment whose observations it can take."""
+        """The keyword arguments for an environment whose observations this agent can take."""
 
     @property
     @abstractmethod
     def progress(self) -> int:
-        """How far it is, in the unit of its recipe's `train.length`."""
+        """Training progress, in the unit of the recipe's `train.length`."""
 
     @property
     def has_learnt(self) -> bool:
-        """Whether it is past any warm-up, and so worth evaluating."""
+        """Whether the agent is past any warm-up, and so worth evaluating."""
         return True
 
     @abstractmethod
@@ -53,7 +53,7 @@ class Agent(ABC):
         """Acts greedily, from the observation alone."""
 
     def begin(self, env: Any, resuming: bool) -> None:  # noqa: B027
-        """Gets ready to train in `env`."""
+        """Prepares to train in `env`."""
 
     @abstractmethod
     def train_episode(self, env: Any, seed: int, rng: np.random.Generator) -> dict[str, Any]:
@@ -64,10 +64,10 @@ class Agent(ABC):
 
     @abstractmethod
     def set_weights(self, weights: Arrays, origin: object) -> None:
-        """`origin` is for messages."""
+        """Loads the weights. `origin` names their source in error messages."""
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """What a resume needs besides the weights."""
+        """The training state that a resumed run needs besides the weights."""
         return {"step": np.array(self.step), "episode": np.array(self.episode)}
 
     def set_state(self, state: Arrays) -> None:

@@ -1,4 +1,4 @@
-"""From a recipe to a new agent, and from a run to a trained one."""
+"""Builds a new agent from a recipe, or loads a trained one from a run."""
 
 import os
 from pathlib import Path
@@ -19,7 +19,7 @@ Model = str | os.PathLike[str]
 
 
 def check_sources(recipe: AgentRecipe) -> None:
-    """Makes sure, before TensorFlow loads, that a new run can have the model that it builds on."""
+    """Checks, before TensorFlow loads, that the model which a new run builds on exists and is suitable."""
     if not isinstance(recipe, AqnRecipe):
         _require_trained("agent.recognizer", recipe.agent.recognizer)
     elif recipe.init:
@@ -44,10 +44,12 @@ def _require_trained(key: str, model: str) -> None:
 
 
 def new_agent(recipe: AgentRecipe, run: AgentRun | None = None, recognizer: Model | None = None) -> Agent:
-    """An untrained agent. It hears through `recognizer`, or else the run's copy, or else the recipe's."""
+    """An untrained agent. Its recogniser is `recognizer`, or else the run's copy, or else the recipe's."""
     if isinstance(recipe, AqnRecipe):
         if recognizer is not None:
-            raise UsageError("A Q-network listens for itself, and takes no recogniser. Leave --recognizer out.")
+            raise UsageError(
+                "A Q-network works directly on the audio, and takes no recogniser. Leave --recognizer out."
+            )
         from kasr_plugins.spoken_lake.aqn import AqnAgent
 
         return AqnAgent(recipe)
@@ -66,7 +68,7 @@ def load_agent(run: AgentRun, recognizer: Model | None = None) -> Agent:
 
 
 def env_for(recipe: AgentRecipe, agent: Agent, split: str, data: Data = ()) -> Any:
-    """The recipe's lake, spoken by `data`, or by default by that split of the recipe's."""
+    """The recipe's environment, with recordings from `data`, or by default from the recipe's `split`."""
     if not (data := data or getattr(recipe.data, split)):
         raise UsageError(f"The recipe has no data.{split}. Give DATA, or --split dev.")
     return make_env(recipe.lake, data, split, **agent.observed)

@@ -1,4 +1,4 @@
-"""`kasr agent train`, `evaluate` and `demo`."""
+"""The commands `kasr agent train`, `evaluate` and `demo`."""
 
 import json
 import shlex
@@ -12,7 +12,7 @@ import click
 
 @click.group()
 def agent() -> None:
-    """Train agents that hear their place on FrozenLake."""
+    """Train agents on FrozenLake with spoken states."""
 
 
 @agent.command()
@@ -21,9 +21,9 @@ def agent() -> None:
 @click.option("--out", metavar="RUN", help="The run's folder.  [default: runs/<recipe name>]")
 @click.option("--restart", is_flag=True, help="Move the run that is there aside, and start again.")
 def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: bool) -> None:
-    """Train an agent, or resume, then score it.
+    """Train an agent, or resume its run, then score it.
 
-    RECIPE is a YAML file, lake_qlearning or lake_aqn. Ctrl-C saves; the same command goes on.
+    RECIPE is a YAML file, lake_qlearning or lake_aqn. Ctrl-C saves a checkpoint, and the same command resumes.
     """
     from kasr.recipe import parse_overrides
     from kasr_plugins.spoken_lake import evaluation, training
@@ -36,12 +36,12 @@ def train(recipe: str, overrides: tuple[str, ...], out: str | None, restart: boo
 
 
 def _playing(command: Callable[..., None]) -> Callable[..., None]:
-    """The arguments that say who plays, and to which recordings."""
-    splits, other = click.Choice(["train", "dev", "test"]), "Hear through this model or export, or `guess`."
+    """Adds the arguments that choose the agent and the recordings that it plays with."""
+    splits, other = click.Choice(["train", "dev", "test"]), "Recognise states with this model or export, or `guess`."
     for decorate in (
         click.option("--seed", type=click.IntRange(min=0), metavar="N", help="[default: the recipe's train.seed]"),
         click.option("--recognizer", metavar="MODEL", help=other),
-        click.option("--split", type=splits, default="test", show_default=True, help="Which of the recipe's data."),
+        click.option("--split", type=splits, default="test", show_default=True, help="The data split to use."),
         click.argument("data", nargs=-1),
         click.argument("run"),
     ):
@@ -50,7 +50,7 @@ def _playing(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _open(run: str, data: tuple[str, ...], split: str, recognizer: str | None, seed: int | None) -> tuple[Any, ...]:
-    """The recipe, the agent, its environment and the seed."""
+    """Returns the run's recipe, its best agent, the environment and the seed."""
     from kasr_plugins.spoken_lake.building import env_for, load_agent
     from kasr_plugins.spoken_lake.runs import AgentRun
 
@@ -67,7 +67,7 @@ def _open(run: str, data: tuple[str, ...], split: str, recognizer: str | None, s
 def evaluate(episodes: int | None, as_json: bool, plot: Path | None, **playing: Any) -> None:
     """Score a run's best agent in greedy episodes.
 
-    DATA speaks the states: a manifest, a corpus folder or CORPUS:SPLIT; by default, the recipe's test data.
+    DATA has the spoken states: a manifest, a corpus folder or CORPUS:SPLIT. The default is the recipe's test data.
     """
     from kasr_plugins.spoken_lake import evaluation, plots
 
@@ -89,9 +89,8 @@ def evaluate(episodes: int | None, as_json: bool, plot: Path | None, **playing: 
 @click.option("--episodes", type=click.IntRange(min=1), metavar="N", default=1, show_default=True)
 @click.option("--pause", type=click.FloatRange(0, 60), metavar="SECONDS", default=0.0, help="Wait after each move.")
 def demo(episodes: int, pause: float, **playing: Any) -> None:
-    """Show the grid, the true state and what was heard, move by move."""
-    from kasr_plugins.spoken_lake.evaluation import play
-    from kasr_plugins.spoken_lake.narration import narrate
+    """Show each move's grid, true state and transcript."""
+    from kasr_plugins.spoken_lake.evaluation import narrate, play
 
     _, player, env, seed = _open(**playing)
     for episode in range(episodes):

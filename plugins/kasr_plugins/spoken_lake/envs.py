@@ -23,14 +23,14 @@ MAX_STEPS = {"4x4": 100, "8x8": 200}
 
 
 class Frames(spaces.Sequence):
-    """float32 arrays [T, *shape] of any length, with values within `bound` of zero."""
+    """The space of float32 arrays [T, *shape] of any length, with values within `bound` of zero."""
 
     def __init__(self, shape: tuple[int, ...], bound: float) -> None:
         super().__init__(spaces.Box(-bound, bound, shape, np.float32), stack=True)
         self._frame_shape, self._bound = shape, bound
 
     def contains(self, x: Any) -> bool:
-        """As `Sequence` answers, without its loop over each sample."""
+        """Gives the same answer as `Sequence.contains`, without its loop over each sample."""
         if not (isinstance(x, np.ndarray) and x.ndim and x.dtype == np.float32):
             return False
         return x.shape[1:] == self._frame_shape and bool((np.abs(x) <= self._bound).all())
@@ -67,7 +67,7 @@ class SpokenFrozenLake(FrozenLakeEnv):
         self._convert: Callable[[np.ndarray], np.ndarray] = lambda samples: samples.clip(-1, 1)
         self.observation_space = Frames((), 1.0)
         if observation == "mfcc":
-            from kasr_plugins.spoken_lake.features import extractor
+            from kasr_plugins.spoken_lake.network import extractor
 
             if not isinstance(features, Features):
                 features = audio_features({"sample_rate": sample_rate, **(features or {})})
@@ -77,7 +77,7 @@ class SpokenFrozenLake(FrozenLakeEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         state, info = super().reset(seed=seed, options=options)
-        # A generator of its own leaves the ice to slip just as in FrozenLake with that seed.
+        # Speech has its own generator, so that the ice slips exactly as in FrozenLake with the same seed.
         (self._speech_rng,) = self.np_random.spawn(1)
         return self._speak(state, info)
 
@@ -87,7 +87,7 @@ class SpokenFrozenLake(FrozenLakeEnv):
         return observation, float(reward), terminated, truncated, info
 
     def observe(self, utterance: Utterance) -> np.ndarray:
-        """Features are taken from each recording, and then joined."""
+        """The observation of an utterance. Features are extracted from each recording, and then joined."""
         return np.concatenate([self.clip(index) for index in utterance])
 
     def clip(self, index: int) -> np.ndarray:
@@ -101,7 +101,7 @@ class SpokenFrozenLake(FrozenLakeEnv):
 
 
 def env_id(size: str, slippery: bool) -> str:
-    return f"kasr/SpokenFrozenLake{'Slippery' * slippery}{size}-v0"
+    return f"kasr/SpokenFrozenLake{'Slippery' if slippery else ''}{size}-v0"
 
 
 def make_env(lake: Lake, data: Data, role: str, **observed: Any) -> Any:

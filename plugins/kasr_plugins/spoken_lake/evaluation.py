@@ -1,13 +1,14 @@
-"""Greedy episodes, and what they add up to."""
+"""Plays greedy episodes, scores them, and describes them as text."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kasr.io import console
-from kasr_plugins.spoken_lake.agent import Agent, Choice
+from kasr_plugins.spoken_lake.agent import ACTIONS, Agent, Choice
 from kasr_plugins.spoken_lake.hearing import StateRecognizer
 from kasr_plugins.spoken_lake.recordings import Utterance
 
@@ -24,24 +25,27 @@ class Move:
     terminated: bool
 
 
-def episode_chance(seed: int, episode: int, training: bool) -> tuple[int, np.random.Generator]:
-    """The lake's seed and the agent's generator. Each episode has its own, so a checkpoint stores neither."""
+def episode_randomness(seed: int, episode: int, training: bool) -> tuple[int, np.random.Generator]:
+    """The environment's seed and the agent's generator. Each episode has its own, so a checkpoint stores neither."""
     rng = np.random.default_rng([seed, episode, training])
     return int(rng.integers(2**63)), rng
 
 
 def play(agent: Agent, env: Any, seed: int, episode: int) -> Iterator[Move]:
-    lake_seed, rng = episode_chance(seed, episode, training=False)
-    (observation, info), over = env.reset(seed=lake_seed), False
-    while not over:
+    lake_seed, rng = episode_randomness(seed, episode, training=False)
+    (observation, info), done = env.reset(seed=lake_seed), False
+    while not done:
         before, choice = info, agent.choose(observation, rng)
         observation, reward, terminated, truncated, info = env.step(choice.action)
         yield Move(before["state"], before["utterance"], choice, reward, info["state"], terminated)
-        over = terminated or truncated
+        done = terminated or truncated
 
 
 def score(agent: Agent, env: Any, episodes: int, seed: int) -> dict[str, Any]:
-    """What `kasr agent evaluate --json` prints. An invalid hearing is wrong, even if the random state was right."""
+    """The scores that `kasr agent evaluate --json` prints.
+
+    An invalid transcript counts as an error, even if the random state that replaced it was right.
+    """
     moves: list[Move] = []
     with console.progress(f"Playing on {env.unwrapped.recordings.name}", episodes) as update:
         for episode in range(episodes):
@@ -60,10 +64,13 @@ def score(agent: Agent, env: Any, episodes: int, seed: int) -> dict[str, Any]:
 
 
 def confusion(recognizer: StateRecognizer, env: Any, seed: int) -> np.ndarray:
-    """Counts [spoken, heard] over every state, as a good agent visits few. The last column is for invalid hearings."""
+    """The confusion matrix [spoken, recognised], whose last column counts invalid transcripts.
+
+    It samples every state, since a good agent visits only a few.
+    """
     lake, rng = env.unwrapped, np.random.default_rng(seed)
     counts = np.zeros((lake.states, lake.states + 1), int)
-    with console.progress("Hearing every state", lake.states) as update:
+    with console.progress("Recognising every state", lake.states) as update:
         for state, row in enumerate(counts):
             for _ in range(HEARINGS_PER_STATE):
                 hearing = recognizer.hear(lake.observe(lake.recordings.draw(state, rng)), lake.sample_rate, rng)
@@ -75,7 +82,7 @@ def confusion(recognizer: StateRecognizer, env: Any, seed: int) -> np.ndarray:
 def describe(scores: dict[str, Any]) -> str:
     text = (
         f"{scores['data']}: mean reward {scores['mean_reward']:.3f} over {scores['episodes']:,} "
-        f"episode{'s' * (scores['episodes'] != 1)}, with {scores['mean_steps']:.1f} steps each"
+        f"episode{'' if scores['episodes'] == 1 else 's'}, with {scores['mean_steps']:.1f} steps each"
     )
     if "state_accuracy" in scores:
         text += (
@@ -83,3 +90,32 @@ def describe(scores: dict[str, Any]) -> str:
             f"{scores['invalid_hearings']:,} invalid"
         )
     return text
+
+
+def narrate(moves: Sequence[Move], lake: Any) -> Iterator[str]:
+    """Describes an episode, in a paragraph for each move and one for the end.
+
+    Each shows the grid, the true state, and what the agent recognised and did.
+    """
+    for move in moves:
+        choice = move.choice
+        notes = [
+            f"state:  {move.state:02}",
+            f"played: {' + '.join(lake.recordings.records[index].id for index in move.utterance)}",
+        ]
+        if hearing := choice.hearing:
+            reading = "state" if hearing.valid else "no state, so it guesses"
+            verdict = "" if hearing.state == move.state else " (wrong)"
+            notes.append(f'heard:  "{hearing.text}", {reading} {hearing.state:02}{verdict}')
+        values = ", ".join(f"{name} {value:.2f}" for name, value in zip(ACTIONS, choice.values, strict=True))
+        yield _beside(lake, move.state, [*notes, f"goes:   {ACTIONS[choice.action]} ({values})"])
+    move, count = moves[-1], len(moves)
+    outcome = "Reached the goal" if move.reward else "Fell into a hole" if move.terminated else "Ran out of time"
+    ending = f"{outcome} after {count} step{'' if count == 1 else 's'}: reward {move.reward:g}."
+    yield _beside(lake, move.next_state, [f"state:  {move.next_state:02}", ending])
+
+
+def _beside(lake: Any, state: int, notes: list[str]) -> str:
+    cells = [f"[{cell}]" if index == state else f" {cell} " for index, cell in enumerate(lake.desc.astype(str).flat)]
+    rows = ["".join(cells[start : start + lake.ncol]) for start in range(0, len(cells), lake.ncol)]
+    return "".join(f"{row}   {note}".rstrip() + "\n" for row, note in itertools.zip_longest(rows, notes, fillvalue=""))

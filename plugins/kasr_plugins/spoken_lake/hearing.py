@@ -1,4 +1,4 @@
-"""From a spoken state to a state, through any kasr model or export."""
+"""Recognises a spoken state with any kasr speech model or export."""
 
 import hashlib
 import os
@@ -9,13 +9,13 @@ import numpy as np
 import kasr
 from kasr.errors import UsageError
 from kasr.inference import Recognizer
-from kasr_plugins.spoken_lake.numerals import digits_in
 from kasr_plugins.spoken_lake.recipe import GUESS, SAMPLE_RATE
+from kasr_plugins.spoken_lake.recordings import digits_in
 
 
 @dataclass(frozen=True)
 class Hearing:
-    """If the `text` was not `valid`, `state` is a random one."""
+    """A transcript and the state that it names. If the `text` was not `valid`, `state` is a random one."""
 
     text: str
     state: int
@@ -30,13 +30,13 @@ def _recognizer(model: Recognizer | str | os.PathLike[str]) -> Recognizer:
 
 
 class StateRecognizer:
-    """Reads a transcript as a number under `states`. With "guess" for a model, it says any state at random."""
+    """Reads a transcript as a number below `states`. With "guess" as the model, it picks a state at random."""
 
     def __init__(self, model: Recognizer | str | os.PathLike[str], states: int = 16) -> None:
         self.model = None if model == GUESS else _recognizer(model)
         self.states = states
         self.sample_rate = self.model.sample_rate if self.model else SAMPLE_RATE
-        #: How often it has listened, and how often it then heard no state.
+        #: The number of utterances that it has transcribed, and the number of those that named no state.
         self.hearings = self.invalid = 0
         self._texts: dict[tuple[bytes, int], str] = {}
 

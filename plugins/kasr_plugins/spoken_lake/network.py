@@ -1,9 +1,17 @@
-"""The audio Q-network. Its front end and its GRU have the names of `gru_ctc`'s, so `init.from` works both ways."""
+"""The audio Q-network, and the feature extractor of its environment.
 
+The network's front end and GRU have the same layer names as `gru_ctc`'s, so `init.from` works in both directions.
+"""
+
+import functools
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 import kasr.nn  # noqa: F401  # isort: skip
 import keras
+import tensorflow as tf
 from keras import layers, ops
 
 from kasr.contracts import Features, Tensor
@@ -18,19 +26,20 @@ class _Values(keras.Model):
         super().__init__(name="model")
         self.gru = choose("models", {"name": "gru_ctc", "width": options.width}, "agent").build(inputs, 1).gru
         self.hidden = layers.Dense(options.hidden, options.activation, name="hidden")
-        # Nearly every early target is zero, and the quickest way down from large values is to kill the ReLUs.
+        # The weights start small: nearly every early target is zero, and the quickest way down from large values is to
+        # kill the ReLUs.
         self.values = layers.Dense(len(ACTIONS), kernel_initializer="random_uniform", name="values")
 
     def build(self, x_shape: Any) -> None:
         """Sublayers build themselves when first called."""
 
     def call(self, x: Tensor, lengths: Tensor) -> Tensor:
-        return self.rate(self.summarise(x, lengths))
+        return self.action_values(self.summarise(x, lengths))
 
     def summarise(self, x: Tensor, lengths: Tensor) -> Tensor:
         return ops.take_along_axis(self.gru(x), lengths[:, None, None] - 1, axis=1)[:, 0]
 
-    def rate(self, summary: Tensor) -> Tensor:
+    def action_values(self, summary: Tensor) -> Tensor:
         return self.values(self.hidden(summary))
 
 
@@ -50,5 +59,17 @@ class QNetwork(keras.Model):
         return self.model(*self.front_end(x, lengths, start="features"))
 
     def summarise(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """The GRU's state [B, width] after each clip's last frame, which `model.rate` turns into values."""
+        """The GRU's state [B, width] after each clip's last frame, which is the input of `model.action_values`."""
         return self.model.summarise(*self.front_end(x, lengths, start="features"))
+
+
+@functools.cache
+def extractor(options: Features) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns a function from samples [N] to features [T, F], which are not normalised."""
+    front_end = FrontEnd(options)
+
+    @tf.function(input_signature=[tf.TensorSpec((None,), tf.float32)], autograph=False)
+    def extract(samples: Tensor) -> Tensor:
+        return front_end(samples[None], tf.shape(samples), stop="features")[0][0]
+
+    return lambda samples: extract(samples).numpy()

@@ -1,4 +1,4 @@
-"""A run's reward curves, and a recogniser's confusion of states."""
+"""Plots of a run's reward curves, and of a recogniser's confusion matrix over the states."""
 
 import io
 from pathlib import Path
@@ -10,11 +10,11 @@ from kasr.io import storage
 
 REWARDS, CONFUSION = "rewards.png", "confusion.png"
 WINDOW = 100
-MOST_LABELLED = 16  # states; the larger lake's cells are too small for their counts
+MAX_LABELLED_STATES = 16  # The larger lake's cells are too small to show their counts.
 
 
 def draw_rewards(lines: list[dict[str, Any]], path: Path) -> None:
-    """`lines` are those of `metrics.jsonl`."""
+    """Plots the rewards in `lines`, which are the rows of `metrics.jsonl`."""
     figure, axes = _figure(8, 4.5)
     episodes, dev = ([line for line in lines if key in line] for key in ("reward", "val_mean_reward"))
     steps, rewards, epsilons = ([line[key] for line in episodes] for key in ("step", "reward", "epsilon"))
@@ -29,17 +29,17 @@ def draw_rewards(lines: list[dict[str, Any]], path: Path) -> None:
 
 
 def draw_confusion(counts: np.ndarray, data: str, path: Path) -> None:
-    """`counts` is [spoken, heard], with a last column for invalid hearings."""
+    """Plots `counts` [spoken, recognised], whose last column counts invalid transcripts."""
     figure, axes = _figure(8, 6.5)
-    states, shares = len(counts), counts / counts.sum(1, keepdims=True)
-    figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the spoken state's hearings")
-    ticks = range(0, states, max(1, states // MOST_LABELLED))
+    states, fractions = len(counts), counts / counts.sum(1, keepdims=True)
+    figure.colorbar(axes.imshow(fractions, "Blues", vmin=0, vmax=1), label="fraction of the spoken state's utterances")
+    ticks = range(0, states, max(1, states // MAX_LABELLED_STATES))
     labels = [f"{state:02}" for state in ticks]
     axes.set_xticks([*ticks, states], [*labels, "invalid"], rotation=90)
     axes.set_yticks(ticks, labels)
-    if states <= MOST_LABELLED:
+    if states <= MAX_LABELLED_STATES:
         for row, column in zip(*counts.nonzero(), strict=True):
-            color = "white" if shares[row, column] > 0.5 else "black"
+            color = "white" if fractions[row, column] > 0.5 else "black"
             axes.text(column, row, counts[row, column], color=color, ha="center", va="center", fontsize=8)
     axes.set(xlabel="heard", ylabel="spoken")
     axes.set_title(f"{data}: {counts.trace() / counts.sum():.1%} of all states heard right", parse_math=False)
@@ -47,7 +47,7 @@ def draw_confusion(counts: np.ndarray, data: str, path: Path) -> None:
 
 
 def is_own(path: Path) -> bool:
-    """Whether kasr drew it."""
+    """Whether kasr wrote this PNG file."""
     with path.open("rb") as file:
         return b"Software\0kasr" in file.read(256)
 

@@ -23,12 +23,12 @@ from kasr.runs import RUNS
 
 SAMPLE_RATE = 8000
 MFCC = {"name": "psf_mfcc", "sample_rate": SAMPLE_RATE}
-#: Stands where a recogniser can, as the control.
+#: Given in place of a recogniser, it picks states at random, as a baseline.
 GUESS = "guess"
 
 
 def _run_from_here(value: Any, info: ValidationInfo) -> Any:
-    """A packaged recipe lies far from the user's runs, so `runs/NAME` is also looked for from the working folder."""
+    """Resolves `runs/NAME` from the working folder as well, since a packaged recipe lies far from the user's runs."""
     is_run = isinstance(value, str) and value.startswith(f"{RUNS}/")
     return FromShell(value) if is_run and not os.path.exists(absolute(value, info)) else value
 
@@ -37,7 +37,7 @@ ModelSource = Annotated[Source, BeforeValidator(_run_from_here)]
 
 
 def audio_features(section: Any) -> Features:
-    """A `features` section, whose name and rate are by default those of `MFCC`."""
+    """Validates a `features` section, whose name and sample rate default to those of `MFCC`."""
     features = choose("features", MFCC | section if isinstance(section, dict) else section, "features")
     if not isinstance(features, Features):
         raise UsageError(f"features: {features.name} is not for audio. The default is {MFCC['name']}.")

@@ -1,7 +1,8 @@
-"""The recordings of one split that can speak a lake's states."""
+"""The recordings of one split that name a lake's states, and how their transcripts are read as digits."""
 
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, get_args
@@ -11,17 +12,27 @@ import numpy as np
 from kasr.data import Dataset, Record, among, digest_of, identities, measure, read_source, require_audio
 from kasr.errors import DataError, UsageError, some_of, suggest
 from kasr.recipe import listed
-from kasr_plugins.spoken_lake.numerals import digits_in
 
-#: One recording of both digits, or one of each digit from any two speakers.
+#: `whole` is one recording of both digits. `joined` is one recording of each digit, from any two speakers.
 Speech = Literal["whole", "joined"]
 Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-#: The places in `Recordings.records` of what is played for a state, in order.
+#: The indices in `Recordings.records` of the recordings that are played for a state, in order.
 Utterance = tuple[int, ...]
+
+WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_DIGITS = {**{name: str(value) for value, word in enumerate(WORDS) for name in (word, str(value))}, "oh": "0", "z": "0"}
+_DIGIT = "|".join(_DIGITS)
+
+
+def digits_in(text: str) -> str:
+    """Returns `07` for "zero seven", "Oh, seven", "z7" or "0 7", and "" if the text has anything but digits."""
+    letters = re.sub(r"[\W_]", "", text.lower())
+    names = re.findall(_DIGIT, letters)
+    return "".join(_DIGITS[name] for name in names) if "".join(names) == letters else ""
 
 
 class Recordings:
-    """What `data` has for the states from 0 up to `states`. In a corpus folder, `role` picks the split."""
+    """The recordings in `data` of the states from 0 up to `states`. In a corpus folder, `role` picks the split."""
 
     def __init__(self, data: Data, states: int, speech: Speech, role: str = "train") -> None:
         if speech not in get_args(Speech):
@@ -52,7 +63,10 @@ class Recordings:
         return tuple(pool[rng.integers(len(pool))] for pool in pools)
 
     def leave_out(self, scored: "Recordings") -> str:
-        """Stops drawing the clips that are also `scored`, unless there are no others. Returns a note on that."""
+        """Stops drawing the clips that are also in `scored`, unless there are no others.
+
+        Returns a note for the user.
+        """
         shared = among(self.records, identities(scored.records))
         pools = {part: [index for index in pool if not shared[index]] for part, pool in self._pools.items()}
         if not all(pools.values()):
@@ -64,11 +78,11 @@ class Recordings:
 
     @property
     def digest(self) -> str:
-        """Changes with any recording's sound or text."""
+        """A hash that changes with any recording's audio or text."""
         return f"{digest_of(sorted((record.identity, record.text) for record in self.records)):016x}"
 
     @property
     def fingerprint(self) -> str:
-        """Changes when an `Utterance` would come to mean other recordings."""
+        """A hash that changes whenever the indices of an `Utterance` would refer to other recordings."""
         rows = "".join(f"{record.id} {record.seconds:.3f} {record.text}\n" for record in self.records)
         return hashlib.sha256(rows.encode()).hexdigest()

@@ -24,7 +24,7 @@ class AgentRun(BaseRun[AgentRecipe]):
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
         if not (run := cls(Path(folder))).state:  # Reading it refuses a newer format.
-            cause = "this is no agent's run" if run.folder.exists() else "no such folder"
+            cause = "this is not an agent's run" if run.folder.exists() else "no such folder"
             other = " `kasr evaluate` scores a recogniser." if Run(run.folder).exists else ""
             raise UsageError(f"{run.folder}: {cause}. Give the folder that `kasr agent train` wrote.{other}")
         return run
@@ -41,7 +41,7 @@ class AgentRun(BaseRun[AgentRecipe]):
 
     @property
     def recognizer(self) -> Path:
-        """Its copy of the recogniser, which lets it outlive the original."""
+        """The run's copy of the recogniser, so that it keeps working when the original is gone."""
         return self.folder / "recognizer"
 
     @property
@@ -63,7 +63,7 @@ class AgentRun(BaseRun[AgentRecipe]):
         storage.append_line(self.folder / "metrics.jsonl", json.dumps(line))
 
     def forget_after(self, step: int) -> None:
-        """Drops the lines that a resumed run will log again."""
+        """Drops the metrics after `step`, which a resumed run will log again."""
         kept = [line for line in self.metrics if line["step"] <= step]
         storage.write_text(self.folder / "metrics.jsonl", "".join(f"{json.dumps(line)}\n" for line in kept))
 
@@ -80,12 +80,12 @@ class AgentRun(BaseRun[AgentRecipe]):
 
 
 def load_weights(agent: Agent, folder: Path) -> None:
-    Bundle.read(folder)  # which refuses a newer format
+    Bundle.read(folder)  # Reading it refuses a newer format.
     agent.set_weights(storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
 
 
 def _write(folder: Path, recipe: AgentRecipe, agent: Agent, **training: Any) -> None:
-    """A model folder that `init.from` can read. An agent has no text, and so no frames or blank."""
+    """Writes a model folder that `init.from` can read. An agent outputs no text, so it has no frame rate or blank."""
     features = recipe.features.model_dump(mode="json") if isinstance(recipe, AqnRecipe) else {}
     storage.write_arrays(folder / WEIGHTS, agent.get_weights())
     Bundle(

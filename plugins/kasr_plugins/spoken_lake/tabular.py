@@ -1,4 +1,4 @@
-"""Q-learning with a table of states, which a recogniser finds from the audio."""
+"""Tabular Q-learning, in which a recogniser finds the state from the audio."""
 
 from typing import Any
 
@@ -33,10 +33,13 @@ class TabularAgent(Agent):
 
     def train_episode(self, env: Any, seed: int, rng: np.random.Generator) -> dict[str, Any]:
         options, recognizer, invalid = self.options, self.recognizer, self.recognizer.invalid
-        epsilon, listens = options.epsilon * options.epsilon_decay**self.episode, options.train_on == "heard_states"
+        epsilon, uses_recognizer = (
+            options.epsilon * options.epsilon_decay**self.episode,
+            options.train_on == "heard_states",
+        )
 
         def locate(observation: np.ndarray, info: dict[str, Any]) -> int:
-            return recognizer.hear(observation, recognizer.sample_rate, rng).state if listens else info["state"]
+            return recognizer.hear(observation, recognizer.sample_rate, rng).state if uses_recognizer else info["state"]
 
         state: int | None = locate(*env.reset(seed=seed))
         moves, truncated = [], False
@@ -44,7 +47,7 @@ class TabularAgent(Agent):
             explores = rng.random() < epsilon
             action = int(rng.integers(len(ACTIONS))) if explores else best_action(self.table[state], rng)
             observation, reward, terminated, truncated, info = env.step(action)
-            # Nothing follows a hole or the goal. Misheard as another state, it would lend that state's value.
+            # A hole or the goal has no future value. If it were misrecognised, it would take another state's value.
             after = None if terminated else locate(observation, info)
             moves.append((state, action, reward, after))
             state = after
@@ -53,12 +56,14 @@ class TabularAgent(Agent):
             self.table[before, action] += options.rate * (target - self.table[before, action])
         self.step += len(moves)
         logs = {"reward": sum(move[2] for move in moves), "epsilon": epsilon}
-        return logs | ({"invalid_hearings": recognizer.invalid - invalid} if listens else {})
+        return logs | ({"invalid_hearings": recognizer.invalid - invalid} if uses_recognizer else {})
 
     def get_weights(self) -> dict[str, np.ndarray]:
         return {"model/table": self.table.copy()}
 
     def set_weights(self, weights: Arrays, origin: object) -> None:
         if np.shape(weights.get("model/table", ())) != self.table.shape:
-            raise KasrError(f"{origin}: this is no table for {len(self.table)} states. Restore the run from a copy.")
+            raise KasrError(
+                f"{origin}: this is not a Q-table for {len(self.table)} states. Restore the run from a copy."
+            )
         self.table = np.array(weights["model/table"])

@@ -15,7 +15,7 @@ from kasr.runs import RUNS, Bundle, checkpoints, is_complete
 from kasr_plugins.spoken_lake import plots
 from kasr_plugins.spoken_lake.agent import Agent
 from kasr_plugins.spoken_lake.building import check_sources, env_for, new_agent
-from kasr_plugins.spoken_lake.evaluation import confusion, describe, episode_chance, score
+from kasr_plugins.spoken_lake.evaluation import confusion, describe, episode_randomness, score
 from kasr_plugins.spoken_lake.recipe import AgentRecipe, load_agent_recipe
 from kasr_plugins.spoken_lake.runs import TRAINING, AgentRun, load_weights
 
@@ -105,7 +105,7 @@ def _learn(run: AgentRun, recipe: AgentRecipe, agent: Agent, envs: Mapping[str, 
     with _stop_requests() as stop, console.progress("Training", options.length, log=False) as update:
         while agent.progress < options.length:
             before = agent.step
-            logs = agent.train_episode(envs["train"], *episode_chance(options.seed, agent.episode, training=True))
+            logs = agent.train_episode(envs["train"], *episode_randomness(options.seed, agent.episode, training=True))
             agent.episode += 1
             place, last = {"step": agent.step, "episode": agent.episode}, agent.progress >= options.length
             run.log(place | logs)
@@ -127,7 +127,7 @@ def _learn(run: AgentRun, recipe: AgentRecipe, agent: Agent, envs: Mapping[str, 
 
 @contextlib.contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """An event that the first Ctrl-C or SIGTERM sets. A second one acts as usual."""
+    """Yields an event that the first Ctrl-C or SIGTERM sets. A second signal has its usual effect."""
     stop = threading.Event()
     with contextlib.ExitStack() as handlers:
 

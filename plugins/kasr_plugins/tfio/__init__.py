@@ -21,8 +21,8 @@ _REMEDY = "Run `pip install tensorflow-io` in Python 3.11 or 3.12; it has no rel
 def _audio_ops() -> Any:
     import kasr.nn  # noqa: F401  # loads TensorFlow without its start-up noise
 
-    # Its native library fits no current TensorFlow, and says so. These operations do not use it.
-    # The filter stays, since restoring filters is not safe in the loader's threads.
+    # tensorflow-io warns that its native library fits no current TensorFlow, but these operations do not use it. The
+    # filter is never removed, since restoring filters is not safe in the loader's threads.
     if not console.verbose():
         warnings.filterwarnings("ignore", module=r"tensorflow_io\b")
     try:
@@ -82,5 +82,5 @@ class Fade(_TfioAugmentation):
             return ops.fade(samples, fade_in, fade_out, self.mode).numpy()
 
 
-def _count(milliseconds: float, rate: int, most: int) -> int:
-    return round(min(most, max(0.0, milliseconds * rate / 1000)))
+def _count(milliseconds: float, sample_rate: int, most: int) -> int:
+    return round(min(most, max(0.0, milliseconds * sample_rate / 1000)))

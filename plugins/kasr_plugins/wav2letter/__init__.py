@@ -24,7 +24,7 @@ _LAST = (Shape(896, 29, 0.4, dilation=2), Shape(1024, 1, 0.4))
 
 
 class Wav2Letter(Model):
-    """`width` is the first layer's, and scales all the others. `repeats` is the number of layers in each group."""
+    """`width` is the first layer's channels, and scales all the others. `repeats` is the number of layers per group."""
 
     tiny: ClassVar[Mapping[str, Any]] = {"width": 16, "groups": 0, "dropout": 0.05}
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "pcen", "window_ms": 4, "hop_ms": 4}
@@ -36,7 +36,7 @@ class Wav2Letter(Model):
 
     @property
     def shapes(self) -> list[Shape]:
-        """Every layer but the head."""
+        """The shape of every layer except the head."""
         shapes = [_FIRST, *(shape for shape in _GROUPS[: self.groups] for _ in range(self.repeats)), *_LAST]
         return [
             shape._replace(
@@ -51,7 +51,7 @@ class Wav2Letter(Model):
         return [f"layer_{index}" for index in range(len(self.shapes))]
 
     def output_length(self, frames: int) -> int:
-        return (frames + 1) // 2  # also for tensors, where ONNX would round a negative quotient up
+        return (frames + 1) // 2  # Tensors come here too, and ONNX would round a negative quotient up.
 
     def build(self, inputs: int, classes: int) -> Any:
         from kasr_plugins.wav2letter.network import Wav2LetterNetwork

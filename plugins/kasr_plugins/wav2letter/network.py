@@ -13,7 +13,7 @@ CLIP = 20.0
 
 
 class Block(layers.Layer):
-    """Convolution, batch norm, clipped ReLU, dropout. Zeros pad it, which unlike a reflection suit any length."""
+    """Convolution, batch norm, clipped ReLU and dropout. It pads with zeros, which unlike reflection fit any length."""
 
     def __init__(self, shape: Shape, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -28,7 +28,7 @@ class Block(layers.Layer):
         """Sublayers build themselves when first called."""
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
-        """x has zeros in its padding, and so has the result, whose frames `valid` [B, T', 1] marks."""
+        """The padding of x must be zero, and so is that of the result, whose valid frames `valid` [B, T', 1] marks."""
         batch, time, size = ops.shape(x)
         channels, kernel, _, _, dilation = self.shape
         reach = kernel // 2 * dilation
@@ -36,7 +36,8 @@ class Block(layers.Layer):
         if dilation == 1:
             x = self.convolution(x)
         else:
-            # Every nth frame is a clip of its own to a dilated kernel. Stock dilation loses TFLite's free length.
+            # A dilated convolution is a plain one over every Nth frame. Keras's own dilation would lose the dynamic
+            # length in TFLite.
             x = x[:, : ops.shape(x)[1] // dilation * dilation]
             x = ops.swapaxes(ops.reshape(x, (batch, -1, dilation, size)), 1, 2)
             x = self.convolution(ops.reshape(x, (batch * dilation, -1, size)))

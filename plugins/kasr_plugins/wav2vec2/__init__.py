@@ -1,4 +1,4 @@
-"""wav2vec 2.0 (Baevski et al. 2020) with a CTC head, and the raw samples that it listens to."""
+"""wav2vec 2.0 (Baevski et al. 2020) with a CTC head, and the raw waveform features that it takes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -16,7 +16,7 @@ SIZES: dict[str, dict[str, Any]] = {
 
 
 class Waveform(Features):
-    """The samples themselves, one to a frame."""
+    """The raw samples, with one sample per frame."""
 
     variance_epsilon: ClassVar[float | None] = 1e-7
 
@@ -107,7 +107,7 @@ class Wav2Vec2(Model):
     def check(self, recipe: Any) -> None:
         super().check(recipe)
         if recipe.features.size != 1:
-            raise UsageError("features: wav2vec2 listens to the samples themselves. Set `features: {name: waveform}`.")
+            raise UsageError("features: wav2vec2 takes the raw samples. Set `features: {name: waveform}`.")
 
     def build(self, inputs: int, classes: int) -> Any:
         from kasr_plugins.wav2vec2.network import Wav2Vec2Network

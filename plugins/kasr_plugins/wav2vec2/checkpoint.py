@@ -1,6 +1,7 @@
-"""Reads a folder that transformers saved, and says what it holds in kasr's terms."""
+"""Reads a folder that transformers saved, and converts its settings, vocabulary and weights to kasr's."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import numpy as np
 
 from kasr.errors import KasrError, some_of
 from kasr.io import storage
+from kasr.io.storage import Arrays
 from kasr.text import WORD_START, rules_that_keep
+from kasr_plugins.wav2vec2 import Wav2Vec2
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 SETTINGS = (
@@ -40,11 +43,20 @@ _OPTIONS = {
 }
 _REQUIRED = {"hidden_act": "gelu", "feat_extract_activation": "gelu", "add_adapter": False, "adapter_attn_dim": None}
 _SPECIAL = re.compile(r"<(s|/s|unk|pad)>|\[(unk|pad)\]", re.IGNORECASE)
+#: Each dense layer of a block, and its name in transformers.
+_BLOCK = {
+    "attention/query": "attention.q_proj",
+    "attention/key": "attention.k_proj",
+    "attention/value": "attention.v_proj",
+    "attention/out": "attention.out_proj",
+    "feed_forward/up": "feed_forward.intermediate_dense",
+    "feed_forward/down": "feed_forward.output_dense",
+}
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`rows` are the output rows of `tokens`, then the blank's. `text` is the recipe section that spells with them."""
+    """`rows` are the output rows of `tokens`, then that of the blank. `text` is the recipe section for these tokens."""
 
     tokens: list[str]
     rows: list[int]
@@ -85,7 +97,7 @@ def features_section(folder: Path) -> dict[str, Any]:
 
 
 def read_vocabulary(folder: Path, classes: int) -> Vocabulary:
-    """The padding token is the blank. The other special tokens are no speech, and lose their rows."""
+    """The padding token becomes the blank. The other special tokens are not speech, so their rows are dropped."""
     place, ids = folder / "vocab.json", read_settings(folder, "vocab.json")
     if not ids:
         raise KasrError(f"{place}: missing, so the outputs have no names. Save the tokenizer beside the model.")
@@ -97,7 +109,7 @@ def read_vocabulary(folder: Path, classes: int) -> Vocabulary:
         token = settings.get(f"{role}_token") or default
         return token["content"] if isinstance(token, dict) else token
 
-    # Tokens that were added after the vocabulary was made. Those without an output can never be said.
+    # Include tokens that were added after the vocabulary was made, except those that have no output row.
     decoder = settings.get("added_tokens_decoder") or {}
     added = read_settings(folder, "added_tokens.json") | {each["content"]: int(row) for row, each in decoder.items()}
     ids = {token: row for token, row in added.items() if row < classes and row not in ids.values()} | ids
@@ -132,7 +144,7 @@ def shard_names(folder: Path) -> list[str]:
 
 def read_tensors(folder: Path) -> dict[str, np.ndarray]:
     """Every tensor in float32, named as in a bare Wav2Vec2Model."""
-    import ml_dtypes  # noqa: F401  # It teaches NumPy bfloat16.
+    import ml_dtypes  # noqa: F401  # It adds bfloat16 to NumPy.
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
@@ -140,8 +152,9 @@ def read_tensors(folder: Path) -> dict[str, np.ndarray]:
     for path in (folder / name for name in shard_names(folder)):
         if not path.exists():
             pickles = some_of(each.name for each in folder.glob("*.bin"))
+            note = f", and kasr does not open PyTorch pickles ({pickles})" if pickles else ""
             raise KasrError(
-                f"{path}: missing{f', and kasr does not open PyTorch pickles ({pickles})' * bool(pickles)}. "
+                f"{path}: missing{note}. "
                 "transformers writes it with `AutoModelForCTC.from_pretrained(MODEL).save_pretrained(FOLDER)`."
             )
         try:
@@ -149,3 +162,52 @@ def read_tensors(folder: Path) -> dict[str, np.ndarray]:
         except (SafetensorError, OSError) as error:
             raise KasrError(f"{path}: the file is damaged ({error}). Download or copy it again.") from error
     return {name.removeprefix("wav2vec2."): array.astype(np.float32, copy=False) for name, array in tensors.items()}
+
+
+def convert_weights(tensors: Arrays, options: Wav2Vec2, rows: Sequence[int]) -> dict[str, np.ndarray]:
+    """Renames transformers' tensors to kasr's weights, with their axes in Keras's order.
+
+    Only `rows` of the output layer are kept. A missing tensor raises KeyError.
+    """
+    weights = {}
+
+    def linear(ours: str, theirs: str, bias: bool = True) -> None:
+        weights[f"{ours}/kernel"] = tensors[f"{theirs}.weight"].T  # [out, in, size] to [size, in, out]
+        if bias:
+            weights[f"{ours}/bias"] = tensors[f"{theirs}.bias"]
+
+    def norm(ours: str, theirs: str) -> None:
+        weights[f"{ours}/gamma"], weights[f"{ours}/beta"] = tensors[f"{theirs}.weight"], tensors[f"{theirs}.bias"]
+
+    for index in range(len(options.conv_channels)):
+        ours, theirs = f"feature_encoder/conv_{index}", f"feature_extractor.conv_layers.{index}"
+        group_norm = options.conv_norm == "group" and not index
+        linear(ours, f"{theirs}.conv", options.conv_bias and not group_norm)
+        if group_norm or options.conv_norm == "layer":
+            norm(ours if group_norm else f"{ours}/norm", f"{theirs}.layer_norm")
+
+    norm("embedding/input_norm", "feature_projection.layer_norm")
+    linear("embedding/projection", "feature_projection.projection")
+    weights["embedding/positions/kernel"] = _without_weight_norm(tensors, "encoder.pos_conv_embed.conv").T
+    weights["embedding/positions/bias"] = tensors["encoder.pos_conv_embed.conv.bias"]
+    norm("head/norm" if options.pre_norm else "embedding/norm", "encoder.layer_norm")
+
+    for index in range(options.blocks):
+        ours, theirs = f"block_{index}", f"encoder.layers.{index}"
+        for part, their_part in _BLOCK.items():
+            linear(f"{ours}/{part}", f"{theirs}.{their_part}", bias=part != "attention/key")
+        norm(f"{ours}/attention/norm", f"{theirs}.layer_norm")
+        norm(f"{ours}/feed_forward/norm", f"{theirs}.final_layer_norm")
+
+    weights["head/kernel"] = tensors["lm_head.weight"][list(rows)].T
+    weights["head/bias"] = tensors["lm_head.bias"][list(rows)]
+    return {f"model/{name}": array for name, array in weights.items()}
+
+
+def _without_weight_norm(tensors: Arrays, layer: str) -> np.ndarray:
+    """Computes the kernel from its weight norm's magnitude and direction. PyTorch has had two names for each."""
+    names = ("weight_g", "weight_v")
+    if f"{layer}.weight_g" not in tensors:
+        names = ("parametrizations.weight.original0", "parametrizations.weight.original1")
+    length, direction = (tensors[f"{layer}.{name}"].astype(np.float64) for name in names)
+    return (direction * (length / np.sqrt(np.square(direction).sum((0, 1), keepdims=True)))).astype(np.float32)

@@ -1,4 +1,4 @@
-"""wav2vec 2.0's convolutions: from samples to frames, and over frames to give them positions."""
+"""wav2vec 2.0's convolutions: the feature encoder, and the convolutional position embedding."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from kasr.contracts import Tensor
 from kasr.nn import LayerNorm, at_least, convolve, keep_float, mask_padding, sum_over_time
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
-EPSILON = 1e-5  # The published models' `norm_epsilon` does not reach these norms.
+EPSILON = 1e-5  # The published models' `norm_epsilon` does not apply to these norms.
 
 
 def gelu(x: Tensor) -> Tensor:
-    """The exact GELU. TensorFlow's own uses erfc, which ONNX lacks; TFLite makes one operation of either."""
+    """The exact GELU. TensorFlow's own uses erfc, which ONNX lacks. TFLite fuses either form into one operation."""
     return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
 
 
@@ -30,8 +30,8 @@ class Samples(layers.Layer):
 class Convolution(layers.Layer):
     """The feature encoder's convolution `index`, its layer norm if it has one, and a GELU.
 
-    It is a product with the input's windows. An int8 export then scales each window on its own, where a
-    convolution would share one scale over the clip, and lose the quiet parts.
+    It is computed as a matrix product with the input's windows. An int8 export then quantises each window with its
+    own scale, where a convolution would use one scale for the whole clip and lose the quiet parts.
     """
 
     def __init__(self, options: Wav2Vec2, index: int, **kwargs: Any) -> None:
@@ -71,7 +71,7 @@ class FirstConvolution(Convolution):
     def __init__(self, options: Wav2Vec2) -> None:
         super().__init__(options, 0, dtype="float32")
         self.group_norm = options.conv_norm == "group"
-        self.use_bias &= not self.group_norm  # which would subtract it again
+        self.use_bias &= not self.group_norm  # The group norm would subtract a bias again.
 
     def build(self, x_shape: Any) -> None:
         super().build(x_shape)
@@ -85,7 +85,7 @@ class FirstConvolution(Convolution):
         if not self.group_norm:
             return self.finish(ops.matmul(windows, kernel))
 
-        # The convolution is linear, so centring and masking the narrow windows does both to its wide output.
+        # The convolution is linear, so centring and masking the narrow windows also centres and masks its wide output.
         lengths = (lengths - size) // self.stride + 1
         count = ops.cast(lengths, "float32")[:, None, None]
         mean = sum_over_time(mask_padding(windows, lengths)) / count
@@ -108,7 +108,7 @@ class FeatureEncoder(layers.Layer):
         """Sublayers build themselves when first called."""
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        # A clip shorter than one window is filled up with silence.
+        # A clip shorter than one window is padded with silence.
         missing = at_least(self.window - ops.shape(x)[1], 0)
         filled = ops.maximum(lengths, self.window)
         x = self.first(ops.pad(mask_padding(x, lengths), [[0, 0], [0, missing], [0, 0]]), filled)

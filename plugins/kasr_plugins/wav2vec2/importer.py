@@ -16,7 +16,6 @@ from kasr.io import console, storage
 from kasr.recipe import choose
 from kasr.text import BLANK, TOKENS_FILE, WORD_START
 from kasr_plugins.wav2vec2 import checkpoint
-from kasr_plugins.wav2vec2.weights import translate
 
 PREFIX = "hf:"
 RETRY_WAITS = (1, 4, 15)
@@ -30,7 +29,7 @@ class HuggingFace(Importer):
 
     def version(self, source: str) -> str:
         if source.startswith(PREFIX):
-            return source  # The Hub is asked once, so a model never changes under its user and works offline.
+            return source  # The Hub is queried only once, so the model never changes and works offline.
         files = [*Path(source).glob("*.json"), *Path(source).glob("*.safetensors")]
         statuses = [(path.name, path.stat()) for path in sorted(files) if path.exists()]
         return repr([(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in statuses])
@@ -50,7 +49,7 @@ class HuggingFace(Importer):
         if "lm_head.bias" in tensors:
             vocabulary = checkpoint.read_vocabulary(folder, len(tensors["lm_head.bias"]))
         else:
-            console.warn(f"{source} has no CTC head, so it says nothing yet. Fine-tune it, with init.from.")
+            console.warn(f"{source} has no CTC head, so it cannot transcribe yet. Fine-tune it, with init.from.")
             vocabulary = checkpoint.Vocabulary([WORD_START], [0, 1], {"name": "char"})
             tensors["lm_head.weight"] = np.zeros((2, model.width), np.float32)
             tensors["lm_head.bias"] = np.zeros(2, np.float32)
@@ -59,7 +58,7 @@ class HuggingFace(Importer):
                 f"{source}: the weights have more blocks than {checkpoint.CONFIG}. Use the model's own files."
             )
         try:
-            weights = translate(tensors, model, vocabulary.rows)
+            weights = checkpoint.convert_weights(tensors, model, vocabulary.rows)
         except KeyError as error:
             raise KasrError(
                 f"{source}: the weights lack {error}, which {checkpoint.CONFIG} calls for. Use the model's own files."
@@ -72,7 +71,7 @@ class HuggingFace(Importer):
 
 
 def _folder(source: str, files: Sequence[str]) -> Path:
-    """A folder with those of `files` that the source has."""
+    """A local folder with those of `files` that the source has, downloaded from the Hub if need be."""
     if not source.startswith(PREFIX):
         return Path(source)
     match = re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:@(.+))?", source)
@@ -89,18 +88,13 @@ def _folder(source: str, files: Sequence[str]) -> Path:
         while True:
             try:
                 folder = Path(snapshot_download(match[1], revision=match[2], allow_patterns=list(files)))
-                # When the Hub fails, its client gives whatever it has of the model, so the file is asked for by name.
+                # When the Hub fails, its client returns whatever it has cached, so the weights are requested by name.
                 if not (folder / files[-1]).exists() and files[-1].endswith(".safetensors"):
                     hf_hub_download(match[1], files[-1], revision=match[2])
                 return folder
-            except Exception as error:  # Besides its own, the client lets its HTTP library's errors through.
+            except Exception as error:  # The client raises its HTTP library's errors as well as its own.
                 cause = error.__cause__ or error
-                status = next(
-                    filter(
-                        None, (getattr(getattr(each, "response", None), "status_code", 0) for each in (error, cause))
-                    ),
-                    0,
-                )
+                status = _http_status(error) or _http_status(cause)
                 if not (status == 429 or status >= 500) or (seconds := next(waits, None)) is None:
                     raise KasrError(_explain(source, cause, isinstance(error, RemoteEntryNotFoundError))) from error
                 console.say(f"The Hugging Face Hub answered {status}. Trying again in {seconds} s.")
@@ -108,6 +102,11 @@ def _folder(source: str, files: Sequence[str]) -> Path:
     finally:
         if quieten:
             enable_progress_bars()
+
+
+def _http_status(error: BaseException) -> int:
+    """The status code of the response that `error` carries, or 0 if it has none."""
+    return getattr(getattr(error, "response", None), "status_code", 0) or 0
 
 
 def _explain(source: str, cause: BaseException, lacks_weights: bool) -> str:

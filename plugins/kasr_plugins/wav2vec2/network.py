@@ -1,4 +1,4 @@
-"""wav2vec 2.0's stages. Each maps (x [B, T, D], lengths), and multiplies its frames as rows, [B * T, D]."""
+"""wav2vec 2.0's stages. Each maps (x [B, T, D], lengths), and flattens frames to [B * T, D] for matrix products."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ class _Module(layers.Layer):
     def drop(self, x: Tensor, batch: Tensor, training: bool) -> Tensor:
         """Dropout whose mask is drawn with time first, and so is the same however far the batch is padded.
 
-        Cached frames are padded by another amount than samples, and must train alike.
+        Cached frames are padded by a different amount than samples, and both must train identically.
         """
         if not training or not self.dropout.rate:
             return x
@@ -44,13 +44,13 @@ def _clips(rows: Tensor, like: Tensor) -> Tensor:
 
 
 def _centred(rows: Tensor, bias: Tensor) -> Tensor:
-    """Each clip's rows, less the mean of its valid ones.
+    """Subtracts the mean of each clip's valid rows from its rows.
 
-    The softmax cancels whatever all keys share. Taking it out first makes the scores, and their rounding, smaller.
+    The softmax cancels whatever all keys share. Removing it first makes the scores, and their rounding errors, smaller.
     """
     batch, _, _, time = ops.shape(bias)
-    x, shares = ops.reshape(rows, (batch, time, rows.shape[-1])), ops.softmax(ops.reshape(bias, (batch, 1, time)))
-    return _rows(x - ops.matmul(shares, x))
+    x, weights = ops.reshape(rows, (batch, time, rows.shape[-1])), ops.softmax(ops.reshape(bias, (batch, 1, time)))
+    return _rows(x - ops.matmul(weights, x))
 
 
 class Embedding(_Module):
@@ -96,7 +96,7 @@ class Attention(_Module):
 
 
 class FeedForward(_Module):
-    """Takes what `Attention` takes."""
+    """Takes the same arguments as `Attention`."""
 
     def __init__(self, options: Wav2Vec2, **kwargs: Any) -> None:
         super().__init__(options, **kwargs)
@@ -123,7 +123,7 @@ class Block(_Module):
 
 
 class Head(_Module):
-    """To logits, in float32. Blocks that normalise their inputs leave the last norm to it."""
+    """Projects to logits, in float32. With pre-norm blocks, it applies the final layer norm first."""
 
     def __init__(self, options: Wav2Vec2, classes: int, **kwargs: Any) -> None:
         super().__init__(options, dtype="float32", **kwargs)

@@ -10,19 +10,19 @@ UP_TO_HOURS = 30
 MEMORY_CACHE_UP_TO_HOURS = 4  # about 2 GB of the frozen layers' output
 BATCH_SECONDS, STEPS = 16, 400
 
-#: Words that are frequent in English prose, numbers or commands, and rare in its neighbours.
+#: Words that are frequent in English prose, numbers or commands, and rare in related languages.
 _ENGLISH = """
     the and to that it you he she they his her their with for this have has had not but be been are were from at
     by or what which when where who how would could should there then them your our about up out if can just
     one two three four five six seven eight nine ten eleven twelve twenty thirty forty fifty sixty hundred thousand
     yes please go left right down off open close turn play next back
 """
-ENGLISH_SHARE = 0.15  # English prose has about 0.3
+MIN_ENGLISH_FRACTION = 0.15  # In English prose, about 0.3 of the words are in the list.
 
 
 def is_english(texts: Sequence[str]) -> bool:
     common, words = set(_ENGLISH.split()), [word for text in texts for word in text.split() if len(word) > 1]
-    return sum(word in common for word in words) > ENGLISH_SHARE * len(words)
+    return sum(word in common for word in words) > MIN_ENGLISH_FRACTION * len(words)
 
 
 def fine_tuning(texts: Sequence[str], hours: float) -> Offer:

@@ -1,19 +1,59 @@
-"""The Conformer's first stage, which makes fewer and wider frames of the features."""
+"""The Conformer's norms and subsampling layers.
+
+Frames pass between modules flattened to rows, [B * T, D], for which matrix products are fastest.
+"""
 
 from typing import Any
 
+import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Conv2D, mask_padding, valid_frames
+from kasr.nn import Carry, Conv2D, LayerNorm, mask_padding, valid_frames
 from kasr_plugins.conformer import Conformer
-from kasr_plugins.conformer.parts import Module
+
+
+class Module(layers.Layer):
+    def build(self, x_shape: Any) -> None:
+        """Sublayers build themselves when first called. Without this, Keras would trace `call` to do it."""
+
+
+class FrameNorm(LayerNorm):
+    def call(self, x: Tensor, valid: Tensor) -> Tensor:  # type: ignore[override]
+        return super().call(x)
+
+
+class ClipNorm(Module):
+    """A group norm with one group and no weights, over all channels and valid frames of a clip."""
+
+    def call(self, x: Tensor, valid: Tensor) -> Tensor:
+        width, valid = x.shape[1], ops.cast(valid, "float32")
+        x = ops.reshape(ops.cast(x, "float32"), (*ops.shape(valid)[:2], width))
+        weights = valid / (ops.maximum(ops.sum(valid, 1, keepdims=True), 1.0) * width)
+        x -= ops.sum(x * weights, (1, 2), keepdims=True)
+        x *= valid * ops.rsqrt(ops.sum(ops.square(x) * weights, (1, 2), keepdims=True) + 1e-3)
+        return ops.cast(ops.reshape(x, (-1, width)), self.compute_dtype)
+
+
+def norm(options: Conformer) -> Any:
+    """Builds the norm that the options choose, which takes x [B * T, D] and valid [B, T, 1]."""
+    return FrameNorm(epsilon=1e-5, name="norm") if options.norm == "layer" else ClipNorm(name="norm")
+
+
+def branch_end(width: int, name: str, use_bias: bool = True) -> Any:
+    """The last layer of a residual branch.
+
+    Its weights start small, so that at first each frame's own features reach the head. At the usual scale the branches
+    swamp them, and CTC takes many more epochs to find its alignment.
+    """
+    start = keras.initializers.VarianceScaling(0.01, "fan_in", "uniform")
+    return layers.Dense(width, use_bias=use_bias, kernel_initializer=start, name=name)
 
 
 def _bordered(x: Tensor, lengths: Tensor = None) -> Tensor:
-    """x [B, T, F, C] with zeros after `lengths`, and one all round.
+    """Zeroes x [B, T, F, C] after `lengths`, and pads time and frequency with one zero on each side.
 
-    "same" would pad by the batch's length, and so shift a clip's frames with its company.
+    "same" padding depends on the batch's length, so a clip's frames would shift with the other clips in its batch.
     """
     if lengths is not None:
         x = x * valid_frames(lengths, ops.shape(x)[1], x.dtype)[:, :, None, None]
@@ -21,9 +61,9 @@ def _bordered(x: Tensor, lengths: Tensor = None) -> Tensor:
 
 
 def _bordered_product(convolution: Any, x: Tensor, lengths: Tensor) -> Tensor:
-    """`_bordered(convolution(x), lengths)` for one input channel, which spares two copies of the largest tensor.
+    """Computes `_bordered(convolution(x), lengths)` for one input channel, with two copies of the largest tensor fewer.
 
-    It borders each window's nine values and a one for the bias, and only then multiplies them by the kernel.
+    It masks and pads each window's nine values, and a one for the bias, before it multiplies them by the kernel.
     """
     windows = ops.conv(x, ops.reshape(ops.eye(9, 10, dtype=x.dtype), (3, 3, 1, 10)), convolution.strides)
     windows = _bordered(windows + ops.one_hot(9, 10, dtype=x.dtype), lengths)
@@ -61,14 +101,14 @@ class Subsampling(Module):
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         x = ops.expand_dims(x, -1)
         for convolution in self.convolutions:
-            # The frame to the right of a stride's first lies inside that stride, so nothing is awaited.
+            # The frame to the right of a stride's first frame lies inside that stride, so no look-ahead is needed.
             x, valid = carry.window(convolution.name, x, valid, 1, 0)
             x, valid = convolution(ops.pad(x, [[0, 0], [0, 0], [1, 1], [0, 0]])), valid[:, :: convolution.strides[0]]
         return ops.reshape(x, (*x.shape[:2], x.shape[2] * x.shape[3])), valid
 
 
 class WideSubsampling(Module):
-    """Graphcore's: one linear convolution over 31 frames that keeps the number of bands."""
+    """Graphcore's subsampling: one linear convolution over 31 frames, which keeps the number of bands."""
 
     def __init__(self, options: Conformer, inputs: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
