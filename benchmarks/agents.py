@@ -2,7 +2,7 @@
 
     python benchmarks/agents.py recognizer|tabular|aqn|to_agent|to_recognizer
 
-It writes to runs/benchmark-*. The first three move earlier runs aside; the comparisons resume theirs.
+It writes to runs/benchmark-*. The first three parts move earlier runs aside, and the two transfer comparisons resume.
 """
 
 import json
@@ -63,7 +63,7 @@ def to_agent() -> None:
 
 
 def to_recognizer() -> None:
-    """Each seed starts from the Q-network that learnt from scratch with it, and so never saw a transcript."""
+    """Each seed starts from the Q-network that was trained from scratch with that seed, and so saw no transcript."""
 
     def measure(name: str, changes: dict) -> dict[str, float]:
         run = kasr.train("fsdd_gru_ctc", changes | SHORT_RECOGNIZER, out=f"runs/benchmark-gru-{name}")

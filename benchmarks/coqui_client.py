@@ -2,7 +2,7 @@
 
     python benchmarks/coqui_client.py RUN [--python PYTHON3.10] [--int8]
 
-The client, stt 1.4.0, goes into a throwaway environment. It fails if the two differ by over a point.
+The client, stt 1.4.0, is installed in a temporary environment. The script fails if the WERs differ by over a point.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from kasr.inference.own_data import own_sets
 
 import kasr
 from kasr.scoring import Scores, compare
@@ -35,7 +34,7 @@ def main() -> None:
 
     model = kasr.load(arguments.run)
     ours = kasr.evaluate(model)
-    records = [record for dataset in own_sets(model, "test") for record in dataset.records]
+    records = [record for dataset in model.own_sets("test") for record in dataset.records]
     clips = [np.clip(model.samples(record.audio) * 32768, -32768, 32767).round().astype("<i2") for record in records]
     export = kasr.export(model, "coqui", int8=arguments.int8)
 
@@ -45,12 +44,12 @@ def main() -> None:
         subprocess.run([python, "-m", "pip", "install", "--quiet", "stt==1.4.0", "numpy<2"], check=True)
         np.savez(Path(scratch, "clips.npz"), *clips)
         command = [python, "-c", CLIENT, export / "model.tflite", Path(scratch, "clips.npz")]
-        heard = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        client = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
-    pairs = list(zip(ours.details, heard["texts"], strict=True))
+    pairs = list(zip(ours.details, client["texts"], strict=True))
     theirs = Scores([compare(each.name, each.reference, text) for each, text in pairs])
     same = sum(each.hypothesis == text.strip() for each, text in pairs)
-    print(f"Test WER: {ours.wer:.2%} in kasr, {theirs.wer:.2%} in stt 1.4.0 at {heard['rate']} Hz")
+    print(f"Test WER: {ours.wer:.2%} in kasr, {theirs.wer:.2%} in stt 1.4.0 at {client['rate']} Hz")
     print(f"{same} of {len(pairs)} transcripts are the same")
     if abs(ours.wer - theirs.wer) > 0.01 + 1e-9:
         sys.exit("They differ by more than a point.")

@@ -29,7 +29,7 @@ DATA = Path(os.environ.get("KASR_DATA", "."))
 OUT = Path("runs", "benchmark-decoding")
 WAV2VEC2, TEST = "hf:facebook/wav2vec2-base-960h", "librispeech:test-other"
 TEXT, LM, RATE = DATA / "librispeech-text" / "train-clean-100.txt", OUT / "lm.arpa", 16000
-# A child's peak starts from its parent's, so a small process stands between.
+# A child process's peak memory starts from its parent's, so a small intermediate process takes the measurement.
 MEASURE = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
@@ -55,7 +55,7 @@ def manifest(name: str, rows: Iterable[tuple[Path, str]]) -> Path:
 
 
 def join(name: str, clips: Iterable[Record], gaps: Iterable[float], seconds: float = np.inf) -> tuple[Path, str, list]:
-    """The file, its text, and each clip's start and end."""
+    """Joins the clips into one file. Returns the file, its text, and each clip's start and end."""
     texts, spans, read = [], [], functools.cache(read_audio)
     with soundfile.SoundFile(OUT / name, "w", RATE, 1, "PCM_16") as file:
         for record, gap in zip(clips, gaps, strict=False):

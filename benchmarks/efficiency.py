@@ -1,10 +1,10 @@
-"""Where training's time and memory go. Run it with nothing else busy, on Linux.
+"""Measures where training's time and memory go. Run it on Linux, with nothing else busy.
 
     python benchmarks/efficiency.py step|waiting|padding|epochs...
 
-step:    the Conformer-S step of `run`: its share of the CPU's matrix rate, its options, and ten times the length.
-waiting: the share of the steps' time spent waiting for augmented data. Needs AN4 and LibriSpeech.
-padding: the share of LibriSpeech's batches that is padding.
+step:    the Conformer-S step of `run`: its fraction of the CPU's matrix FLOPS, with other options and clip lengths.
+waiting: the fraction of the steps' time spent waiting for augmented data. Needs AN4 and LibriSpeech.
+padding: the fraction of LibriSpeech's batches that is padding.
 epochs:  resident memory after each epoch of AN4.
 """
 
@@ -35,14 +35,14 @@ def step_operations() -> float:
 
 def step() -> None:
     matrix = np.ones((2048, 2048), np.float32)
-    rate = 2 * len(matrix) ** 3 / min(work.median_seconds(lambda: matrix @ matrix, 3) for _ in range(5))
-    print(f"NumPy multiplies matrices at {rate / 1e9:.0f} GFLOPS; the step has {step_operations() / 1e9:.0f} GFLOP")
+    flops = 2 * len(matrix) ** 3 / min(work.median_seconds(lambda: matrix @ matrix, 3) for _ in range(5))
+    print(f"NumPy multiplies matrices at {flops / 1e9:.0f} GFLOPS; the step has {step_operations() / 1e9:.0f} GFLOP")
     for arguments in ("10", "10 train.devices=2 train.op_threads=1", "10 train.recompute=true", "2", "20"):
         began, command = time.time(), [sys.executable, Path(__file__).with_name("sides") / "step_kasr.py"]
         found = json.loads(subprocess.run([*command, *arguments.split()], check=True, capture_output=True).stdout)
-        share = f", {step_operations() / found['step'] / rate:.0%} of that rate" * arguments.startswith("10")
+        usage = f", {step_operations() / found['step'] / flops:.0%} of that rate" if arguments.startswith("10") else ""
         first, megabytes = found["first_step_at"] - began, found["megabytes"]
-        print(f"{arguments}: {found['step']:.2f} s{share}, {megabytes:.0f} MB, first step at {first:.0f} s", flush=True)
+        print(f"{arguments}: {found['step']:.2f} s{usage}, {megabytes:.0f} MB, first step at {first:.0f} s", flush=True)
 
 
 def fit(job: Any, **hooks: Callable[..., object]) -> None:
@@ -51,8 +51,8 @@ def fit(job: Any, **hooks: Callable[..., object]) -> None:
     job.model.fit(**job.fit_args, callbacks=[keras.callbacks.LambdaCallback(**hooks)], verbose=0)
 
 
-def waiting_share(recipe: str, overrides: dict[str, Any]) -> float:
-    """The first step, which traces, is left out."""
+def waiting_fraction(recipe: str, overrides: dict[str, Any]) -> float:
+    """The fraction of training time spent waiting for data, without the first step, which traces the graph."""
     steps = []
     fit(kasr.build(recipe, overrides), on_train_batch_end=lambda batch, logs: steps.append(logs))
     return sum(logs["waiting_seconds"] for logs in steps[1:]) / sum(logs["step_seconds"] for logs in steps[1:])
@@ -64,7 +64,7 @@ def waiting() -> None:
         "librispeech_conformer": {"train.max_steps": 24, "train.batch_seconds": 35, "train.accumulate": 1},
     }
     for recipe, overrides in runs.items():
-        print(f"{recipe}: {waiting_share(recipe, overrides):.2%} of the time waiting for data", flush=True)
+        print(f"{recipe}: {waiting_fraction(recipe, overrides):.2%} of the time waiting for data", flush=True)
 
 
 def padding() -> None:
@@ -79,10 +79,10 @@ def padding() -> None:
         samples = np.round(seconds * work.RATE).astype(int)
         sizes = [padded_length(int(each)) / work.RATE for each in samples]
         for what, stretch in {"as recorded": None, "with the recipe's speeds": first_stretch(recipe)}.items():
-            heard = samples * [stretch(0, index) if stretch else 1 for index in range(len(samples))]
+            stretched = samples * [stretch(0, index) if stretch else 1 for index in range(len(samples))]
             batches = BatchPlan(sizes, recipe.train, stretch).epoch(0)
-            padded = sum(len(batch) * padded_length(int(heard[batch].max())) for batch in batches)
-            print(f"{name}, {what}: {1 - heard.sum() / padded:.1%} padding")
+            padded = sum(len(batch) * padded_length(int(stretched[batch].max())) for batch in batches)
+            print(f"{name}, {what}: {1 - stretched.sum() / padded:.1%} padding")
 
 
 def epochs() -> None:

@@ -1,4 +1,4 @@
-"""A virtual environment for each side of a benchmark."""
+"""Creates a virtual environment for each side of a benchmark: kasr, or a library that it is compared with."""
 
 import contextlib
 import importlib.util
@@ -19,7 +19,7 @@ REQUIREMENTS = {
 
 
 def python_of(name: str, folder: Path) -> str:
-    """The Python of that side, which is installed under `folder` unless it is there already."""
+    """The Python executable of the environment `name`, which is installed under `folder` unless it is there already."""
     if name == "kasr" and _has_this_kasr():
         return sys.executable
     home, wanted = folder / name, " ".join(REQUIREMENTS[name])

@@ -2,8 +2,8 @@
 
     python benchmarks/exports.py EXPORT...
 
-Each is measured in a new process, on one core. Speech models hear LibriSpeech's test-other, 3 and 30 seconds of it.
-A translator translates the first 100 of PHOENIX's test glosses, with its own beam.
+Each export is measured in a new process, on one core. Speech models transcribe 3 and 30 s of LibriSpeech's test-other.
+A translator translates the first 100 of PHOENIX's test glosses, with its own beam size.
 """
 
 import multiprocessing

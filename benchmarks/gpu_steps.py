@@ -1,4 +1,7 @@
-"""What `benchmarks/gpu` does. The sides of a size get ready together, and then take turns, each alone."""
+"""The implementation of `benchmarks/gpu`.
+
+For each model size, kasr and PyTorch warm up at the same time, and then take turns to run alone.
+"""
 
 import argparse
 import dataclasses
@@ -22,7 +25,7 @@ from kasr.recipe import load_recipe
 from kasr_plugins.conformer import SIZES
 
 SIDES = Path(__file__).with_name("sides")
-#: The deciles of the clips' seconds, about as LibriSpeech's training sets have them.
+#: The deciles of the clips' durations in seconds, which are close to those of LibriSpeech's training sets.
 DECILES = (1.4, 5.2, 9.9, 12.3, 13.3, 13.9, 14.4, 14.9, 15.3, 15.8, 17.2)
 WORDS, WORDS_A_SECOND, RECORDINGS, RECORDING_SECONDS = 255, 5, 50, 30
 ROUNDS = 3
@@ -33,7 +36,8 @@ HEADER = "| Model | Side | Audio hours a minute | kasr's lead | Memory | Of the 
 class Scale:
     clips: int
     batch_seconds: float
-    #: Timed steps in a round, and untimed ones before them, which use up what was loaded during the pause.
+    #: The timed steps in a round, and the untimed ones before them, which use up the batches prefetched during the
+    #: pause.
     steps: int
     lead_in: int
     precision: str
@@ -59,7 +63,7 @@ def write_corpus(folder: Path, clips: int) -> None:
 
 
 def write_recipe(path: Path, scale: Scale, model: dict[str, int]) -> Path:
-    """`librispeech_conformer`, with its clips in memory and a whole update in each batch."""
+    """Writes a recipe like `librispeech_conformer`, with its clips cached in memory and no gradient accumulation."""
     recipe = {
         "data": {"train": "train.jsonl", "dev": "dev.jsonl", "cache": "memory"},
         "text": {"name": "word"},
@@ -74,7 +78,10 @@ def write_recipe(path: Path, scale: Scale, model: dict[str, int]) -> Path:
 
 
 def plan_rounds(recipe_file: Path, scale: Scale) -> tuple[list[dict[str, Any]], int]:
-    """The steps that are timed, after an epoch has filled the cache, with their clips' lengths; and the classes."""
+    """Plans the timed steps, which begin after one epoch has filled the cache.
+
+    Returns the rounds, with their clips' lengths, and the number of classes.
+    """
     recipe = load_recipe(recipe_file)
     data = prepare(recipe, None, None)
     loader = Loader(recipe, data.examples, lambda audio: np.zeros(0, np.float32), "samples")
@@ -108,7 +115,7 @@ def answer(side: Any) -> dict[str, Any]:
 
 
 def take_turns(sides: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """What each side said when it was ready, and its `rounds`."""
+    """Returns what each side reported when it was ready, and its reports of the `rounds`."""
     results = {name: answer(side) | {"rounds": []} for name, side in sides.items()}
     for _ in range(ROUNDS):
         for name, side in sides.items():
@@ -162,7 +169,7 @@ def main(description: str) -> None:
     scale = dataclasses.replace(scale, batch_seconds=arguments.batch_seconds or scale.batch_seconds)
     with tempfile.TemporaryDirectory() as scratch:
         folder, began, lines = Path(scratch), time.perf_counter(), [HEADER, "|---" * 8 + "|"]
-        # Every compilation is a first one.
+        # The caches start empty, so that compilation is timed in full.
         os.environ |= {"KERAS_BACKEND": "jax", "XDG_CACHE_HOME": scratch, "TORCHINDUCTOR_CACHE_DIR": scratch}
         demo = None if arguments.no_demo else start_demo(folder)
         write_corpus(folder, scale.clips)

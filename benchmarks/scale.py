@@ -1,8 +1,10 @@
-"""Start-up time and memory against the rows of a manifest: python benchmarks/scale.py [ROWS...] [KEY=VALUE...]
+"""Measures start-up time and memory against the number of rows in a manifest.
+
+    python benchmarks/scale.py [ROWS...] [KEY=VALUE...]
 
 Each start is a new process that reads and checks the manifest, learns the tokens, plans the batches and loads the
 first one, all as `kasr train` does but without TensorFlow. The first start decodes every clip; the second finds
-them in the cache. A row is a different 5 to 7 s of one of 100 recordings, with 15 words. The recordings are noise
+them in the cache. A row is a different 5 to 7 s of one of 1,000 recordings, with 15 words. The recordings are noise
 at 1 kHz, so that the figures show kasr's work for each row rather than a codec's for each sample.
 """
 
@@ -41,10 +43,11 @@ def write_data(folder: Path, rows: int) -> None:
             }
             file.write(json.dumps(fields) + "\n")
     (folder / "recipe.yaml").write_text(RECIPE)
-    time.sleep(2)  # Younger files are not cached.
+    time.sleep(2)  # Files that were modified more recently are not cached.
 
 
 def start(recipe_file: str, overrides: list[str]) -> None:
+    # Only the measured process imports kasr, since a child's peak memory starts from its parent's.
     from kasr.data.audio import read_audio
     from kasr.data.loader import Loader
     from kasr.data.preparation import prepare

@@ -1,4 +1,4 @@
-"""The benchmarks of `run`: their sides, when a comparison counts, and the turns that the sides take."""
+"""The benchmarks of `benchmarks/run`: what each compares, when a comparison is fair, and how the runs alternate."""
 
 import argparse
 import contextlib
@@ -22,7 +22,10 @@ Figures = dict[str, float]
 
 @dataclass(frozen=True)
 class Side:
-    """`arguments` go to the environment's Python, in the folder where `prepare.py` has made `needs`."""
+    """One side of a comparison.
+
+    `arguments` go to the environment's Python, in the folder where `prepare.py` has made the files in `needs`.
+    """
 
     environment: str
     arguments: tuple[object, ...]
@@ -33,16 +36,16 @@ def script(environment: str, name: str, *arguments: str, needs: tuple[str, ...] 
     return Side(environment, (SCRIPTS / f"{name}_{environment}.py", *arguments), needs)
 
 
-HEARD = ("clips.npz", "wav2vec2", "frames.npz")
+WAV2VEC2_FILES = ("clips.npz", "wav2vec2", "frames.npz")
 SIDES = {
     "kasr step": script("kasr", "step"),
     "TensorFlowASR": script("tensorflowasr", "step"),
     "PyTorch step": script("torch", "step"),
     "kasr CTC": script("kasr", "ctc"),
     "PyTorch CTC": script("torch", "ctc"),
-    "kasr int8": script("kasr", "wav2vec2", "wav2vec2", "clips.npz", needs=HEARD[:2]),
+    "kasr int8": script("kasr", "wav2vec2", "wav2vec2", "clips.npz", needs=WAV2VEC2_FILES[:2]),
     "transformers": script("transformers", "wav2vec2", "facebook/wav2vec2-base-960h", "clips.npz"),
-    "kasr beam": script("kasr", "beam", "wav2vec2", "frames.npz", needs=HEARD),
+    "kasr beam": script("kasr", "beam", "wav2vec2", "frames.npz", needs=WAV2VEC2_FILES),
     "pyctcdecode": script("pyctcdecode", "beam", "labels.json", "frames.npz"),
     "kasr beam, trigram": script("kasr", "beam", "wav2vec2", "frames.npz", "lm.arpa", needs=("lm.arpa",)),
     "pyctcdecode, trigram": script("pyctcdecode", "beam", "labels.json", "frames.npz", "lm.arpa"),
@@ -68,7 +71,10 @@ def wer_within(points: float) -> Callable[[Figures, Figures], str | None]:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Its ratio is the worst over its (kasr, peer) `pairs` and `costs`. It has none if there is an `objection`."""
+    """A comparison whose result is the worst ratio over its (kasr, peer) `pairs` and its `costs`.
+
+    It has no result if `objection` returns a reason why the comparison is unfair.
+    """
 
     pairs: list[tuple[str, str]]
     costs: list[str]
@@ -111,7 +117,7 @@ def measure(side: Side, pythons: dict[str, str], folder: Path) -> Figures:
 
 
 def take_turns(names: list[str], runs: int, folder: Path) -> dict[str, Figures]:
-    """The median of each figure of each side."""
+    """Runs the sides in turn, and returns the median of each figure of each side."""
     sides = {name: SIDES[name] for name in names}
     pythons = {name: python_of(name, folder / "environments") for name in {each.environment for each in sides.values()}}
     needs = dict.fromkeys(need for side in sides.values() for need in side.needs)
@@ -126,7 +132,7 @@ def take_turns(names: list[str], runs: int, folder: Path) -> dict[str, Figures]:
 
 
 def judge(benchmark: Benchmark, medians: dict[str, Figures]) -> tuple[float | None, str]:
-    """The ratio, and what it comes from."""
+    """Returns the benchmark's ratio, and a description of the figures that it comes from."""
     pairs = [(medians[ours], medians[theirs], theirs) for ours, theirs in benchmark.pairs]
     for ours, theirs, _ in pairs:
         if cause := benchmark.objection(ours, theirs):
@@ -138,9 +144,9 @@ def judge(benchmark: Benchmark, medians: dict[str, Figures]) -> tuple[float | No
 
 def main(description: str | None) -> None:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)} (default: all)")
     parser.add_argument("--json", action="store_true", help='print {"ratios": {NAME: ...}, "medians": ...}')
-    parser.add_argument("--runs", type=int, default=5, help="of each side (default: 5)")
+    parser.add_argument("--runs", type=int, default=5, help="the number of runs of each side (default: 5)")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the environments and models there, for reuse")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:

@@ -1,4 +1,7 @@
-"""Stand-ins for a video corpus. They show that the paths work, and say nothing of accuracy on real signing."""
+"""Synthetic stand-ins for a video corpus.
+
+They show that the code paths work, and say nothing about accuracy on real signing.
+"""
 
 import json
 import zlib
@@ -63,9 +66,9 @@ def render_videos(folder: Path, counts: dict[str, int]) -> None:
         for index in range(count):
             signs = [(str(rng.choice(list(SHAPES))), int(rng.integers(1, 3))) for _ in range(rng.integers(1, 4))]
             _write_clip(folder / f"{split}-{index}.mp4", signs, rng)
-            gloss = " ".join(shape + "-2" * (hands - 1) for shape, hands in signs)
+            gloss = " ".join(f"{shape}-2" if hands == 2 else shape for shape, hands in signs)
             text = " and ".join(
-                f"{('a', 'two')[hands - 1]} {SHAPES[shape]}{'s' * (hands - 1)}" for shape, hands in signs[::-1]
+                f"two {SHAPES[shape]}s" if hands == 2 else f"a {SHAPES[shape]}" for shape, hands in signs[::-1]
             )
             rows.append({"video": f"{split}-{index}.mp4", "gloss": gloss, "text": text})
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -1,9 +1,9 @@
-"""Streams an hour of a model's own test clips, and prints how time and memory change along the way.
+"""Streams an hour of a model's own test clips, and prints how time and memory change over that hour.
 
     python benchmarks/streaming.py MODEL [MINUTES]
 
 MODEL is a run or an export in one. It first compares streamed and one-shot log-probabilities, and
-measures how long a frame's sound waits for its result. Run it with nothing else busy, on Linux.
+measures the latency from a frame's audio to its result. Run it with nothing else busy, on Linux.
 """
 
 import itertools
@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from kasr.inference.own_data import own_sets
 
 import kasr
 from kasr.inference.ctc.frames import StreamingSession, streamed_log_probs
@@ -28,14 +27,14 @@ def resident_megabytes() -> float:
 def main(name: str, minutes: str = "60") -> None:
     model = kasr.load(name)
     rate, size = model.sample_rate, StreamingSession(model.runner).size
-    clips = [model.samples(record.audio) for dataset in own_sets(model, "test") for record in dataset.records]
+    clips = [model.samples(record.audio) for dataset in model.own_sets("test") for record in dataset.records]
     if model.runner.inputs("transcribe"):
         pairs = zip(streamed_log_probs(model.runner, clips), model.log_probs(clips), strict=True)
         error = max(np.abs(streamed - whole).max() for streamed, whole in pairs)
         print(f"Largest error of a stream against one shot, over {len(clips)} clips: {error:.1e}")
 
-    audio, channel = np.concatenate(clips), StreamingSession(model.runner)
-    frames = sum(len(channel.send([audio[at : at + size]], [False])[0]) for at in range(0, 9 * size, size))
+    audio, session = np.concatenate(clips), StreamingSession(model.runner)
+    frames = sum(len(session.send([audio[at : at + size]], [False])[0]) for at in range(0, 9 * size, size))
     behind = 9 * size / rate - frames * model.bundle.frame_seconds
     parts = 1000 * size / rate, 1000 * behind, model.bundle.features["window_ms"]
     print("Latency: a chunk of {:.0f} ms, {:.0f} ms of look-ahead, a window of {:.0f} ms:".format(*parts), end=" ")

@@ -15,7 +15,7 @@ model:
   heads: 4
   blocks: 3
   kernel: 15
-  subsampling: 6 # whole words need few frames
+  subsampling: 6 # word tokens need few output frames
   subsampling_channels: 32
   dropout: 0.15
 train:
@@ -29,4 +29,4 @@ train:
   monitor: loss # 605 dev words make the WER too noisy to rank late checkpoints by
   keep_best: 5
   log_steps: 50
-  op_threads: 1 # the operations are too small to gain from being split
+  op_threads: 1 # the operations are too small to gain from more threads

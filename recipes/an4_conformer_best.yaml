@@ -1,5 +1,5 @@
 # kasr's most accurate recipe for AN4 from scratch, sized for two CPU cores. First: kasr download an4
-# It is an4_conformer with a finer view of the sound, which tells the spoken letters apart, and averaged checkpoints.
+# It is an4_conformer with finer features, which tell the spoken letters apart, and averaged checkpoints.
 data:
   train: an4:train
   dev: an4:dev
@@ -32,4 +32,4 @@ train:
   keep_best: 10
   prefer_average: true
   log_steps: 50
-  op_threads: 1 # the operations are too small to gain from being split
+  op_threads: 1 # the operations are too small to gain from more threads

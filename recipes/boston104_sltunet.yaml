@@ -1,5 +1,5 @@
 # Glosses of continuous American Sign Language from tracked hands, sized for two CPU cores. It needs
-# $KASR_DATA/boston104. With so few sentences, CTC helps the decoder in the search.
+# $KASR_DATA/boston104. With so few sentences, CTC scores help the decoder's beam search.
 data: {train: "boston104:train", dev: "boston104:dev", test: "boston104:test"}
 text: {name: joint_bpe, merges: null, normalize: {case: keep}}
 features: {name: sign, frame_rate: 30, deltas: true, stack: 11, stride: 3}

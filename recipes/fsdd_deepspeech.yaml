@@ -8,7 +8,7 @@ text: {name: char}
 features: {name: mfcc, sample_rate: 8000}
 augment:
   - {name: speed, factor: 1~0.1}
-  - {name: pad, p: 0.6, before_ms: 200~200} # or the LSTM guesses the first letter at the first frame
+  - {name: pad, p: 0.6, before_ms: 200~200} # without it, the LSTM guesses the first letter at the first frame
   - {name: volume, p: 0.5, dbfs: -12~12}
   - {name: spec_augment, frequency_masks: 1, frequency_share: 0.15, time_masks: 1, time_share: 0.1}
 model: {name: deepspeech, width: 128, layer_norm: true, dropout: 0.1}

@@ -5,7 +5,7 @@ data:
   test: fsdd:test
   cache: memory
 text: {name: char}
-# SOVA's gain of 0.98 flattens the spectrum of a clip that is shorter than the smoothing.
+# SOVA's gain of 0.98 flattens the spectrum of a clip that is shorter than PCEN's smoothing time.
 features: {name: pcen, sample_rate: 8000, gain: 0.2, power: 0.2, normalize: utterance_pooled}
 augment:
   - {name: speed, factor: 1~0.15}

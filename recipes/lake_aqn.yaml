@@ -9,7 +9,7 @@ agent:
   name: aqn
   activation: elu
   discount: 0.85 # at 0.95, a move into a wall is worth nearly as much as the best one
-  warmup_steps: 40000 # random moves are cheap, and few of their episodes find the goal
+  warmup_steps: 40000 # random moves are cheap, and few random episodes reach the goal
   replay_size: 50000
   success_share: 0.5 # set it to 0 on slippery ice
   epsilon: 0.6

@@ -1,4 +1,4 @@
-# Tabular Q-learning on FrozenLake, heard through a recogniser, for `kasr agent train`. First: kasr train fsdd_gru_ctc
+# Tabular Q-learning on FrozenLake with a speech recogniser, for `kasr agent train`. First: kasr train fsdd_gru_ctc
 data:
   train: fsdd_strings:train-fl
   dev: fsdd_strings:dev-fl

@@ -16,7 +16,7 @@ train:
   batch_seconds: 200 # with more memory, raise this and lower accumulate
   batch_per_device: true
   precision: auto
-  accumulate: 3 # on one GPU, ten minutes of audio an update, and some 650 updates an epoch
+  accumulate: 3 # on one GPU, ten minutes of audio per update, and about 650 updates per epoch
   optimizer: adamw
   learning_rate: 1.5e-3
   weight_decay: 0.01

@@ -5,7 +5,7 @@ data:
   dev: librispeech:dev-clean
   test: [librispeech:test-clean, librispeech:test-other]
   max_seconds: 25
-text: {name: char, alphabet: " abcdefghijklmnopqrstuvwxyz'"} # Coqui's, in its order
+text: {name: char, alphabet: " abcdefghijklmnopqrstuvwxyz'"} # Coqui STT's alphabet, in the same order
 features: {name: mfcc}
 augment:
   - {name: speed, factor: 1~0.1}

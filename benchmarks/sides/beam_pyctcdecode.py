@@ -1,4 +1,7 @@
-"""pyctcdecode's, with its default weights. Arguments: the labels' JSON, the frames' .npz file, and any ARPA model."""
+"""pyctcdecode's beam search, with its default weights.
+
+Arguments: the labels' JSON file, the frames' .npz file, and optionally an ARPA model.
+"""
 
 import json
 import sys

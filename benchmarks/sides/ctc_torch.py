@@ -7,7 +7,7 @@ import work
 def measure(classes: int) -> dict[str, float]:
     logits, labels = map(torch.from_numpy, work.ctc_batch(classes))
     lengths, counts = (torch.full((len(each),), each.shape[1]) for each in (logits, labels))
-    logits = logits.transpose(0, 1).contiguous().requires_grad_()  # time first, as it likes them
+    logits = logits.transpose(0, 1).contiguous().requires_grad_()  # time first, as PyTorch expects
 
     def run() -> tuple[torch.Tensor, torch.Tensor]:
         loss = torch.nn.functional.ctc_loss(logits.log_softmax(-1), labels, lengths, counts, classes - 1, "sum")

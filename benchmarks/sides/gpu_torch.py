@@ -1,4 +1,4 @@
-"""The same steps in PyTorch. Arguments: `eager` or `compiled`, and the plan of rounds.
+"""The steps of gpu_kasr.py, in PyTorch. Arguments: `eager` or `compiled`, and the plan of rounds.
 
 It is given every advantage: its batches wait on the device, padded only to their longest clip and with no
 augmentation; it has seen each shape before; and the host never waits for a step.

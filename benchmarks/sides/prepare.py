@@ -1,4 +1,4 @@
-"""Makes, with kasr, what a benchmark needs and a folder lacks. Arguments: the folder, then names of `MAKERS`."""
+"""Makes the input files that a benchmark needs and its folder lacks. Arguments: the folder, then keys of `MAKERS`."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def export(path: Path) -> None:
 
 
 def frames(path: Path) -> None:
-    """The published model's own log-probabilities, in float32."""
+    """Saves the published model's log-probabilities, computed in float32."""
     model = kasr.load(f"hf:{WAV2VEC2}")
     path.with_name("labels.json").write_text(json.dumps([piece.decode() for piece in model.decoder.token_bytes] + [""]))
     with np.load(path.with_name("clips.npz")) as file:
@@ -35,7 +35,7 @@ def frames(path: Path) -> None:
 
 
 def trigram(path: Path) -> None:
-    """Of the transcripts of train-clean-100, from a file of them if there is one."""
+    """Builds a trigram model of train-clean-100's transcripts, from a text file of them if there is one."""
     text = Path(os.environ.get("KASR_DATA", "."), "librispeech-text", "train-clean-100.txt")
     kasr.build_lm(text if text.exists() else "librispeech:train-clean-100", path)
 

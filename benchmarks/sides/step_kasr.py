@@ -1,4 +1,7 @@
-"""Conformer-S steps through kasr's `fit`, from a recipe and WAV files. Arguments: seconds a clip, then KEY=VALUE."""
+"""Conformer-S steps through kasr's `fit`, from a recipe and WAV files.
+
+Arguments: the seconds per clip, then KEY=VALUE overrides.
+"""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""The same Conformer-S through TensorFlowASR's `fit`, set up as its own training script does."""
+"""Conformer-S steps through TensorFlowASR's `fit`, set up as its own training script does."""
 
 import math
 import time
@@ -17,7 +17,7 @@ SUBSAMPLING = {
 def main() -> None:
     clips, labels = work.batch()
     lengths, counts = ([each.shape[1]] * work.CLIPS for each in (clips, labels))
-    # Its blank is class 0.
+    # TensorFlowASR's blank is class 0.
     example = schemas.TrainInput(clips, lengths, labels + 1, counts), schemas.TrainLabel(labels + 1, counts)
     data = tf.data.Dataset.from_tensors(tuple(type(each)(*map(tf.constant, each)) for each in example)).repeat()
     with env_util.setup_strategy(device_type="cpu").scope():

@@ -1,4 +1,4 @@
-"""kasr's Conformer in PyTorch, with its native attention and CTC: masks, relative positions and all."""
+"""kasr's Conformer in PyTorch, with masks and relative positions, using PyTorch's native attention and CTC."""
 
 import torch
 import work
@@ -34,7 +34,7 @@ class Attention(nn.Module):
             offsets[..., :count] + bias.to(offsets.dtype),
             [query + self.content_bias.to(query.dtype), key, value],
         )
-        if x.is_cuda and depth % 8:  # or it would not take its fused kernel
+        if x.is_cuda and depth % 8:  # Otherwise PyTorch would not use its fused kernel.
             inputs = [functional.pad(each, (0, -depth % 8)) for each in inputs]
         context = functional.scaled_dot_product_attention(*inputs, mask, scale=depth**-0.5)[..., :depth]
         return self.out(context.transpose(1, 2).reshape(clips, count, width))

@@ -62,7 +62,10 @@ def report_steps(ends: list[float], parameters: int, loss: float, **more: object
 
 
 def timed_transcripts(transcribe: Callable[[np.ndarray], str], inputs: str) -> dict[str, object]:
-    """The seconds for one pass over the arrays of an .npz file, after a warm-up on part of the first; and the texts."""
+    """Times one pass over the arrays of an .npz file, after a warm-up on part of the first.
+
+    Returns the seconds and the transcripts.
+    """
     with np.load(inputs) as file:
         arrays = [file[name] for name in file.files]
     transcribe(arrays[0][: len(arrays[0]) // 4])
@@ -83,6 +86,6 @@ def step_operations(
 
 
 def turns() -> Iterator[None]:
-    """Lets the other sides run. Each line of input starts one timed round, which ends with a report."""
+    """Waits while the other sides run. Each line of input starts one timed round, which ends with a report."""
     for _ in sys.stdin:
         yield
