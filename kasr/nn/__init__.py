@@ -1,6 +1,5 @@
 """Keras layers for models. Padding never changes their results, and their randomness is stateless."""
 
-import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.nn.backend import keep_float
 from kasr.nn.blocks import Stack, in_turn, shared
 from kasr.nn.ctc import ctc_loss

@@ -14,10 +14,10 @@ Function = Callable[..., Sequence[Tensor]]
 
 
 def shared(key: Hashable, function: Function, layers: Sequence[Any], *inputs: Tensor) -> Sequence[Tensor]:
-    """`function(*inputs)`, a list of float tensors. In a step on TensorFlow, calls with one key run the first's trace.
+    """`function(*inputs)`, a list of float tensors. In a step on TensorFlow, calls with one key share one trace.
 
     So they must compute the same from the weights of their `layers`, and use no other tensors. The function may
-    have dropout, but no batch norm, which talks to the other replicas, and no regularisers.
+    have dropout, but no batch norm, which communicates with the other replicas, and no regularisers.
     With `train.recompute`, its inner values are not kept for the gradient, but computed again.
     """
     scope = step.current()

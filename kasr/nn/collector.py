@@ -1,4 +1,4 @@
-"""Python's garbage collector, which walks every object again and again while millions are being made."""
+"""Pauses Python's garbage collector, which rescans every object repeatedly while millions are being created."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """Takes a quarter off importing TensorFlow or tracing a graph, which leave little to collect."""
+    """Saves a quarter of the time of importing TensorFlow or tracing a graph, which leave little to collect."""
     running = gc.isenabled()
     gc.disable()
     try:

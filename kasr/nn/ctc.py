@@ -6,8 +6,8 @@ from kasr.contracts import Tensor
 from kasr.nn import backend
 from kasr.nn.layers import mask_padding, valid_frames
 
-NEVER = -1e30  # The logarithm of zero. It is finite, so that differences are never NaN.
-FRAMES_A_LOOP = 8
+LOG_ZERO = -1e30  # The logarithm of zero. It is finite, so that differences are never NaN.
+LOOP_UNROLL = 8
 
 
 def fits(labels: Tensor, label_lengths: Tensor, lengths: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Ten
 def _forward_backward(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
     """For accelerators. The S = 2L + 1 states of a row are its labels, with a blank before, between and after."""
     (batch, frames, classes), blank = ops.shape(logits), logits.shape[2] - 1.0
-    log_probs = ops.maximum(ops.log_softmax(mask_padding(logits, lengths)), NEVER)
+    log_probs = ops.maximum(ops.log_softmax(mask_padding(logits, lengths)), LOG_ZERO)
     labels = ops.where(valid_frames(label_lengths, ops.shape(labels)[1]), labels, blank)
     states = ops.reshape(ops.stack([labels * 0 + blank, labels], -1), (batch, -1))
     states = ops.pad(states, [[0, 0], [0, 1]], constant_values=blank)
@@ -40,17 +40,15 @@ def _forward_backward(logits: Tensor, lengths: Tensor, labels: Tensor, label_len
     # A frame of padding gives every state the value 1, which no log-probability has.
     chosen = ops.take_along_axis(ops.stop_gradient(log_probs), ops.cast(states[:, None], "int32"), 2)
     real = valid_frames(lengths, frames)[:, :, None]
-    emissions = ops.transpose(ops.where(real, ops.where(places <= last[:, None], chosen, NEVER), 1.0), (1, 0, 2))
+    emissions = ops.transpose(ops.where(real, ops.where(places <= last[:, None], chosen, LOG_ZERO), 1.0), (1, 0, 2))
     # The backward pass is the forward pass of the mirrored problem, so one loop makes both.
-    both, starts = (
-        ops.concatenate([states, ops.flip(states, 1)]),
-        ops.concatenate([ops.equal(places + 0 * last, 0.0), ops.flip(ops.equal(places, last), 1)]),
-    )
+    both = ops.concatenate([states, ops.flip(states, 1)])
+    starts = ops.concatenate([ops.equal(places + 0 * last, 0.0), ops.flip(ops.equal(places, last), 1)])
     skips = ops.not_equal(both, ops.pad(both, [[0, 0], [2, 0]], constant_values=-1)[:, :-2])
     flags = ops.cast(skips, "float32") + 2 * ops.cast(starts, "float32")
     totals = _recursion(ops.concatenate([emissions, ops.flip(emissions, (0, 2))], 1), flags)
     paths = ops.transpose(totals[:, :batch] + ops.flip(totals[:, batch:], (0, 2)) - emissions, (1, 0, 2))
-    paths = ops.where(places <= last[:, None], paths, NEVER)
+    paths = ops.where(places <= last[:, None], paths, LOG_ZERO)
     loss = ops.where(lengths > 0, -ops.logsumexp(paths[:, 0], 1), 0.0)
 
     # The gradient is minus the probability that a frame is each class, so no loop needs to be differentiated.
@@ -66,11 +64,11 @@ def _recursion(emissions: Tensor, flags: Tensor) -> Tensor:
     skips = ops.mod(flags, 2.0) > 0
 
     def advance(before: Tensor, emission: Tensor) -> tuple[Tensor, Tensor]:
-        padded = ops.pad(before, [[0, 0], [2, 0]], constant_values=NEVER)
-        ways = before, padded[:, 1:-1], ops.where(skips, padded[:, :-2], NEVER)
+        padded = ops.pad(before, [[0, 0], [2, 0]], constant_values=LOG_ZERO)
+        ways = before, padded[:, 1:-1], ops.where(skips, padded[:, :-2], LOG_ZERO)
         best = ops.maximum(ops.maximum(ways[0], ways[1]), ways[2])
         after = best + ops.log(sum(ops.exp(each - best) for each in ways)) + emission
-        after = ops.where(emission > 0.5, before, ops.maximum(after, NEVER))
+        after = ops.where(emission > 0.5, before, ops.maximum(after, LOG_ZERO))
         return after, after
 
-    return ops.scan(advance, ops.where(flags >= 2, 0.0, NEVER), emissions, unroll=FRAMES_A_LOOP)[1]
+    return ops.scan(advance, ops.where(flags >= 2, 0.0, LOG_ZERO), emissions, unroll=LOOP_UNROLL)[1]

@@ -18,7 +18,7 @@ Hook = Callable[[Stage, Tensor, Tensor], tuple[Tensor, Tensor]]
 STATISTICS_SECONDS = 3600
 # An empty band, as in upsampled telephone speech, barely varies; scaling it up would only magnify rounding.
 MIN_VARIANCE = 0.25
-MIN_POOLED_VARIANCE = 1e-4  # All bands together stay this still only in silence.
+MIN_POOLED_VARIANCE = 1e-4  # All bands together vary this little only in silence.
 
 
 class Normalizer(keras.layers.Layer):

@@ -87,7 +87,7 @@ class MaskedBatchNorm(keras.layers.Layer):
         x, valid = ops.cast(x, "float32"), ops.cast(valid, "float32")
         centred, variance = x - self.mean, self.variance
         if training and self.trainable:
-            # One message between replicas carries all sums. About the moving mean, their difference stays exact.
+            # One all-reduce carries all sums. Centring them on the moving mean keeps the variance accurate.
             axes, real = list(range(len(x.shape) - 1)), centred * valid
             # Without `keepdims`, TensorFlow's gradient of a sum makes the host wait for a GPU.
             sums = [ops.reshape(ops.sum(each, axes, keepdims=True), (x.shape[-1],)) for each in (real, real * centred)]
@@ -115,7 +115,7 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
 
 
 class Conv2D(keras.layers.Conv2D):
-    """Keras's, without padding, dilation or groups."""
+    """Keras's Conv2D, without padding, dilation or groups."""
 
     def __init__(self, filters: int, size: int, strides: Any, **kwargs: Any) -> None:
         super().__init__(filters, size, strides, padding="valid", dilation_rate=1, groups=1, **kwargs)
@@ -125,7 +125,7 @@ class Conv2D(keras.layers.Conv2D):
 
 
 class DepthwiseConv1D(keras.layers.DepthwiseConv1D):
-    """Keras's, without strides or dilation."""
+    """Keras's DepthwiseConv1D, without strides or dilation."""
 
     def __init__(self, size: int, **kwargs: Any) -> None:
         super().__init__(size, strides=1, dilation_rate=1, **kwargs)

@@ -36,7 +36,7 @@ class Network(keras.Model):
         """Sublayers build themselves when first called."""
 
     def batch_losses(self, batch: Mapping[str, Tensor], batches: Any) -> Losses:
-        """The losses of one replica's part of a training batch, which came from `batches`."""
+        """The losses of one replica's shard of a training batch, which came from `batches`."""
         raise NotImplementedError
 
     def signatures(
@@ -46,11 +46,11 @@ class Network(keras.Model):
         raise NotImplementedError
 
     def batch_weight(self, batch: Mapping[str, Tensor], losses: Losses) -> Tensor:
-        """What a batch counts for when the gradients of several are averaged. By default it is its examples."""
+        """A batch's weight when the gradients of several are averaged. By default it is its number of examples."""
         return ops.sum(ops.cast(batch["lengths"] > 0, "float32"))
 
     def runner(self) -> Runner:
-        """Runs the signatures with the weights as they stand at each call."""
+        """A runner for the signatures, which uses the current weights at each call."""
         return SignatureRunner(self, self.signatures)
 
     def load_pretrained(self) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import at_least, backend
+from kasr.nn import backend
+from kasr.nn.layers import at_least
 from kasr.nn.streaming import Carry
 
 
@@ -16,19 +17,19 @@ def fft_size(window: int) -> int:
     return 1 << (window - 1).bit_length()
 
 
-def mel_filters(bands: int, fft_size: int, rate: int, min_hz: float, max_hz: float) -> np.ndarray:
+def mel_filters(bands: int, fft_size: int, sample_rate: int, min_hz: float, max_hz: float) -> np.ndarray:
     """[bins, bands] triangles of height one."""
 
     def mel(hertz: Any) -> Any:
         return 1127 * np.log1p(hertz / 700)
 
     edges = np.linspace(mel(min_hz), mel(max_hz), bands + 2)
-    bins = mel(np.fft.rfftfreq(fft_size, 1 / rate))[:, None]
+    bins = mel(np.fft.rfftfreq(fft_size, 1 / sample_rate))[:, None]
     return np.maximum(0, 1 - np.abs(bins - edges[1:-1]) / (edges[1] - edges[0])).astype(np.float32)
 
 
 def magnitude(power: Tensor) -> Tensor:
-    """The root of a power that an augmentation may have made negative."""
+    """The square root of a power spectrum, which an augmentation may have made negative."""
     return ops.sqrt(ops.relu(power))
 
 
@@ -39,7 +40,7 @@ class Spectrogram(keras.layers.Layer):
     frames start at 0 and only those inside the clip count, though there is always one. `pedestal` is
     the window's height at its ends: 0 for Hann, 0.08 for Hamming.
 
-    `pcm16` is for features that take a logarithm with no floor to speak of. An empty band, as in upsampled
+    `pcm16` is for features that take a logarithm with almost no floor. An empty band, as in upsampled
     speech, would show them nothing but rounding errors, different in each runtime. So it rounds the samples
     to 16 bits, as a microphone's are, and transforms them in float64.
     """
@@ -86,10 +87,10 @@ class Spectrogram(keras.layers.Layer):
         """The spectra of the first `count` frames of x, the first of which starts at its first sample."""
         size, hop = self.size, self.hop
         batch, samples = ops.shape(x)
-        pieces = -(-size // hop)
+        hops = -(-size // hop)
         x = ops.round(x * 32768) / 32768 if self.pcm16 else x
-        x = ops.pad(x, [[0, 0], [0, (count + pieces + 1) * hop - samples]])
-        x = ops.reshape(x, (batch, count + pieces + 1, hop))
-        frames = ops.concatenate([x[:, index : index + count] for index in range(pieces)], -1)[..., :size]
+        x = ops.pad(x, [[0, 0], [0, (count + hops + 1) * hop - samples]])
+        x = ops.reshape(x, (batch, count + hops + 1, hop))
+        frames = ops.concatenate([x[:, index : index + count] for index in range(hops)], -1)[..., :size]
         real, imaginary = backend.spectrum(frames, self.taper, precise=self.pcm16)
         return ops.square(real) + ops.square(imaginary)

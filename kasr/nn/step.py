@@ -1,4 +1,4 @@
-"""What layers need from the training step that they run in: seeds, and a place for updates to wait."""
+"""What layers need from the training step that they run in: seeds, and a list of deferred weight updates."""
 
 import contextlib
 import threading
@@ -19,20 +19,20 @@ class StepScope:
     def __init__(self, seed: Tensor, traces: dict[Any, Any] | None = None, recompute: bool = False) -> None:
         self.updates: list[tuple[Any, Tensor]] = []
         self.seed, self.recompute = seed, recompute
-        #: The functions that `shared` has traced. The replicas of a step have the same.
+        #: The functions that `shared` has traced. All the replicas of a step share them.
         self.traces = {} if traces is None else traces
         self._draws = 0
 
     def next_seed(self) -> Tensor:
         self._draws += 1
-        return self._moved_by(self._draws)
+        return self._offset_seed(self._draws)
 
     def fork(self) -> Tensor:
-        """The seed for a scope inside this one, whose draws meet no others."""
+        """The seed for a scope inside this one, whose random draws overlap with no others."""
         self._draws += 1
-        return self._moved_by(self._draws << 14)
+        return self._offset_seed(self._draws << 14)
 
-    def _moved_by(self, count: int) -> Tensor:
+    def _offset_seed(self, count: int) -> Tensor:
         """An odd stride visits every seed once, and keeps the draws of runs with neighbouring seeds apart."""
         return ops.cast(self.seed, "int32") + np.array([count * 0x9E3779B1 % 2**32, 0], np.uint32).view(np.int32)
 

@@ -18,7 +18,7 @@ def only_valid(x: Tensor, valid: Tensor) -> Tensor:
 
 
 class Carry:
-    """What one step of `size` samples leaves for the next, by name. All of it starts as zeros."""
+    """The named state that one step of `size` samples leaves for the next. All of it starts as zeros."""
 
     def __init__(self, size: int, state: Mapping[str, Tensor]) -> None:
         self.size, self._past = size, state
@@ -50,7 +50,7 @@ class Carry:
         return x, self.history(f"{name}_valid", valid, right)[:, :frames]
 
     def align(self, name: str, x: Tensor, valid: Tensor, period: int, phase: int = 0) -> tuple[Tensor, Tensor]:
-        """Holds x back until it is `phase` frames late, give or take whole periods, as strides need."""
+        """Delays x until it is `phase` frames late, modulo `period`, as strides need."""
         frames = x.shape[1]
         x, valid = self.window(name, x, valid, 0, (phase - self.delay * frames // self.size) % period)
         return x[:, :frames], valid

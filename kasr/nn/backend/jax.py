@@ -52,7 +52,7 @@ def is_traced(x: Tensor) -> bool:
 
 
 def build(network: Any, *inputs: np.ndarray) -> None:
-    """Running it would compile each of its operations. Keras fills the weights when the scope ends."""
+    """Only traces the network, since running it would compile each operation. Keras fills the weights afterwards."""
     with keras.StatelessScope():
         jax.eval_shape(network, *inputs)
 
@@ -62,7 +62,7 @@ def compiled(
 ) -> Callable[..., Any]:
     variables = [variable for layer in layers for variable in layer.variables]
     # During `fit`, Keras takes the values out of the variables.
-    kept = [variable.value for variable in variables] if frozen else None
+    frozen_values = [variable.value for variable in variables] if frozen else None
 
     @jax.jit
     def pure(values: list[Tensor], *tensors: Tensor) -> Any:
@@ -70,7 +70,7 @@ def compiled(
             return function(*tensors)
 
     def run(*arrays: np.ndarray) -> Any:
-        values = [variable.value for variable in variables] if kept is None else kept
+        values = [variable.value for variable in variables] if frozen_values is None else frozen_values
         typed = (np.asarray(array, spec.dtype) for array, spec in zip(arrays, inputs, strict=True))
         return jax.tree.map(np.array, pure(values, *typed))
 
@@ -86,7 +86,7 @@ def with_xla(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, 
 
 
 def sum_over_replicas(x: Tensor) -> Tensor:
-    """A JAX program sees the whole batch, and XLA adds the messages between devices."""
+    """A JAX program sees the whole batch, and XLA inserts the communication between devices."""
     return x
 
 
@@ -109,7 +109,7 @@ def random(shape: Any, seed: Tensor, normal: bool) -> Tensor:
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
-    """The mask is a hash of each value's place, which XLA computes where it is needed and never stores."""
+    """The mask is a hash of each value's position, which XLA computes where it is needed and never stores."""
     seed, places = jnp.asarray(seed).astype(jnp.uint32), jnp.zeros((), jnp.uint32)
     for axis, size in enumerate(x.shape):
         places = places * np.uint32(size) + jax.lax.broadcasted_iota(jnp.uint32, x.shape, axis)

@@ -50,7 +50,7 @@ _runtime: ContextVar[Runtime] = ContextVar("runtime", default="tensorflow")
 
 @contextlib.contextmanager
 def traced_for(runtime: Runtime) -> Iterator[None]:
-    """What is traced meanwhile takes its spectra in the way that this runtime can."""
+    """Graphs that are traced inside this context compute spectra with operations that this runtime supports."""
     token = _runtime.set(runtime)
     try:
         yield
@@ -81,7 +81,7 @@ def as_function(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 def compiled(
     function: Callable[..., Any], inputs: Sequence[Any], layers: Sequence[Any], frozen: bool = False
 ) -> Callable[..., Any]:
-    """`function` from NumPy to NumPy. It reads the weights of `layers`, which must not change if `frozen`."""
+    """Compiles `function` for NumPy arrays. It reads the weights of `layers`, which must not change if `frozen`."""
     graph = as_function(function, inputs)
 
     def run(*arrays: np.ndarray) -> Any:
@@ -147,17 +147,17 @@ def random(shape: Any, seed: Tensor, normal: bool) -> Tensor:
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
-    """Its mask is a function of the seed and of the size of x."""
+    """Dropout whose mask depends only on the seed and the size of x."""
     limit = max(0, round((1 - rate) * 2**16) - 1) - 2**15
-    kept, scale = tf.reshape(_uniform(tf.size(x), seed) <= limit, tf.shape(x)), 1 / (1 - rate)
+    mask, scale = tf.reshape(_uniform(tf.size(x), seed) <= limit, tf.shape(x)), 1 / (1 - rate)
 
     @tf.custom_gradient
     def drop(x: Tensor) -> tuple[Tensor, Any]:
         def gradient(upstream: Tensor) -> Tensor:
-            with tf.control_dependencies([upstream]):  # so that the mask waits as booleans, not as floats
-                return upstream * (tf.cast(kept, x.dtype) * scale)
+            with tf.control_dependencies([upstream]):  # so that the mask is stored as booleans, not as floats
+                return upstream * (tf.cast(mask, x.dtype) * scale)
 
-        return x * (tf.cast(kept, x.dtype) * scale), gradient
+        return x * (tf.cast(mask, x.dtype) * scale), gradient
 
     return drop(x)
 
@@ -178,7 +178,7 @@ def keep_float(matrix: Tensor, x: Tensor) -> Tensor:
     """`matrix`, unchanged, in a form that int8 exports leave alone when multiplying `x` by it.
 
     Quantisers round both sides of any product with a constant, and 8 bits cannot hold a spectrum.
-    Adding a zero that is only known at run time makes the matrix no constant.
+    Adding a zero that is only known at run time stops the matrix from being a constant.
     """
     first = x[(0,) * len(x.shape)]
     return tf.minimum(tf.abs(tf.stop_gradient(first)), 0.0) + matrix

@@ -11,10 +11,12 @@ FLOAT32_FLOOR = -80.0
 FLOAT64_FLOOR = -700.0
 # Its rounding errors add up along the frames; past this many they reach a thousandth of the gradient.
 FLOAT32_FRAMES = 600
+# oneDNN's gradient for a kernel is many times slower than TensorFlow's own, which explicit padding selects.
+_NO_PADDING = [[0, 0]] * 4
 
 
 def cpu_ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
-    """What `kasr.nn.ctc.ctc_loss` gives. A row that cannot fit has the length 0."""
+    """The CPU form of `kasr.nn.ctc.ctc_loss`. A row whose labels cannot fit must be given the length 0."""
     valid = tf.transpose(tf.sequence_mask(lengths, tf.shape(logits)[1]))
     # The kernel refuses an empty transcript, so it gets one label and no frames. The one path is all blanks.
     empty = tf.equal(label_lengths, 0)
@@ -23,7 +25,7 @@ def cpu_ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths:
     def loss(logits: Tensor) -> tuple[Tensor, Any]:
         log_probs, classes = tf.nn.log_softmax(tf.transpose(logits, (1, 0, 2))), tf.shape(logits)[2]
         lowest = tf.reduce_min(tf.where(valid, tf.reduce_min(log_probs, -1), 0.0))
-        spoken, found = _kernel(log_probs, lowest, tf.where(empty, 0, lengths), labels, tf.maximum(label_lengths, 1))
+        losses, found = _kernel(log_probs, lowest, tf.where(empty, 0, lengths), labels, tf.maximum(label_lengths, 1))
         all_blank = tf.reduce_sum(tf.where(valid, -log_probs[:, :, -1], 0.0), 0)
         gradient = tf.cond(
             tf.reduce_any(valid & empty),
@@ -31,14 +33,14 @@ def cpu_ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths:
             lambda: found,
         )
         # The kernel can turn NaN logits into a finite loss; the step must see them to reject the batch.
-        value = tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, spoken)
+        value = tf.where(empty | ~tf.math.is_finite(all_blank), all_blank, losses)
         return value, lambda upstream: tf.transpose(gradient, (1, 0, 2)) * upstream[:, None, None]
 
     return loss(logits)
 
 
 def _kernel(log_probs: Tensor, lowest: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> list[Tensor]:
-    """The loss, and its gradient by the logits, from log_probs [T, B, V]. It reads no padding."""
+    """The loss, and its gradient with respect to the logits, from log_probs [T, B, V]. It reads no padding."""
     indices = tf.where(tf.sequence_mask(label_lengths, tf.shape(labels)[1]))
 
     def run(log_probs: Tensor) -> list[Tensor]:
@@ -58,10 +60,6 @@ def _kernel(log_probs: Tensor, lowest: Tensor, lengths: Tensor, labels: Tensor, 
     )
 
 
-_NO_PADDING = [[0, 0]] * 4
-
-
-# oneDNN's gradient for a kernel is many times slower than TensorFlow's own, which padding given in numbers selects.
 def cpu_conv(x: Tensor, kernel: Tensor) -> Tensor:
     return tf.nn.conv2d(x, tf.convert_to_tensor(kernel), 1, _NO_PADDING)
 

@@ -28,9 +28,9 @@ def traced_once(function: Function, arguments: Sequence[Tensor], recompute: bool
     whole = tf.compat.v1.wrap_function(both_passes, [tf.TensorSpec(each.shape, each.dtype) for each in arguments])
     inputs, outputs, upstream = ends["inputs"], ends["outputs"], ends["upstream"]
     gradients = [each for each in ends["gradients"] if each is not None]
-    inner = [] if recompute else _kept(whole.graph, inputs, upstream, gradients)
-    forward = _opaque(whole, inputs, outputs + inner)
-    backward = _opaque(whole, inputs + inner + upstream, gradients)
+    inner = [] if recompute else _saved_tensors(whole.graph, inputs, upstream, gradients)
+    forward = _noinline_function(whole, inputs, outputs + inner)
+    backward = _noinline_function(whole, inputs + inner + upstream, gradients)
 
     @tf.custom_gradient
     def call(*tensors: Tensor) -> Any:
@@ -45,14 +45,14 @@ def traced_once(function: Function, arguments: Sequence[Tensor], recompute: bool
     return lambda *tensors: tf.nest.flatten(call(*tensors))
 
 
-def _kept(graph: Any, inputs: list[Tensor], upstream: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-    """What the backward pass reads from the forward one. An operation is in it if it has to wait for `upstream`."""
+def _saved_tensors(graph: Any, inputs: list[Tensor], upstream: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
+    """The forward tensors that the backward pass reads. An operation is backward if it depends on `upstream`."""
 
     def needs(operation: Any) -> list[Any]:
         return [*(each.op for each in operation.inputs), *operation.control_inputs]
 
     late, variable = {each.op for each in upstream}, {each.op for each in inputs}
-    for operation in graph.get_operations():  # in the order of their making, so each after what it needs
+    for operation in graph.get_operations():  # in creation order, so each comes after its inputs
         for group in (late, variable):
             if not group.isdisjoint(needs(operation)):
                 group.add(operation)
@@ -66,10 +66,9 @@ def _kept(graph: Any, inputs: list[Tensor], upstream: list[Tensor], gradients: l
     return list({each.name: each for each in read if each.op in early}.values())
 
 
-def _opaque(whole: Any, feeds: list[Tensor], fetches: list[Tensor]) -> Any:
+def _noinline_function(whole: Any, feeds: list[Tensor], fetches: list[Tensor]) -> Any:
     """That part of the graph, as a function that TensorFlow optimises once instead of copying it to each call."""
     part = whole.prune(feeds, fetches)
-    function = tf.function(
-        lambda *tensors: part(*tensors), autograph=False, experimental_attributes={"_noinline": True}
-    )
+    attributes = {"_noinline": True}
+    function = tf.function(lambda *tensors: part(*tensors), autograph=False, experimental_attributes=attributes)
     return function.get_concrete_function(*(tf.TensorSpec(each.shape, each.dtype) for each in feeds))
