@@ -12,7 +12,6 @@ from kasr.contracts import Normalization
 from kasr.data import lm_text
 from kasr.data.clips import Clips, records_in
 from kasr.data.in_memory import as_sources
-from kasr.data.lm_text import read_sentences, require_fair_tuning
 from kasr.data.splits import divide, read_sets, require_whole
 from kasr.decoding.lm.kneser_ney import KneserNey
 from kasr.errors import DataError, UsageError, some_of
@@ -26,12 +25,16 @@ from kasr.runs.resolving import is_converted
 from kasr.text import WORD_START, Tokenizer, normalize, scripts
 from kasr.text.normalization import TAG, describe_tags
 
+ModelOrPath = CtcRecognizer | str | os.PathLike[str]
+#: No other toolkit begins its unigrams in this way.
+_OWN_ARPA_HEAD = re.compile(r"\\1-grams:\n\S+\t<unk>\n-99\.000000\t<s>")
+
 
 def build_lm(
     text: Any,
     out: str | os.PathLike[str],
     *,
-    model: CtcRecognizer | str | os.PathLike[str] | None = None,
+    model: ModelOrPath | None = None,
     order: int = 3,
     prune: Sequence[int] = (),
     max_words: int | None = None,
@@ -43,7 +46,6 @@ def build_lm(
 
     The dev and test sentences of the model's run are left out, unless `keep_held_out`.
     """
-
     out, sources = Path(out), as_sources(text, "train")
     if not 2 <= order <= 6:
         raise UsageError(f"Expected an order from 2 to 6, found {order}.")
@@ -54,22 +56,21 @@ def build_lm(
     held_out = lm_text.HeldOutFilter(None if keep_held_out else _clips_of(folder, rules))
     keep_tags = keep_tags or (rules.tags == "keep" and rules.version > 1)
     word_rules = rules.model_copy(update={"tags": "keep"}) if keep_tags else rules
-    # A model whose tokens are whole words says them whole, whatever the script.
-    whole = tokenizer and all(token.startswith(WORD_START) for token in tokenizer.tokens[:-1])
+    # A model whose tokens are whole words outputs them unsplit, whatever the script.
+    whole_words = tokenizer and all(token.startswith(WORD_START) for token in tokenizer.tokens[:-1])
     tags, rows = list[str](), list[int]()
 
     def sentences() -> Iterator[list[str]]:
-        for row in (row for source in sources for row in read_sentences(source, ids)):
+        for row in (row for source in sources for row in lm_text.read_sentences(source, ids)):
             line = row if isinstance(row, str) else row.text
             if held_out.allows(normalize(line, rules) if held_out else ""):
-                rows.extend([] if isinstance(row, str) else [lm_text.row_digest(row)])
-                tags.extend(
-                    found := [tag for tag in TAG.findall(line) if not keep_tags or tag.lower() in ("<s>", "</s>")]
-                )
-                text = normalize(
-                    TAG.sub(lambda tag: " " if tag[0] in found else tag[0], line) if found else line, word_rules
-                )
-                yield text.split() if whole else scripts.ngram_words(text)
+                if not isinstance(row, str):
+                    rows.append(lm_text.row_digest(row))
+                if found := [tag for tag in TAG.findall(line) if not keep_tags or tag.lower() in ("<s>", "</s>")]:
+                    tags.extend(found)
+                    line = TAG.sub(lambda tag: " " if tag[0] in found else tag[0], line)
+                text = normalize(line, word_rules)
+                yield text.split() if whole_words else scripts.ngram_words(text)
         if held_out.dropped:
             console.say(
                 f"Left out {held_out.dropped:,} sentences of the run's dev and test data. --keep-held-out keeps them."
@@ -90,12 +91,12 @@ def build_lm(
             f"The text is too small or too regular to estimate discounts for {lengths}, so fixed ones are used."
         )
     if tokenizer and (lost := [word for word in built.words if tokenizer.encode(word) is None]):
-        console.warn(f"The model cannot spell {len(lost):,} of the words, so it will never say them: {some_of(lost)}.")
+        console.warn(f"The model cannot spell {len(lost):,} of the words, so it cannot output them: {some_of(lost)}.")
     return out
 
 
 def tune_lm(
-    model: CtcRecognizer | str | os.PathLike[str],
+    model: ModelOrPath,
     data: Any = (),
     *,
     trials: int = 60,
@@ -104,7 +105,6 @@ def tune_lm(
     **decode: Any,
 ) -> Tuning:
     """Tunes the weights of `lm=` on `data`, by default the dev data, and stores all of `decode` with the model."""
-
     if trials < 1 or not (0 <= max_weight < 1e3 and 0 <= max_bonus < 1e3):
         raise UsageError("Expected at least one trial, and a largest weight and bonus from 0 to 1000.")
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".zip":
@@ -116,7 +116,7 @@ def tune_lm(
         raise UsageError("This model has no language model to tune. Name one with --lm.")
     sets, lm = sets or recognizer.own_sets("dev"), recognizer.decoder.options.lm
     if clips := _clips_of(loaded.folder, loaded.text.normalize):
-        require_fair_tuning(lm, records_in(sets), clips)
+        lm_text.require_fair_tuning(lm, records_in(sets), clips)
     decoder, found = tune(recognizer, sets, trials, max_weight, max_bonus)
     if loaded.folder and is_converted(loaded.folder):
         # Everything on this machine shares the converted copy, so its plain results must not change.
@@ -135,22 +135,16 @@ def _require_replaceable(out: Path) -> None:
     """An ARPA model that kasr built may be replaced, but no other file."""
     if out.suffix in (".scorer", ".binary", ".bin", ".klm"):
         raise UsageError(f"{out}: kasr builds ARPA models. End the name in .arpa or .arpa.gz.")
-    taken = out.is_dir() or (out.is_file() and out.stat().st_size and not storage.is_stream(out))
-    if taken and not re.search(
-        r"\\1-grams:\n\S+\t<unk>\n-99\.000000\t<s>", _head(out)
-    ):  # as no other toolkit writes it
-        raise UsageError(f"{out} exists and is not an ARPA model that kasr built, so it is left. Choose another --out.")
-
-
-def _head(path: Path) -> str:
+    if not (out.is_dir() or (out.is_file() and out.stat().st_size and not storage.is_stream(out))):
+        return
     with contextlib.suppress(DataError):
-        return "\n".join(line for _, line in itertools.islice(numbered_lines(path), 15))
-    return ""
+        if _OWN_ARPA_HEAD.search("\n".join(line for _, line in itertools.islice(numbered_lines(out), 15))):
+            return
+    raise UsageError(f"{out} exists and is not an ARPA model that kasr built, so it is left. Choose another --out.")
 
 
 def _clips_of(model: Path | None, rules: Normalization) -> Clips | None:
     """A run of format 1 has no record, so its splits are made again, if its data is still there."""
-
     if not (run := model and run_around(model)):
         return None
     with contextlib.suppress(DataError):
@@ -158,11 +152,8 @@ def _clips_of(model: Path | None, rules: Normalization) -> Clips | None:
     return None
 
 
-def _text_of(
-    model: CtcRecognizer | str | os.PathLike[str] | None,
-) -> tuple[Normalization, Tokenizer | None, Path | None]:
-    """Without loading the network."""
-
+def _text_of(model: ModelOrPath | None) -> tuple[Normalization, Tokenizer | None, Path | None]:
+    """The model's normalisation rules, tokenizer and folder, without loading its network."""
     if model is None:
         return Normalization(), None, None
     if not isinstance(model, str | os.PathLike):

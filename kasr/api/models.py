@@ -78,7 +78,7 @@ def export(
 
 
 def _default_place(given: Any, model: InferenceModel, run: Run | None, format_name: str) -> str | Path:
-    """Beside the model, unless that has no folder or lies in the cache."""
+    """The default output folder. It is beside the model, unless that has no folder or lies in the cache."""
     folder, name = model.folder, format_name
     if folder is None:
         return Path("exports", f"{model.bundle.plugin['name']}-{format_name}")

@@ -1,4 +1,4 @@
-"""`kasr.train`, `kasr.build` and `kasr.create_model`. Keras is imported only once the recipe and the data are sound."""
+"""`kasr.train`, `kasr.build` and `kasr.create_model`. Keras is imported only once the recipe and the data are valid."""
 
 from __future__ import annotations
 
@@ -45,14 +45,13 @@ def train(
         return _job(options, _prepare(options, earlier), run).fit()
     run.require_idle()
     if restart:
-        data = _prepare(options, None)  # A mistake in the data should not cost the old run its name.
+        data = _prepare(options, None)  # Check the data first, so that a mistake does not move the old run.
         run.move_aside()
         return _job(run.continued(options), data, run).fit()
     options = run.continued(options, reset_learning_rate)
     data = _prepare(options, run)
-    if (
-        place.size == 1 and not data.changed_sets(run) and run.is_finished_for(options)
-    ):  # Workers would wait to be told.
+    # With several workers, the job has to tell the others that the run is finished.
+    if place.size == 1 and not data.changed_sets(run) and run.is_finished_for(options):
         return run
     return _job(options, data, run, reset_learning_rate).fit()
 

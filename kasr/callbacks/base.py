@@ -57,7 +57,7 @@ class Callback(keras.callbacks.Callback):
     needs_evaluation: ClassVar[bool] = False
     #: Among several workers, whether the chief alone runs it. The others follow what it does to the model.
     chief_only: ClassVar[bool] = True
-    #: The metric that it acts on, if any. `auto` becomes the task's own when `fit` begins.
+    #: The metric that it acts on, if any. `auto` becomes the task's default metric when `fit` begins.
     monitor: str = ""
     #: All of kasr's callbacks in the current `fit`, in order.
     peers: Sequence["Callback"] = ()
@@ -68,8 +68,8 @@ class Callback(keras.callbacks.Callback):
         if not hasattr(model, "inference_model"):
             raise UsageError(f"{type(self).__name__} needs the model that kasr.build(recipe).model gives.")
         super().set_model(model)
-        #: The model, for its counts of steps only. On JAX, each use of `self.model` fetches all the weights first.
-        self.counts = model
+        #: The model, to read its step counters only. On JAX, each use of `self.model` fetches all the weights first.
+        self.counters = model
 
     def before_fit(self) -> None:
         """Runs before Keras reads any data, so the model's step may still be changed."""
@@ -87,7 +87,7 @@ class Callback(keras.callbacks.Callback):
         return next(peer for peer in self.peers if peer.order == Order.EVALUATE)
 
     def after_fit(self) -> None:
-        """Runs however `fit` ends."""
+        """Runs after `fit`, whether that finished or failed."""
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         """Runs whenever `Evaluate` has scored the model."""
@@ -97,7 +97,7 @@ class Callback(keras.callbacks.Callback):
         return {}
 
     def set_state(self, state: Arrays) -> None:
-        """Takes what `get_state` gave."""
+        """Restores the state that `get_state` returned."""
 
 
 def cost(metric: str, value: float | None) -> float:

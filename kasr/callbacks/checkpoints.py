@@ -24,7 +24,7 @@ from kasr.scoring.scores import show
 from kasr.tasks.model_folder import save_model, write_model
 
 STATE = "training.h5"
-_RATES = ("rate_factor", "optimizer/learning_rate")
+_LR_KEYS = ("rate_factor", "optimizer/learning_rate")
 
 
 def _place(run: Path, kind: str, step: int) -> Path:
@@ -38,7 +38,7 @@ def _at_least_one(keep: int) -> int:
 
 
 def _average(folders: Sequence[Path]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The mean weights, and what `kasr.json` says of them."""
+    """The mean weights, and their `training` section for `kasr.json`."""
     totals: dict[str, Any] = {}
     for folder in folders:
         for name, array in storage.read_arrays(folder / WEIGHTS).items():
@@ -48,16 +48,16 @@ def _average(folders: Sequence[Path]) -> tuple[dict[str, np.ndarray], dict[str, 
     return weights, {"step": steps[-1], "averaged_steps": steps}
 
 
-def _says_nothing(training: dict[str, Any]) -> bool:
-    """Empty output has error rates of exactly 100%, which a model that has begun to speak often passes."""
+def _output_is_empty(training: dict[str, Any]) -> bool:
+    """Empty output has error rates of exactly 100%, which a model's first real output often exceeds."""
     return training["dev"]["wer"] == training["dev"]["cer"] == 1
 
 
 class Checkpoint(Callback):
     """Saves to `folder/checkpoints` and `folder/last` at any of the intervals and when `fit` ends.
 
-    `fit` resumes from the newest checkpoint, to the bit. `keep` of them are kept, and with `average`
-    their mean goes to `folder/average`. `reset_learning_rate` resumes with the rate as compiled.
+    `fit` resumes from the newest checkpoint, bit for bit. The newest `keep` are kept, and with `average`
+    their mean goes to `folder/average`. `reset_learning_rate` resumes with the compiled learning rate.
     """
 
     order = Order.SAVE
@@ -95,7 +95,7 @@ class Checkpoint(Callback):
                 console.say("The learning rate is back on its schedule.")
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        model = self.counts
+        model = self.counters
         minutes = (time.monotonic() - self._saved_at) / 60
         epochs = self._every_epochs and self._every_epochs * model.steps_per_epoch
         if model.passed(self._every_steps) or model.passed(epochs) or minutes >= (self._every_minutes or math.inf):
@@ -133,7 +133,7 @@ class Checkpoint(Callback):
         except KasrError as error:
             if not checkpoints(self.folder):
                 raise
-            raise KasrError(f"{error} The earlier checkpoints are whole, and the same command resumes.") from error
+            raise KasrError(f"{error} The earlier checkpoints are intact, and the same command resumes.") from error
         for old in checkpoints(self.folder)[: -self._keep]:
             storage.remove_folder(old)
         self._saved_step, self._saved_at = model.step, time.monotonic()
@@ -148,7 +148,7 @@ class Checkpoint(Callback):
         updater = model.updater.migrated(section(state, "updater"))
         if updater.keys() != fresh.keys():
             raise KasrError(f"{folder} was trained with another optimiser. Use a new folder.")
-        model.updater.set_state(updater | {name: fresh[name] for name in _RATES if self._reset_learning_rate})
+        model.updater.set_state(updater | {name: fresh[name] for name in _LR_KEYS if self._reset_learning_rate})
         model.step = self._resumed_step = int(updater["step"])
         for owner, peer in self._named_peers().items():
             if own := section(state, owner):
@@ -181,20 +181,21 @@ class KeepBest(Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         integrity.set_aside_damaged(self.folder, "best")
-        if stale := [each for each in checkpoints(self.folder, "best") if self._is_stale(each)]:
+        digests = {each: Bundle.read(each).training.get("dev_digest") for each in checkpoints(self.folder, "best")}
+        if stale := [folder for folder, digest in digests.items() if digest != self.evaluator.dev_digest]:
             console.say(f"Scoring the {len(stale)} kept models again, on the dev data as it is now.")
         for folder in stale:
             weights = storage.read_arrays(folder / WEIGHTS)
-            self._keep_at(folder, weights, {"step": Bundle.read(folder).training["step"]} | self._scored(weights))
+            self._write_best(folder, weights, {"step": Bundle.read(folder).training["step"]} | self._scored(weights))
         self._publish()
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         training = {"step": evaluation.step} | self._described(evaluation.dev)
         place, ranked = _place(self.folder, "best", evaluation.step), self._ranked()
-        # After a resume a step can come round twice; it then has to beat its own earlier self.
+        # After a resume, a step can be evaluated twice. It then has to beat its own earlier result.
         rivals = [place] if place in ranked else ranked[self._keep - 1 :]
         if not rivals or self._rank(training) < self._rank(Bundle.read(rivals[0]).training):
-            self._keep_at(place, get_weights(self.model.network), training)
+            self._write_best(place, get_weights(self.model.network), training)
             if self._ranked()[0] == place:
                 self._publish()
             for folder in self._ranked()[self._keep :]:
@@ -204,9 +205,8 @@ class KeepBest(Callback):
         if not self._average or self.model.interrupted or not (ranked := self._ranked()):
             return
         best = Bundle.read(ranked[0]).training
-        weights, training = _average(
-            [each for each in ranked if not _says_nothing(Bundle.read(each).training)] or ranked[:1]
-        )
+        usable = [each for each in ranked if not _output_is_empty(Bundle.read(each).training)]
+        weights, training = _average(usable or ranked[:1])
         several = len(training["averaged_steps"]) > 1
         training = best | training | (self._scored(weights) if several else {})
         save_model(self.folder / "average", self.model.inference_model, weights, **training)
@@ -219,10 +219,7 @@ class KeepBest(Callback):
                 f"{rival}. The best model is {'the average' if better else 'that step'}."
             )
 
-    def _is_stale(self, folder: Path) -> bool:
-        return Bundle.read(folder).training.get("dev_digest") != self.evaluator.dev_digest
-
-    def _keep_at(self, place: Path, weights: storage.Arrays, training: dict[str, Any]) -> None:
+    def _write_best(self, place: Path, weights: storage.Arrays, training: dict[str, Any]) -> None:
         with storage.replacing_folder(place) as draft:
             write_model(draft, self.model.inference_model.greedy(), weights, **training)
             integrity.seal(draft)
@@ -237,7 +234,7 @@ class KeepBest(Callback):
 
     def _rank(self, training: dict[str, Any]) -> tuple[float, ...]:
         costs = (cost(metric, training["dev"][metric]) for metric in (self.monitor, "loss"))
-        return (self.monitor != "loss" and _says_nothing(training), *costs, -training["step"])
+        return (self.monitor != "loss" and _output_is_empty(training), *costs, -training["step"])
 
     def _ranked(self) -> list[Path]:
         return sorted(checkpoints(self.folder, "best"), key=lambda path: self._rank(Bundle.read(path).training))

@@ -47,7 +47,7 @@ class Evaluate(Callback):
             self._evaluate(scheduled=True)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        model = self.counts
+        model = self.counters
         scheduled = model.passed(self._every_steps or self._every_epochs * model.steps_per_epoch)
         if scheduled or model.step >= model.last_step:
             logs.update(self._evaluate(scheduled).logs())
@@ -59,16 +59,16 @@ class Evaluate(Callback):
         # CSVLogger fixes its columns at the first epoch. NaN scores in the logs would mislead the other callbacks.
         for logger in self.keras_peers:
             if isinstance(logger, keras.callbacks.CSVLogger) and logger.keys is None:
-                logger.keys = sorted({*logs, *(f"val_{each}" for each in self.counts.inference_model.metrics)})
+                logger.keys = sorted({*logs, *(f"val_{each}" for each in self.counters.inference_model.metrics)})
 
     @functools.cached_property
     def dev_digest(self) -> str:
-        """Scores compare only while this stays the same."""
+        """A digest of the dev rows. Scores are comparable only while it stays the same."""
         rows = rows_of(records_in(self._dev or self.model.dev_sets()), self.model.inference_model.text.normalize)
         return f"{digest_of(np.sort(rows).tobytes()):016x}"
 
     def score_dev(self) -> Scores:
-        """The weights as they stand, without telling the other callbacks."""
+        """Scores the current weights on the dev data, without notifying the other callbacks."""
         return self.model.inference_model.greedy().evaluate(self._dev or self.model.dev_sets())
 
     def _evaluate(self, scheduled: bool) -> Evaluation:

@@ -31,12 +31,12 @@ class StepLogger(Callback):
         self._first = True
 
     def log(self, line: dict[str, Any]) -> None:
-        """`line` has the mean loss and the throughput since the call before, and the latest of the rest."""
+        """`line` has the mean loss and the throughput since the call before, and the latest other values."""
         raise NotImplementedError
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._window.append(dict(logs))
-        if self._first or self.counts.passed(self._every_steps) or self.counts.step >= self.counts.last_step:
+        if self._first or self.counters.passed(self._every_steps) or self.counters.step >= self.counters.last_step:
             self._flush()
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -55,8 +55,8 @@ class StepLogger(Callback):
             return sum(values) / len(values) if values else math.nan
 
         line = {
-            "step": self.counts.step,
-            "epoch": round(self.counts.step / self.counts.steps_per_epoch, 4),
+            "step": self.counters.step,
+            "epoch": round(self.counters.step / self.counters.steps_per_epoch, 4),
             **{name: mean(name) for name in sorted({key for logs in window for key in logs if key.startswith("loss")})},
             **{name: window[-1][name] for name in ("learning_rate", "gradient_norm", "parameter_norm")},
             "audio_seconds_per_second": total("audio_seconds") / total("step_seconds"),
@@ -103,7 +103,7 @@ class Progress(StepLogger):
     def on_train_begin(self, logs: Any = None) -> None:
         self._update = self._bar.enter_context(console.progress("Training", self.model.last_step, log=False))
         self._update(self.model.step, "building the graph")
-        self._said_at = -math.inf
+        self._shown_at = -math.inf
 
     def log(self, line: dict[str, Any]) -> None:
         self._skipped += line["skipped_utterances"]
@@ -112,16 +112,15 @@ class Progress(StepLogger):
         speed = f"{audio:.{0 if audio >= 10 else 2}f} x real time" if audio else f"{rows:,.1f} sentences a second"
         note = f"epoch {line['epoch']:.1f}, loss {loss}, {speed}"
         self._update(line["step"], note)
-        due = time.monotonic() - self._said_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.counts.last_step
+        due = time.monotonic() - self._shown_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.counters.last_step
         if due and not console.on_terminal():
-            self._said_at = time.monotonic()
-            console.say(f"step {line['step']:,}/{self.counts.last_step:,}: {note}, rate {line['learning_rate']:.2e}")
+            self._shown_at = time.monotonic()
+            console.say(f"step {line['step']:,}/{self.counters.last_step:,}: {note}, rate {line['learning_rate']:.2e}")
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         for name, scores in evaluation.sets.items():
             values = ", ".join(show(metric, value) for metric, value in scores.metrics().items() if value is not None)
-            place = f"step {evaluation.step:,}, epoch {evaluation.epoch:.4g}"
-            console.say(f"{place}: {name} {values}")
+            console.say(f"step {evaluation.step:,}, epoch {evaluation.epoch:.4g}: {name} {values}")
         for utterance in evaluation.dev.samples(self._samples):
             console.say(show_pair(evaluation.dev.sides, utterance.reference, utterance.hypothesis, "    "))
 

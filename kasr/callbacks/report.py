@@ -58,11 +58,9 @@ class Report(Callback):
     def on_evaluation(self, evaluation: Evaluation) -> None:
         worst = [each for each in evaluation.dev.ranked()[::-1] if each.errors][:WORST_SHOWN]
         rows = [(Path(each.name).name, f"{each.wer:.0%}", each.reference, each.hypothesis) for each in worst]
-        self._worst = f"<h2>Worst dev transcripts at step {evaluation.step:,}</h2>" + (
-            _table(("Clip", "WER", *map(str.capitalize, evaluation.dev.sides)), rows)
-            if rows
-            else "<p>Every transcript is right.</p>"
-        )
+        header = ("Clip", "WER", *map(str.capitalize, evaluation.dev.sides))
+        body = _table(header, rows) if rows else "<p>Every transcript is right.</p>"
+        self._worst = f"<h2>Worst dev transcripts at step {evaluation.step:,}</h2>{body}"
 
     def on_train_end(self, logs: Any = None) -> None:
         self._write(running=False)
@@ -73,21 +71,20 @@ class Report(Callback):
         metric = model.inference_model.monitor(model.dev_sets())
         facts = (
             f"{model.inference_model.bundle.plugin['name']}, {model.network.parameters:,} parameters. "
-            f"Step {model.step:,} of {model.last_step:,}{', still training' * running}."
+            f"Step {model.step:,} of {model.last_step:,}{', still training' if running else ''}."
         )
         if keeper and is_complete(keeper.folder / "best"):
             best = Bundle.read(keeper.folder / "best").training
             steps = ", ".join(f"{step:,}" for step in best.get("averaged_steps", ()))
             place = f"averaged over steps {steps}" if steps else f"at step {best['step']:,}"
             facts += f" Best dev {show(keeper.monitor, best['dev'][keeper.monitor] or 0.0)}, {place}."
-            facts += " The dev data is trained on, so this is only an overfitting check." * best.get(
-                "dev_trained_on", False
-            )
+            if best.get("dev_trained_on"):
+                facts += " The dev data is trained on, so this is only an overfitting check."
         elif evaluations := [line for line in lines if "sets" in line]:
             best = min(evaluations, key=lambda line: (cost(metric, line[f"val_{metric}"]), line["val_loss"] or 0))
             facts += f" Best dev {show(metric, best[f'val_{metric}'])}, at step {best['step']:,}."
         title = html.escape(f"kasr run: {self.folder.resolve().name}")
-        refresh = '<meta http-equiv="refresh" content="30">' * running
+        refresh = '<meta http-equiv="refresh" content="30">' if running else ""
         storage.write_text(
             self.folder / "report.html",
             f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{refresh}<title>{title}</title>'
@@ -128,7 +125,7 @@ def _curves(lines: list[dict[str, Any]], metric: str) -> str:
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.08, top=0.95, wspace=0.28, hspace=0.38)
     for axes, (key, title) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
         if points := [(line["step"], line[key]) for line in steps if line.get(key) is not None]:
-            axes.plot(*zip(*points, strict=True), color="0.45", marker="." * (len(points) < 20), label="train")
+            axes.plot(*zip(*points, strict=True), color="0.45", marker="." if len(points) < 20 else "", label="train")
         for name in dict.fromkeys(name for line in evaluations for name in line["sets"]):
             values = [(line["step"], line["sets"].get(name, {}).get(key)) for line in evaluations]
             if points := [point for point in values if point[1] is not None]:

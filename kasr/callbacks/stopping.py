@@ -36,9 +36,9 @@ class _Patience(Callback):
         else:
             self.stale += 1
             if self.stale >= self.patience:
-                self._run_out()
+                self._on_plateau()
 
-    def _run_out(self) -> None:
+    def _on_plateau(self) -> None:
         raise NotImplementedError
 
     def get_state(self) -> dict[str, np.ndarray]:
@@ -49,12 +49,12 @@ class _Patience(Callback):
             self.best, self.stale = float(state["best"]), int(state["stale"])
 
     def _same_dev(self, state: Arrays) -> bool:
-        """A best score on other rows is nothing to beat."""
+        """Whether the dev data is unchanged. A best score from other rows is not comparable."""
         return "dev" not in state or state["dev"].item().decode() == self.evaluator.dev_digest
 
 
 class ReduceLROnPlateau(_Patience):
-    """Multiplies the rate of any schedule by `factor`, down to `min_factor` of it in all.
+    """On a plateau, multiplies the scheduled learning rate by `factor`, down to `min_factor` of it in all.
 
     With `reload_best`, the weights of the best evaluation so far are put back first.
     """
@@ -80,7 +80,7 @@ class ReduceLROnPlateau(_Patience):
             self._lowest, self._weights = evaluation.value(self.monitor), get_weights(self.model.network)
         super().on_evaluation(evaluation)
 
-    def _run_out(self) -> None:
+    def _on_plateau(self) -> None:
         self.stale = 0
         updater = self.model.updater
         lowered = float(np.float32(max(updater.rate_factor * self.factor, self.min_factor)))  # as a checkpoint has it
@@ -88,8 +88,9 @@ class ReduceLROnPlateau(_Patience):
             updater.rate_factor = lowered
             if self._weights:
                 self.model.replace_weights(self._weights)
-            reloaded = "reloaded the best weights and " * bool(self._weights)
-            console.say(f"No gain in dev {self.monitor}: {reloaded}cut the rate to {lowered:.3g} of the schedule's.")
+            reloaded = "reloaded the best weights and " if self._weights else ""
+            action = f"{reloaded}cut the learning rate to {lowered:.3g} of the schedule's"
+            console.say(f"No gain in dev {self.monitor}: {action}.")
 
     def get_state(self) -> dict[str, np.ndarray]:
         weights = {f"weights/{name}": array for name, array in self._weights.items()}
@@ -102,12 +103,12 @@ class ReduceLROnPlateau(_Patience):
 
 
 class EarlyStopping(_Patience):
-    """Ends the run. Lengthening a run that ended this way gives it its full patience again."""
+    """Ends the run on a plateau. Lengthening a run that ended this way gives it its full patience again."""
 
     def __init__(self, monitor: str = "auto", patience: int = 10, min_gain: float = 0.0) -> None:
         super().__init__(monitor, patience, min_gain)
 
-    def _run_out(self) -> None:
+    def _on_plateau(self) -> None:
         self.model.stop_training = self.model.stopped_early = True
         console.say(f"No gain in dev {self.monitor} for {self.stale} evaluations: stopping early.")
 
@@ -136,7 +137,7 @@ class StopOnSignal(Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         self._signalled = False
         if threading.current_thread() is threading.main_thread():
-            self._previous = {each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM)}
+            self._previous = {each: signal.signal(each, self._on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self._signalled:
@@ -150,7 +151,7 @@ class StopOnSignal(Callback):
             number, handler = self._previous.popitem()
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _note(self, number: int, frame: Any) -> None:
+    def _on_signal(self, number: int, frame: Any) -> None:
         self._signalled = True
         self.after_fit()
         # Buffered streams and logging must not be re-entered from a signal handler.

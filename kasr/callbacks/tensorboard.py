@@ -52,9 +52,9 @@ class TensorBoard(StepLogger):
         scalars = {f"train/{name}": value for name, value in line.items() if name != "step" and value is not None}
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         if self._weights:
-            values += self._described("weights", get_weights(self.model.network))
+            values += self._statistics("weights", get_weights(self.model.network))
         if self._gradients and line["gradient_norm"] is not None:
-            values += self._described("gradients", self.model.last_gradients())
+            values += self._statistics("gradients", self.model.last_gradients())
         self._write(step=line["step"], summary=Summary(value=values))
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
@@ -77,7 +77,7 @@ class TensorBoard(StepLogger):
         except OSError as error:
             raise KasrError(f"{self.folder}: cannot be written: {error.strerror}.") from error
 
-    def _described(self, kind: str, arrays: Arrays) -> Iterator[Any]:
+    def _statistics(self, kind: str, arrays: Arrays) -> Iterator[Any]:
         for name, array in arrays.items():
             for statistic in (np.mean, np.std, np.min, np.max):
                 yield Summary.Value(tag=f"{kind}/{name}/{statistic.__name__}", simple_value=statistic(array))

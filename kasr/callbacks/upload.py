@@ -13,7 +13,7 @@ RETRY_SECONDS = 60.0
 
 
 class Upload(Callback):
-    """Uploads in the background after each checkpoint, and when `fit` ends. Training outlasts an outage."""
+    """Uploads in the background after each checkpoint, and when `fit` ends. An outage does not stop training."""
 
     order = Order.FINISH
 

@@ -23,14 +23,19 @@ from kasr.text import Tokenizer
 if TYPE_CHECKING:
     from kasr.nn import Network
 
+PROBE_VALUES = 64
+#: How far the probe's values may move, as a fraction of their spread. A stored model always runs in float32.
+PROBE_TOLERANCE, MIXED_PRECISION_PROBE_TOLERANCE = 0.02, 0.25
+_MIN_PROBE_SPREAD = 0.2
+
 
 class InferenceModel(ABC):
     """The runtime half of a task. Validation, `evaluate` and the check of an export all decode through one."""
 
-    #: What it is, and the command that uses it.
+    #: What kind of model this is, and the command that uses it.
     kind: ClassVar[str]
     command: ClassVar[str]
-    #: What its scores have, for `train.monitor`.
+    #: The metrics that its scores have, for `train.monitor`.
     metrics: ClassVar[tuple[str, ...]] = ("wer", "cer", "loss")
 
     def __init__(self, bundle: Bundle, tokenizer: Tokenizer, runner: Runner, folder: Path | None = None) -> None:
@@ -64,14 +69,14 @@ class InferenceModel(ABC):
 
     @abstractmethod
     def score(self, dataset: Dataset) -> Scores:
-        """Every row counts, once."""
+        """Scores every row of the dataset exactly once."""
 
     @abstractmethod
     def _store(self, folder: Path) -> dict[str, Any]:
         """Copies the files that decoding needs, and returns the fields of `kasr.json` that name them."""
 
     def monitor(self, dev: Sequence[Dataset]) -> str:
-        """The one of `metrics` that picks the best model, unless the recipe does."""
+        """The metric that picks the best model, unless the recipe names another."""
         return "wer"
 
     def portable(self) -> Self:
@@ -79,18 +84,18 @@ class InferenceModel(ABC):
         return self
 
     def evaluate(self, sets: Sequence[Dataset]) -> Scores:
-        """Clips that it was trained on are marked so."""
+        """Scores the sets, and marks the clips that the model was trained on."""
         scored = {}
         for dataset in require_whole(sets):
             scores = self.score(dataset)
-            pairs = zip(scores.details, among(dataset.records, self.trained), strict=True)
+            pairs = zip(scores.details, among(dataset.records, self.trained_clips), strict=True)
             details = [dataclasses.replace(each, trained_on=True) if seen else each for each, seen in pairs]
             scored[dataset.name] = dataclasses.replace(scores, details=details)
         return Scores.of_sets(scored)
 
     @functools.cached_property
-    def trained(self) -> np.ndarray:
-        """The identities of its training clips, as far as its run has recorded them."""
+    def trained_clips(self) -> np.ndarray:
+        """The digests of the model's training clips, as far as its run has recorded them."""
         clips = Clips.around(self.folder)
         return clips.train["clip"] if clips else np.zeros(0, np.uint64)
 
@@ -106,7 +111,7 @@ class InferenceModel(ABC):
         return sets
 
     def probe(self) -> np.ndarray | None:
-        """Its output for a fixed input. A model folder stores that, to notice a change in its plugin's code."""
+        """The output for a fixed input. A model folder stores it, to detect a change in the plugin's code."""
         return None
 
     def tuned_as(self, folder: Path) -> Self:
@@ -114,7 +119,7 @@ class InferenceModel(ABC):
         return self
 
     def store(self, folder: Path) -> Bundle:
-        """Writes all but the weights and `kasr.json` into `folder`, and returns what that is to say."""
+        """Writes all but the weights and `kasr.json` into `folder`, and returns the contents for `kasr.json`."""
         self.tokenizer.save(folder)
         return dataclasses.replace(self.bundle, **self._store(folder))
 
@@ -132,14 +137,8 @@ class InferenceModel(ABC):
 
 
 def probe_values(*shape: int) -> np.ndarray:
-    """From 0 to 1, and the same in every version of NumPy."""
+    """Pseudo-random values from 0 to 1, which are the same in every version of NumPy."""
     return np.random.RandomState(0).random_sample(shape).astype(np.float32)
-
-
-PROBE_VALUES = 64
-#: How far the values may move, as a fraction of their spread. A stored model always runs in float32.
-TOLERANCE, MIXED_PRECISION_TOLERANCE = 0.02, 0.25
-_LEAST_SPREAD = 0.2
 
 
 def take_probe(model: InferenceModel) -> dict[str, Any] | None:
@@ -150,7 +149,7 @@ def take_probe(model: InferenceModel) -> dict[str, Any] | None:
     return {
         "shape": list(output.shape),
         "values": " ".join(f"{value:.4f}" for value in output.ravel()[places]),
-        "tolerance": MIXED_PRECISION_TOLERANCE if mixed else TOLERANCE,
+        "tolerance": MIXED_PRECISION_PROBE_TOLERANCE if mixed else PROBE_TOLERANCE,
     }
 
 
@@ -160,7 +159,7 @@ def require_same_probe(model: InferenceModel, stored: dict[str, Any] | None, fol
     if (found := take_probe(model)) and found["shape"] == stored["shape"]:
         before, now = (np.array(each["values"].split(), float) for each in (stored, found))
         tolerance = max(stored["tolerance"], found["tolerance"])
-        if np.sqrt(np.mean((now - before) ** 2)) <= tolerance * max(_LEAST_SPREAD, before.std()):
+        if np.sqrt(np.mean((now - before) ** 2)) <= tolerance * max(_MIN_PROBE_SPREAD, before.std()):
             return
     plugin = model.bundle.plugin
     raise KasrError(

@@ -22,8 +22,8 @@ from kasr.text import WORD_START, normalize, scripts
 
 Clip: TypeAlias = str | os.PathLike[str] | Audio | np.ndarray | tuple[np.ndarray, int]
 BLOCK_SECONDS, BATCH_SECONDS = 2, 60.0
-#: Up to this long, a clip goes through the network whole. Attention's memory grows with the square of it.
-WHOLE_SECONDS = 40.0
+#: A clip up to this long goes through the network unsegmented. Attention's memory grows with the length squared.
+UNSEGMENTED_SECONDS = 40.0
 
 
 class Recognizer(InferenceModel):
@@ -53,11 +53,11 @@ class Recognizer(InferenceModel):
     def transcribe(self, audio: Clip, sample_rate: int | None = None) -> Transcript: ...
 
     def transcribe(self, audio: Clip | list[Any], sample_rate: int | None = None) -> Transcript | list[Transcript]:
-        """The text of a file, of an array at `sample_rate`, of an (array, rate) pair, or of each in a list."""
+        """The text of a file, of an array at `sample_rate`, of an (array, sample rate) pair, or of each in a list."""
         if isinstance(audio, list):
             return [self.transcribe(clip, sample_rate) for clip in audio]
         session = self.session()
-        self.listen(audio, session.feed, sample_rate)
+        self.feed_clip(audio, session.feed, sample_rate)
         return session.finish()
 
     def stream(self, sample_rate: int | None = None) -> Stream:
@@ -73,8 +73,8 @@ class Recognizer(InferenceModel):
         given_rate = self.sample_rate if sample_rate is None else sample_rate
         return Stream(self.session(streaming=True), self.sample_rate, given_rate)
 
-    def listen(self, clip: Clip, feed: Callable[[np.ndarray], object], sample_rate: int | None = None) -> float:
-        """Gives `feed` a clip of any length, in blocks, at the model's sample rate. Returns its seconds."""
+    def feed_clip(self, clip: Clip, feed: Callable[[np.ndarray], object], sample_rate: int | None = None) -> float:
+        """Gives `feed` a clip of any length, in blocks, at the model's sample rate. Returns its duration."""
         rate, count = self.sample_rate, 0
         if isinstance(clip, str | os.PathLike | Audio):
             audio = clip if isinstance(clip, Audio) else Audio(locate(clip))
@@ -84,7 +84,7 @@ class Recognizer(InferenceModel):
             samples, size = self.samples(clip, sample_rate), BLOCK_SECONDS * rate
             name, seconds = "the array", len(samples) / rate
             blocks = (samples[start : start + size] for start in range(0, len(samples), size))
-        short = seconds is not None and seconds <= WHOLE_SECONDS
+        short = seconds is not None and seconds <= UNSEGMENTED_SECONDS
         with contextlib.nullcontext() if short else console.progress(f"Listening to {name}", seconds) as update:
             for block in blocks:
                 feed(block)
@@ -106,7 +106,7 @@ class Recognizer(InferenceModel):
         raise UsageError(f"Expected a path or a NumPy array, found {type(clip).__name__}.")
 
     def monitor(self, dev: Sequence[Dataset]) -> str:
-        """A model that spells gets most words wrong for a long time, so only its CER shows progress."""
+        """A model with subword tokens gets most words wrong for a long time, so only its CER shows progress."""
         whole_words = all(token.startswith(WORD_START) for token in self.tokenizer.tokens[:-1])
         return "wer" if whole_words and not scripts.is_unspaced(self.tokenizer.tokens) else "cer"
 
@@ -122,7 +122,7 @@ class Recognizer(InferenceModel):
             for index, record in enumerate(records):
                 if index not in results:
                     session = self.session()
-                    self.listen(record.audio, session.feed)
+                    self.feed_clip(record.audio, session.feed)
                     results[index] = self._compared(record, session)
                     update(len(results))
         return Scores([results[index] for index in range(len(records))])
@@ -137,7 +137,7 @@ class Recognizer(InferenceModel):
 def short_batches(records: Sequence[Record]) -> list[list[int]]:
     """The indices of the clips that a network takes whole, grouped by length, longest first."""
     batches: list[list[int]] = []
-    short = [index for index, record in enumerate(records) if record.seconds <= WHOLE_SECONDS]
+    short = [index for index, record in enumerate(records) if record.seconds <= UNSEGMENTED_SECONDS]
     for index in sorted(short, key=lambda index: -records[index].seconds):
         if not batches or (len(batches[-1]) + 1) * records[batches[-1][0]].seconds > BATCH_SECONDS:
             batches.append([])

@@ -25,12 +25,6 @@ NEW_STATE = "new_"
 _ONNX_DTYPES = {"tensor(float)": "float32", "tensor(int32)": "int32", "tensor(bool)": "bool"}
 
 
-def thread_count() -> int:
-    """How many threads an export's runtime gets: one for each core that this process may use, up to a few."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(MAX_THREADS, cores or 1)
-
-
 class Runner(ABC):
     """Calls a network's named signatures: arrays in, arrays out."""
 
@@ -104,6 +98,11 @@ class OnnxRunner(Runner):
             arrays = session.run(None, inputs)
         except Exception as error:
             raise RuntimeError(str(error)) from error
-        return {
-            each.name.removeprefix(NEW_STATE): array for each, array in zip(session.get_outputs(), arrays, strict=True)
-        }
+        names = [each.name.removeprefix(NEW_STATE) for each in session.get_outputs()]
+        return dict(zip(names, arrays, strict=True))
+
+
+def thread_count() -> int:
+    """How many threads an export's runtime gets: one for each core that this process may use, up to a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(MAX_THREADS, cores or 1)

@@ -12,7 +12,7 @@ from kasr.errors import UsageError
 
 
 class DecodingSession(ABC):
-    """Decodes one recording of any length in flat memory. Files, streams and scoring all go through one."""
+    """Decodes one recording of any length in constant memory. Files, streams and scoring all go through one."""
 
     @abstractmethod
     def feed(self, samples: np.ndarray) -> None:

@@ -18,7 +18,9 @@ from kasr.nn.network import borrowed_weights, build_network
 from kasr.runs import WEIGHTS, Bundle, integrity, resolving
 from kasr.text import Tokenizer
 
-#: What an earlier model in the same folder may have had.
+#: The recipe sections whose keys can be set for an import.
+SECTIONS = ("model", "features", "text")
+#: Files that an earlier model in the same folder may have had, and that are not carried over.
 _OWN_FILES = re.compile(r"embedder|codes\.txt|sentencepiece\.model|\..*\.partial")
 
 
@@ -42,11 +44,6 @@ def float32_runner(bundle: Bundle, weights: storage.Arrays, origin: object = "Th
     return network.runner()
 
 
-def _network_of(bundle: Bundle, precision: str) -> Network:
-    options = bundle.options("models", "model"), bundle.options("features", "features")
-    return build_network(*options, bundle.blank_id + 1, precision)
-
-
 def write_model(folder: Path, model: InferenceModel, weights: storage.Arrays, **training: Any) -> None:
     """Fills an empty folder. `training` says where in a run the weights come from."""
     storage.write_arrays(folder / WEIGHTS, weights)
@@ -66,9 +63,6 @@ def save_model(folder: Path, model: InferenceModel, weights: storage.Arrays, **t
                 copy(path, draft / path.name)
 
 
-SECTIONS = ("model", "features", "text")
-
-
 def import_model(source: str, out: Path, settings: Mapping[str, Any] | None = None) -> InferenceModel:
     """Writes the model folder `out`, once the weights are seen to fit the network."""
     if out.is_file() or any(out.glob("*")):
@@ -85,3 +79,8 @@ def import_model(source: str, out: Path, settings: Mapping[str, Any] | None = No
     set_weights(model.network, found.weights, source)
     save_model(out, model, get_weights(model.network))
     return model
+
+
+def _network_of(bundle: Bundle, precision: str) -> Network:
+    options = bundle.options("models", "model"), bundle.options("features", "features")
+    return build_network(*options, bundle.blank_id + 1, precision)

@@ -18,17 +18,23 @@ from kasr.text import Tokenizer
 if TYPE_CHECKING:
     from kasr.nn import Network
 
+MAX_LOG_PROB_ERROR = 1e-3
+#: Two choices this close are a tie, which float32 rounding may decide either way.
+TIE = 2e-5
+#: For int8: the mean fraction of an output's probability that may move to other classes.
+MAX_PROBABILITY_SHIFT = 0.1
+
 
 @dataclass(frozen=True)
 class Description:
-    """What is said about an export: sentences on what its verification found, and lines on how to get text from it."""
+    """The description of an export: what its verification found, and how to get text from it."""
 
     findings: Sequence[str] = ()
     instructions: Sequence[str] = ()
 
 
 class Task(ABC):
-    """Its module imports no Keras, so that mistakes in the data are reported at once."""
+    """Prepares data, builds networks and verifies exports. Its module imports no Keras, so data errors show at once."""
 
     #: Programs that run a TFLite export without kasr, by the name that they get in it.
     scripts: ClassVar[Mapping[str, Path]] = {}
@@ -57,13 +63,15 @@ def task_of(name: str) -> Task:
     return registry.load("tasks", name)()
 
 
-MAX_LOG_PROB_ERROR = 1e-3
-#: Two choices this close are a tie, which float32 rounding may decide either way.
-TIE = 2e-5
-#: A deep model magnifies rounding. Its export may be off by this many times what rounding alone does to it, at most.
-SENSITIVITY_FACTOR, MAX_SENSITIVE_ERROR = 10, 0.1
-#: For int8: the mean share of an output's probability that may move to other classes.
-MAX_PROBABILITY_SHIFT = 0.1
+def require_float_match(place: str, error: float, limit: float, texts: tuple[str, str], tied: bool) -> None:
+    """Refuses a float export whose error is over the limit, or whose text is not Keras's except through a tie."""
+    if not error <= limit:
+        raise ExportError(
+            f"{place} the export's log-probabilities differ from Keras's by {error:.2g}; "
+            f"the limit is {limit:.2g}. It was not kept."
+        )
+    if texts[0] != texts[1] and not tied:
+        raise ExportError(f"{place} Keras says {texts[0]!r} and the export {texts[1]!r}. It was not kept.")
 
 
 def require_int8_match(

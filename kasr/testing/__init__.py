@@ -5,7 +5,6 @@ def test_conformance(check, tmp_path):
     kasr.testing.run_check(check, "my_model", tmp_path)
 """
 
-import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.testing.conformance import CHECKS, check_frozen, check_model, freeze, run_check
 from kasr.testing.synthetic import write_gestures, write_tones
 

@@ -12,7 +12,7 @@ from kasr import registry
 from kasr.errors import KasrError
 from kasr.inference.loading import load_model
 from kasr.io import storage
-from kasr.nn import get_weights, set_weights
+from kasr.nn import Network, get_weights, set_weights
 from kasr.recipe import yaml12
 from kasr.tasks.model_folder import save_model
 from kasr.testing.synthetic import write_gestures, write_tones
@@ -31,16 +31,15 @@ def tiny_job(
 ) -> Job:
     """A job for the model's tiny version, on tones or gestures."""
     plugin = registry.load("models", name)
-    path = (
-        write_tones(folder / "tones") if plugin.takes == "audio" else write_gestures(folder / "gestures", plugin.takes)
-    )
+    takes = plugin.takes
+    path = write_tones(folder / "tones") if takes == "audio" else write_gestures(folder / "gestures", takes)
     manifest = path.relative_to(folder).as_posix()
     recipe = {
         "data": {"train": manifest, "dev": manifest},
         "features": {**({} if "name" in (features or {}) else plugin.tiny_features), **(features or {})},
         "model": {"name": name, **plugin.tiny, **(options or {})},
         "train": {
-            "max_steps": LEARNING_STEPS * (2 if plugin.takes == "features" else 1),  # Attention is slower to learn.
+            "max_steps": LEARNING_STEPS * (2 if takes == "features" else 1),  # Attention is slower to learn.
             "batch_size": 8,
             "learning_rate": 0.01,
             "warmup_steps": 10,
@@ -51,8 +50,8 @@ def tiny_job(
     return kasr.build(folder / "recipe.yaml", out=folder / "run")
 
 
-def perturb(network: Any) -> None:
-    """Moves every weight off its first value, since zero biases and unit scales hide mistakes."""
+def perturb(network: Network) -> None:
+    """Moves every weight off its initial value, since zero biases and unit scales hide mistakes."""
     rng = np.random.default_rng(0)
     weights = get_weights(network).items()
     set_weights(network, {name: value + rng.uniform(-0.05, 0.05, value.shape) for name, value in weights})
@@ -67,13 +66,13 @@ def close(found: Any, expected: Any, message: str) -> None:
     np.testing.assert_allclose(found, expected, atol=TOLERANCE, rtol=TOLERANCE, equal_nan=False, err_msg=message)
 
 
-def require_unchanged(network: Any, before: storage.Arrays) -> None:
+def require_unchanged(network: Network, before: storage.Arrays) -> None:
     for name, weight in get_weights(network).items():
         require(np.array_equal(weight, before[name]), f"the pass changed {name}; use kasr.nn.MaskedBatchNorm")
 
 
 def reloaded(model: Any, folder: Path) -> Any:
-    """Shakes the model, saves it and opens it again."""
+    """Perturbs the model's weights, saves it and opens it again."""
     perturb(model.network)
     save_model(folder / "model", model, get_weights(model.network))
     try:

@@ -18,7 +18,8 @@ from kasr.testing import signs, speech
 from kasr.testing.basics import TOLERANCE, NotApplicable, tiny_job
 from kasr.testing.synthetic import RATE, sign, speak, write_signing
 
-CHECKS = tuple(speech.CHECKS)
+#: The modules `speech` and `signs` each have a function `check_<name>(job, folder)` for every one.
+CHECKS = ("lengths", "padding", "stateless", "save_and_load", "learning", "streaming", "export")
 
 
 def run_check(check: str, name: str, folder: Path, options: Mapping[str, Any] | None = None) -> None:
@@ -29,7 +30,7 @@ def run_check(check: str, name: str, folder: Path, options: Mapping[str, Any] | 
     if check not in CHECKS:
         raise UsageError(f"There is no check '{check}'. {suggest(check, CHECKS)}")
     job = tiny_job(name, folder, options)
-    (speech if job.recipe.model.takes == "audio" else signs).CHECKS[check](job, folder)
+    getattr(speech if job.recipe.model.takes == "audio" else signs, f"check_{check}")(job, folder)
 
 
 def check_model(name: str, options: Mapping[str, Any] | None = None) -> None:

@@ -44,14 +44,11 @@ def check_lengths(job: Job, folder: Path) -> None:
         x, length = longest[None, :frames], np.array([frames], np.int32)
         if job.recipe.model.takes == "video":
             outputs = model.runner.call("embed", frames=x, length=length)
-            found, steps = (int(outputs["length"][0]), outputs["features"].shape[1]), frames
+            output, steps = outputs["features"], frames
         else:
             outputs = model.runner.call("encode_sign", features=x, length=length, tag=length * 0)
-            found, steps = (
-                (int(outputs["length"][0]), outputs["memory"].shape[1]),
-                -(-frames // job.recipe.features.stride),
-            )
-        promised = job.recipe.model.output_length(steps)
+            output, steps = outputs["memory"], -(-frames // job.recipe.features.stride)
+        promised, found = job.recipe.model.output_length(steps), (int(outputs["length"][0]), output.shape[1])
         require(found == (promised, promised), f"{frames} frames: {promised} promised, (length, frames) = {found}")
 
 
@@ -60,7 +57,7 @@ def check_padding(job: Job, folder: Path) -> None:
     perturb(model.network)
     for task in model.tasks:
         inputs = _inputs(job, task)
-        close(_results(model, task, inputs)[0], _results(model, task, inputs[:1])[0], f"company changed {task}")
+        close(_results(model, task, inputs)[0], _results(model, task, inputs[:1])[0], f"batching changed {task}")
     batch = job.model.loader.load(0)
     junk = dict(batch)
     for name in filter(lambda name: name.endswith(("inputs", "targets", "labels")), batch):
@@ -72,7 +69,7 @@ def check_padding(job: Job, folder: Path) -> None:
         close(found, expected, "padding changed a loss or a statistic in training")
 
 
-def check_training_is_stateless(job: Job, folder: Path) -> None:
+def check_stateless(job: Job, folder: Path) -> None:
     before, seed = get_weights(job.model.network), np.array([1, 2], np.int32)
     for first, second in zip(*(_losses(job, job.model.loader.load(0), seed) for _ in range(2)), strict=True):
         close(first, second, "two passes with one seed differ; use kasr.nn.Dropout")
@@ -92,8 +89,8 @@ def check_learning(job: Job, folder: Path) -> None:
         require(wer == 0, f"after {job.model.step} steps, the WER of {task} on the training rows is still {wer:.0%}")
 
 
-def check_steps(job: Job, folder: Path) -> None:
-    """If it has a decoder, that gives with its cache what it gives under teacher forcing."""
+def check_streaming(job: Job, folder: Path) -> None:
+    """If the model has a decoder, its cached steps give the same output as teacher forcing."""
     model = _model(job)
     if not model.runner.inputs("step"):
         raise NotApplicable("the model has no decoder")
@@ -104,9 +101,8 @@ def check_steps(job: Job, folder: Path) -> None:
         tags, (targets, _) = np.full(len(inputs), TAGS[target]), pad_rows([np.array(each) for each in sentences])
         states, _, _ = model.network(*map(ops.convert_to_tensor, (*pad_rows(inputs), tags, targets)))
         forced = ops.log_softmax(model.network.model.logits(states))
-        for stepped, whole in zip(
-            teacher_force(model.runner, encode(model.runner, inputs, target), sentences), forced, strict=True
-        ):
+        cached = teacher_force(model.runner, encode(model.runner, inputs, target), sentences)
+        for stepped, whole in zip(cached, forced, strict=True):
             close(stepped.log_probs, whole[: len(stepped.tokens)], f"{task}: the cache differs from teacher forcing")
 
 
@@ -114,14 +110,3 @@ def check_export(job: Job, folder: Path) -> None:
     if job.recipe.model.takes == "video":
         raise NotApplicable("an embedder has no export")
     exported(job, folder, extra_length=0)
-
-
-CHECKS = {
-    "lengths": check_lengths,
-    "padding": check_padding,
-    "stateless": check_training_is_stateless,
-    "save_and_load": check_save_and_load,
-    "learning": check_learning,
-    "streaming": check_steps,
-    "export": check_export,
-}

@@ -1,6 +1,5 @@
 """The conformance checks of speech models."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +11,7 @@ from kasr.inference.ctc.frames import streamed_log_probs
 from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr.nn import get_weights
 from kasr.nn.step import step_scope
-from kasr.testing.basics import (
-    LEARNING_STEPS,
-    NotApplicable,
-    close,
-    exported,
-    perturb,
-    reloaded,
-    require,
-    require_unchanged,
-)
+from kasr.testing.basics import NotApplicable, close, exported, perturb, reloaded, require, require_unchanged
 from kasr.testing.synthetic import RATE, speak
 from kasr.training.job import Job
 
@@ -33,15 +23,13 @@ def check_lengths(job: Job, folder: Path) -> None:
         logits, lengths = network(np.zeros((1, samples), np.float32), np.array([samples], np.int32))
         promised = recipe.model.output_length(recipe.features.output_length(samples))
         found = (int(lengths[0]), logits.shape[1])
-        require(
-            found == (promised, promised),
-            f"{samples} samples: {promised} frames promised, (length, frames) = {found}",
-        )
+        message = f"{samples} samples: {promised} frames promised, (length, frames) = {found}"
+        require(found == (promised, promised), message)
         require(logits.shape[2] == len(job.model.inference_model.tokenizer.tokens), "wrong number of classes")
 
 
 def check_padding(job: Job, folder: Path) -> None:
-    """Neither company nor junk in the padding changes a clip's logits, or in training any statistic."""
+    """Neither other clips nor junk in the padding change a clip's logits, or any statistic in training."""
     network, rng = job.model.network, np.random.default_rng(0)
     perturb(network)
     short, long = (rng.normal(0, 0.1, size).astype(np.float32) for size in (RATE // 2 + 37, 10 * RATE))
@@ -67,7 +55,7 @@ def check_padding(job: Job, folder: Path) -> None:
         close(found, expected, "padding changed the logits or a statistic in training")
 
 
-def check_training_is_stateless(job: Job, folder: Path) -> None:
+def check_stateless(job: Job, folder: Path) -> None:
     """A training pass depends on its seed alone, and changes no weight before the step is accepted."""
     network, samples = job.model.network, speak("abc")[None]
     before, results = get_weights(network), []
@@ -86,14 +74,14 @@ def check_save_and_load(job: Job, folder: Path) -> None:
 
 
 def check_learning(job: Job, folder: Path) -> None:
-    """`fit` learns eight clips of tones by heart."""
+    """`fit` can memorise eight clips of tones."""
     job.model.fit(**job.fit_args, verbose=0)
     wer = kasr.evaluate(job.model.inference_model, job.recipe.data.train).wer
-    require(wer == 0, f"after {LEARNING_STEPS} steps, the WER on the training clips is still {wer:.0%}")
+    require(wer == 0, f"after {job.model.step} steps, the WER on the training clips is still {wer:.0%}")
 
 
 def check_streaming(job: Job, folder: Path) -> None:
-    """If it says that it streams, a stream gives what the whole clip does, wherever the clip ends."""
+    """If the model can stream, a stream gives the same output as the whole clip, wherever the clip ends."""
     model = CtcRecognizer.of(job.model.inference_model)
     if not (size := model.network.chunk_size()):
         raise NotApplicable("the model does not stream")
@@ -105,16 +93,5 @@ def check_streaming(job: Job, folder: Path) -> None:
 
 
 def check_export(job: Job, folder: Path) -> None:
-    """It converts to TFLite's built-in operations, and agrees with Keras at every length."""
+    """The model converts to TFLite's built-in operations, and agrees with Keras at every length."""
     exported(job, folder)
-
-
-CHECKS: dict[str, Callable[[Job, Path], None]] = {
-    "lengths": check_lengths,
-    "padding": check_padding,
-    "stateless": check_training_is_stateless,
-    "save_and_load": check_save_and_load,
-    "learning": check_learning,
-    "streaming": check_streaming,
-    "export": check_export,
-}

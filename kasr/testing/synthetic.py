@@ -14,6 +14,9 @@ from kasr.io import storage
 RATE = 16000
 PITCHES = {"a": 400, "b": 1100, "c": 2400}
 TEXTS = ("ab", "ca", "bc", "cab", "acb", "ba", "a", "cba")
+SENTENCES = ("a", "b", "c", "a b", "b c", "c a", "a c b", "c b a")
+WORDS = {"a": "red", "b": "green", "c": "blue"}
+FRAMES_PER_SIGN = 8
 
 
 def speak(text: str, seed: int = 0) -> np.ndarray:
@@ -37,11 +40,6 @@ def write_tones(folder: Path, texts: Sequence[str] = TEXTS) -> Path:
     return manifest
 
 
-SENTENCES = ("a", "b", "c", "a b", "b c", "c a", "a c b", "c b a")
-WORDS = {"a": "red", "b": "green", "c": "blue"}
-FRAMES_PER_SIGN = 8
-
-
 def sign(glosses: str, seed: int = 0) -> np.ndarray:
     """Features [T, 3] between 0 and 1."""
     colours = np.eye(3)[[list(WORDS).index(gloss) for gloss in glosses.split()]].repeat(FRAMES_PER_SIGN, 0)
@@ -49,7 +47,7 @@ def sign(glosses: str, seed: int = 0) -> np.ndarray:
 
 
 def write_signing(path: Path, features: np.ndarray, takes: str) -> Path:
-    """`path` with .npy added, or for `video` a folder of frames."""
+    """Writes the features to `path` with .npy added, or for `video` as a folder of frames."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if takes != "video":
         np.save(path.with_suffix(".npy"), features)

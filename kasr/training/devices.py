@@ -18,9 +18,9 @@ from kasr.training.step import Step
 
 
 class Devices(ABC):
-    """This machine's devices, and its part of each batch."""
+    """This machine's devices, and which shards of each batch they take."""
 
-    #: The class of the recipe's Adam, which decays weights as AdamW does if it is told to.
+    #: The Adam class for a recipe's optimiser. Given a weight decay, it acts as AdamW.
     adam: ClassVar[Any] = keras.optimizers.Adam
     #: The back end's name, and how to get it to see an NVIDIA GPU.
     library: ClassVar[str]
@@ -28,31 +28,31 @@ class Devices(ABC):
 
     names: list[str]
     accelerated: bool
-    #: The lowest compute capability among NVIDIA cards, or what amounts to it. 0 on a CPU.
+    #: The lowest compute capability of the NVIDIA cards, or its equivalent on a TPU. It is 0 on a CPU.
     capability: float
     #: How many copies of the model there are on all machines.
     replicas: int
-    #: How many shares the loader cuts a batch into, and which of them are for this machine.
-    shares: int = 1
-    own_shares: range = range(1)
+    #: How many shards the loader splits a batch into, and which of them belong to this machine.
+    shards: int = 1
+    own_shards: range = range(1)
 
     @abstractmethod
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Weights that are made inside it lie on these devices."""
+        """A scope in which new weights are created on these devices."""
 
     @abstractmethod
     def step(self, network: Network, loader: Batches, optimizer: Any) -> Step:
-        """Builds the new optimiser on the network's weights."""
+        """Builds the optimiser on the network's weights, and returns the back end's training step."""
 
     @abstractmethod
     def is_out_of_memory(self, error: Exception) -> bool: ...
 
-    def add_up(self, words: np.ndarray) -> np.ndarray:
+    def sum_over_workers(self, words: np.ndarray) -> np.ndarray:
         """The sum of every machine's int64 vector."""
         return words
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def explaining_errors(self) -> Iterator[None]:
         """Turns the back end's failures into messages."""
         try:
             yield
@@ -65,13 +65,13 @@ class Devices(ABC):
             ) from error
 
     def precision(self, wanted: str) -> str:
-        """What `train.precision` means here. Tensor cores have float16 from 7.0, and bfloat16 from 8.0."""
+        """Resolves `train.precision`. Tensor cores have float16 from capability 7.0, and bfloat16 from 8.0."""
         if wanted != "auto":
             return wanted
         return "mixed_bfloat16" if self.capability >= 8 else "mixed_float16" if self.capability >= 7 else "float32"
 
     def unused_gpu_warning(self) -> str | None:
-        """What to tell somebody whose NVIDIA GPU the back end does not see."""
+        """A warning if this machine has an NVIDIA GPU that the back end does not see."""
         hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
         program = shutil.which("nvidia-smi")
         if self.accelerated or hidden_on_purpose or not program:
@@ -89,7 +89,7 @@ class Devices(ABC):
         )
 
 
-def too_few(count: int, found: int, kind: str) -> UsageError:
+def too_few_devices(count: int, found: int, kind: str) -> UsageError:
     return UsageError(f"train.devices: {count} were asked for, and there are {found} {kind}s.")
 
 

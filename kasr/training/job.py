@@ -20,7 +20,7 @@ from kasr.tasks.model_folder import new_model
 from kasr.training.devices import Devices
 from kasr.training.model import TrainingModel, require_usable
 from kasr.training.optimizers import make_optimizer
-from kasr.training.transfer import start_from
+from kasr.training.transfer import load_into
 from kasr.training.workers import Workers
 
 PROBLEMS_SHOWN = 10
@@ -31,7 +31,7 @@ class Job:
 
     def __init__(self, recipe: Recipe, data: Prepared, run: Run, reset_learning_rate: bool = False) -> None:
         self.recipe, self.run = recipe, run
-        #: Why it cannot go on with the run that is in its folder, if so.
+        #: The reason why the run that is in its folder cannot be resumed, if there is one.
         self.refusal: UsageError | None = None
         self._data, self._reset_learning_rate = data, reset_learning_rate
         place = cluster.current()
@@ -46,20 +46,23 @@ class Job:
         self._batch_devices = int(planned_for) if resuming and planned_for else devices.replicas
         options = _on_devices(recipe.train, devices.precision(recipe.train.precision), self._batch_devices)
         task, resolved = task_of(recipe.model.task), recipe.model_copy(update={**data.derived, "train": options})
-        with devices.watching(), devices.scope():
+        with devices.explaining_errors(), devices.scope():
             bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
             inference_model = new_model(bundle, data.tokenizer, precision=options.precision)
         inference_model.check()
-        inference_model.trained = data.clips.train["clip"]
+        inference_model.trained_clips = data.clips.train["clip"]
         inference_model.training_sets = {"dev": data.dev, "test": data.test}
-        self._introduce(inference_model.network.parameters, options.precision)
+        network, tokens = inference_model.network, data.tokenizer.tokens
+        self._print_summary(network.parameters, options.precision)
         if not resuming:
-            inference_model.network.load_pretrained()
-        loaded = start_from(recipe.init, inference_model, bool(resuming)) if recipe.init else []
+            network.load_pretrained()
+        loaded = []
+        if recipe.init:
+            loaded = load_into(recipe.init, network, bundle.features, bool(resuming), network.model_options, tokens)
 
         loader = task.batches(resolved, data.examples, inference_model, loaded)
         self.model = TrainingModel(devices, workers, inference_model, loader)
-        self.model.compile(make_optimizer(options, inference_model.network.trainable_weights, devices.adam))
+        self.model.compile(make_optimizer(options, network.trainable_weights, devices.adam))
 
     @property
     def fit_args(self) -> dict[str, Any]:
@@ -71,7 +74,7 @@ class Job:
     def callbacks(self) -> list[kasr_callbacks.Callback]:
         """New instances of the callbacks that the recipe asks for."""
         options, folder = self.recipe.train, self.run.folder
-        watching: dict[str, Any] = {"monitor": options.monitor, "min_gain": options.min_gain}
+        monitoring: dict[str, Any] = {"monitor": options.monitor, "min_gain": options.min_gain}
         chosen = [
             kasr_callbacks.Progress(options.log_steps, options.eval_samples),
             kasr_callbacks.MetricsLog(folder, options.log_steps),
@@ -99,9 +102,9 @@ class Job:
         if options.tensorboard:
             chosen.append(kasr_callbacks.TensorBoard(folder, options.log_steps, **dict(options.tensorboard)))
         if options.plateau:
-            chosen.append(kasr_callbacks.ReduceLROnPlateau(**watching, **dict(options.plateau)))
+            chosen.append(kasr_callbacks.ReduceLROnPlateau(**monitoring, **dict(options.plateau)))
         if options.early_stopping:
-            chosen.append(kasr_callbacks.EarlyStopping(**watching, **dict(options.early_stopping)))
+            chosen.append(kasr_callbacks.EarlyStopping(**monitoring, **dict(options.early_stopping)))
         if self.recipe.export:
             chosen.append(kasr_callbacks.Export(folder, self.recipe.export))
         if isinstance(self.run, StagedRun):
@@ -144,18 +147,18 @@ class Job:
         if chief and not model.interrupted and (model.stopped_early or model.step >= model.last_step):
             run.update(finished=not failure, step=model.step, scores=self._test_scores())
         if failure:
-            raise ExportError(f"{failure} The trained model is whole, in {run.folder}.") from failure
+            raise ExportError(f"{failure} The trained model is intact, in {run.folder}.") from failure
 
     def _test_scores(self) -> dict[str, Any] | None:
         if not self._data.test:
             return None
         model = load_model(model_folder(self.run))
-        model.trained = self._data.clips.train["clip"]
+        model.trained_clips = self._data.clips.train["clip"]
         scores = model.evaluate(self._data.test)
         scores.save_texts(self.run.folder / TRANSLATIONS, "best")
         return scores.to_json()
 
-    def _introduce(self, parameters: int, precision: str) -> None:
+    def _print_summary(self, parameters: int, precision: str) -> None:
         data, place = self._data, ", ".join(self.devices.names)
         if self._workers.many:
             place += f" of each of {self._workers.cluster.size} workers"
@@ -163,11 +166,9 @@ class Job:
             place += " with JAX"
         if precision != "float32":
             place += f" in {precision}"
-        hours = f"{data.hours:.3g} hours of data in " * bool(data.hours)
-        console.say(
-            f"Training {self.recipe.model.name} on {place}: {parameters:,} "
-            f"parameters, {hours}{len(data.examples):,} utterances."
-        )
+        hours = f"{data.hours:.3g} hours of data in " if data.hours else ""
+        sizes = f"{parameters:,} parameters, {hours}{len(data.examples):,} utterances"
+        console.say(f"Training {self.recipe.model.name} on {place}: {sizes}.")
         if not self._workers.is_chief:
             console.say(f"The chief, at {self._workers.cluster.addresses[0]}, shows the progress and keeps the run.")
         if warning := self.devices.unused_gpu_warning():
@@ -188,7 +189,7 @@ class Job:
         fingerprint = self._data.fingerprint()
         if checkpoints(self.run.folder):
             if before["data_fingerprint"] != fingerprint:
-                console.say("The run goes on with the rows that are left of its training data, in a new order.")
+                console.say("The run resumes with the rows that are left of its training data, in a new order.")
             if before["total_steps"] != loader.total_steps:
                 console.say(_describe_lengthening(self.recipe, before["total_steps"], loader.total_steps))
         self.run.start(
@@ -212,7 +213,7 @@ def _open_devices(options: Train, place: cluster.Cluster) -> Devices:
 
 
 def _on_devices(options: Train, precision: str, count: int) -> Train:
-    """The options as they hold on `count` devices. With `batch_per_device`, those take over from accumulation."""
+    """The options for `count` devices. With `batch_per_device`, more devices replace gradient accumulation."""
     changes: dict[str, Any] = {"precision": precision}
     if options.batch_per_device:
         changes |= {key: size * count for key in BATCH_KEYS if (size := getattr(options, key))}
@@ -221,7 +222,7 @@ def _on_devices(options: Train, precision: str, count: int) -> Train:
 
 
 def _describe_lengthening(recipe: Recipe, old: int, new: int) -> str:
-    effect = f"The {recipe.train.schedule} schedule does not depend on that, and goes on as it was."
+    effect = f"The {recipe.train.schedule} schedule does not depend on that, and continues as it was."
     if recipe.train.schedule == "cosine":
         effect = f"The cosine schedule now reaches zero at step {new:,}, so the learning rate jumps to the new curve."
     return f"Training now lasts {new:,} steps instead of {old:,}. {effect}"

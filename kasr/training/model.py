@@ -29,7 +29,7 @@ from kasr.training.workers import Workers
 
 
 class TrainingModel(keras.Model):
-    """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` goes on from it."""
+    """Made by `kasr.build`. `step` counts updates over the whole run, and `fit` resumes from it."""
 
     def __init__(self, devices: Devices, workers: Workers, inference_model: InferenceModel, loader: Batches) -> None:
         super().__init__(name="training", autocast=False)
@@ -40,22 +40,22 @@ class TrainingModel(keras.Model):
         self.stopped_early = self.interrupted = False
         self.built = True
         self._rejections, self._epoch = Rejections(), _EpochLogs()
-        self._named: set[str] = set()
+        self._warned_of: set[str] = set()
         self._failure: BaseException | None = None
 
     @property
     def distribute_strategy(self) -> Any:
-        """On TensorFlow. The loader cuts a batch into the replicas' shares, so Keras is not to deal any data out."""
+        """TensorFlow's strategy. It is hidden while Keras opens the data, since the loader shards the batches."""
         return super().distribute_strategy if self._opening_data else self.devices.strategy  # type: ignore[attr-defined]
 
     def call(self, batch: dict[str, Tensor], training: bool = False) -> Any:
         """The task's named (sum, count) losses."""
-        if self._opening_data:  # Keras tries to build layers that were never called, on the array that it counts by.
+        if self._opening_data:  # Keras tries to build uncalled layers on the dummy array that `fit` passes.
             return batch
         return self.network.batch_losses(batch, self.loader)
 
     def compile(self, optimizer: Any, schedule: Schedule | None = None) -> None:
-        """Takes a new optimiser, whose rate is the peak rate. The default schedule is the recipe's."""
+        """Takes a new optimiser, whose learning rate the schedule multiplies. The default schedule is the recipe's."""
         options, plan = self.loader.recipe.train, self.loader.plan
         schedule = schedule or make_schedule(options, self.loader.total_steps, plan.steps_per_epoch)
         self.updater = Updater(self.devices, self.network, self.loader, keras.optimizers.get(optimizer), schedule)
@@ -76,12 +76,13 @@ class TrainingModel(keras.Model):
         require_usable(callbacks or ())
         given = [each for each in callbacks or () if self.workers.is_chief or not getattr(each, "chief_only", False)]
         ours = sorted((each for each in given if isinstance(each, Callback)), key=lambda each: each.order)
+        others = [each for each in given if each not in ours]
         self.steps_per_epoch = steps_per_epoch
         self.last_step = min(epochs * steps_per_epoch, self.loader.recipe.train.max_steps or sys.maxsize)
         self.stopped_early = self.interrupted = False
         for callback in ours:
             callback.set_model(self)
-            callback.peers, callback.keras_peers = ours, [each for each in given if each not in ours]
+            callback.peers, callback.keras_peers = ours, others
         for callback in ours:
             callback.before_fit()
         if self.workers.many:
@@ -93,16 +94,16 @@ class TrainingModel(keras.Model):
         done = self.stopped_early or self.step >= self.last_step
         first, last = self._boundary_callbacks()
         follow = keras.callbacks.LambdaCallback(on_train_batch_end=self._follow_chief, on_epoch_end=self._follow_chief)
-        others = [each for each in given if each not in ours] + ([follow] if self.workers.many else [])
+        following = [follow] if self.workers.many else []
         try:
             with contextlib.nullcontext() if done else self._loading():
                 self._opening_data = True  # until `make_train_function`, which Keras calls next
-                # Keras counts the steps off this array. It could not resume inside an epoch, so the loader is kasr's.
+                # This dummy array only counts steps. kasr loads the data, since Keras cannot resume inside an epoch.
                 return super().fit(
                     np.zeros(steps_per_epoch, np.float32),
                     batch_size=1,
                     epochs=epochs,
-                    callbacks=[first, *ours, *others, last],
+                    callbacks=[first, *ours, *others, *following, last],
                     **{"shuffle": False, "initial_epoch": epochs if done else self.step // steps_per_epoch} | kwargs,
                 )
         finally:
@@ -114,7 +115,7 @@ class TrainingModel(keras.Model):
         return self.inference_model.training_sets["dev"]
 
     def replace_weights(self, arrays: Arrays) -> None:
-        """Sets the network's weights by name. From the chief's callbacks, it reaches every worker."""
+        """Sets the network's weights by name. If the chief's callbacks call it, every worker gets them."""
         set_weights(self.network, arrays)
         self._weights_replaced = True
 
@@ -156,23 +157,19 @@ class TrainingModel(keras.Model):
         devices, device_step, steps = self.devices, self.updater.device_step, range(self.step, self.last_step)
         self.loader.prepare()
         device_step.prepare()
-        self._rehearsed = not devices.accelerated
+        self._memory_checked = not devices.accelerated
         with loading(self.loader, steps, devices, device_step.place) as self._batches:
             yield
 
     def _follow_chief(self, *_: Any, **__: Any) -> None:
         """Stops if any worker does, and takes over what the chief's callbacks have changed."""
-        flags, peak = (
-            ("stop_training", "interrupted", "stopped_early", "_weights_replaced"),
-            self.optimizer.learning_rate,
-        )
-        rows = self.workers.gather(
-            *(getattr(self, name, False) for name in flags), self.updater.rate_factor, float(peak)
-        )
+        flags = ("stop_training", "interrupted", "stopped_early", "_weights_replaced")
+        values = [getattr(self, name, False) for name in flags]
+        rows = self.workers.gather(*values, self.updater.rate_factor, float(self.optimizer.learning_rate))
         for name, column in zip(flags, rows.T, strict=False):
             setattr(self, name, bool(column.any()))
         self.updater.rate_factor = float(rows[0, -2])
-        peak.assign(np.float32(rows[0, -1]))
+        self.optimizer.learning_rate.assign(np.float32(rows[0, -1]))
         if self._weights_replaced:
             set_weights(self.network, self.workers.from_chief(get_weights(self.network)))
             self._weights_replaced = False
@@ -181,24 +178,24 @@ class TrainingModel(keras.Model):
         place, most = self.step % self.steps_per_epoch, self.steps_per_execution
         count = min(most - place % most, self.steps_per_epoch - place, self.last_step - self.step)
         began = time.perf_counter()
-        with self.devices.watching():
-            if not self._rehearsed:
-                self._rehearsed = True
-                self.updater.rehearse()
+        with self.devices.explaining_errors():
+            if not self._memory_checked:
+                self._memory_checked = True
+                self.updater.check_memory()
             sums = self.updater.run(self._batches, count)
         steps = range(self.step, self.step + count)
         self.previous_step, self.step = steps.start, steps.stop
-        sums |= {"step_seconds": time.perf_counter() - began, "skipped": self._name_skipped(steps)}
+        sums |= {"step_seconds": time.perf_counter() - began, "skipped": self._warn_of_skipped(steps)}
         self._epoch.add(sums)
         logs = _with_losses(sums)
         self._rejections.check(self.updater, steps, logs)
         return logs
 
-    def _name_skipped(self, steps: range) -> int:
+    def _warn_of_skipped(self, steps: range) -> int:
         skipped = [each for step in steps for each in self.loader.take_skipped(step)]
         for record in skipped:
-            if record.id not in self._named:
-                self._named.add(record.id)
+            if record.id not in self._warned_of:
+                self._warned_of.add(record.id)
                 message = f"{record.id} is skipped whenever augmentation leaves it too short for its text."
                 console.warn(str(record.problem(message)))
         return len(skipped)
@@ -207,7 +204,7 @@ class TrainingModel(keras.Model):
         """Keras's epochs are all one length, but a run may start or end inside one.
 
         The only way out of an epoch is `stop_training`, so the callback that runs last sets it at the
-        boundary, and the one that runs first clears it again if training is to go on.
+        boundary, and the one that runs first clears it again if training is to continue.
         """
         cut_short = False
 

@@ -10,7 +10,7 @@ from kasr.recipe import Train
 
 ADAMW_DECAY = 0.01
 
-#: The fraction of the peak rate to use for an update; the first update is step 1.
+#: The fraction of the optimiser's learning rate to use for an update. The first update is step 1.
 Schedule = Callable[[int], float]
 
 

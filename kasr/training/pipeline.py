@@ -20,23 +20,23 @@ BATCHES_AHEAD = 8
 def loading(
     loader: Batches, steps: range, devices: Devices, place: Callable[[Batch, int], Any]
 ) -> Iterator[Iterator[list[Any]]]:
-    """For each batch of those steps, this machine's shares, as `place` leaves them."""
-    shares, own = devices.shares, devices.own_shares
+    """Yields an iterator over those steps' batches, each as this machine's shards after `place`."""
+    shards, own = devices.shards, devices.own_shards
     clips, joining = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(BATCHES_AHEAD * len(own))
 
-    def load(step: int, part: int, share: int) -> Any:
-        return place(loader.load(step, part, share, shares), share - own.start)
+    def load(step: int, part: int, shard: int) -> Any:
+        return place(loader.load(step, part, shard, shards), shard - own.start)
 
     def batches() -> Iterator[list[Any]]:
         places = ((step, part) for step in steps for part in range(loader.recipe.train.accumulate))
-        begun = ([joining.submit(load, *each, share) for share in own] for each in places)
+        begun = ([joining.submit(load, *each, shard) for shard in own] for each in places)
         waiting: collections.deque[list[Future[Any]]] = collections.deque(itertools.islice(begun, BATCHES_AHEAD))
         while waiting:
             ready = [future.result() for future in waiting.popleft()]
             waiting.extend(itertools.islice(begun, 1))
             yield ready
 
-    if devices.accelerated:  # Beside a step on the CPU, so many more threads would only get in its way.
+    if devices.accelerated:  # On a CPU, the extra threads would only compete with the training step.
         loader.each = clips.map
     try:
         yield batches()

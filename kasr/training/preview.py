@@ -24,7 +24,7 @@ from kasr.tasks.ctc.loading import adapt_normalizer, stage_reader
 from kasr.tasks.ctc.network import augmenter
 
 CLIPS = 4
-#: How many draws are looked through for augmentations whose chance is small.
+#: How many random draws are searched for augmentations with a low probability.
 TRIES = 500
 _TITLES = {"start": "Start of training", "end": "End of training"}
 

@@ -1,4 +1,4 @@
-"""A Keras model of kasr's as an inference model, so that it can be scored and exported as it stands."""
+"""Turns one of kasr's Keras models into an inference model, to score or export its current weights."""
 
 import copy
 from collections.abc import Sequence

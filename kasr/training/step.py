@@ -15,12 +15,12 @@ from kasr.nn.step import step_scope
 
 
 class Totals(TypedDict):
-    """What the batches of an update have given so far."""
+    """What the batches of one update have accumulated so far."""
 
-    #: The weighted means of the gradients, which the loss scale is still in, and of batch norm's next statistics.
+    #: The weighted means of the gradients (still multiplied by the loss scale) and of batch norm's updated statistics.
     gradients: list[Tensor]
     statistics: list[Tensor]
-    #: One vector of sums, the first of which is the weight.
+    #: One vector of sums. The first is the batches' weight in those means.
     sums: Tensor
 
 
@@ -31,43 +31,43 @@ class Step(ABC):
         self.network, self.loader, self.optimizer = network, loader, optimizer
         self.options = loader.recipe.train
         self.variables = self.network.trainable_weights
-        #: The weights that `statistics` are for, and the names of `sums`. Tracing finds them.
-        self.moving: list[Any] = []
+        #: The weights that `statistics` will update, and the names of `sums`. Both are found while tracing.
+        self.moving_averages: list[Any] = []
         self._sums: list[str] = []
         self._traces: dict[Any, Any] = {}
 
     def prepare(self) -> None:  # noqa: B027
-        """Does what is slow before the first step."""
+        """Does any slow preparation, such as compiling, before the first step."""
 
     @abstractmethod
-    def place(self, share: Batch, replica: int) -> Any:
+    def place(self, shard: Batch, replica: int) -> Any:
         """Puts the arrays where that replica of this machine reads them. The loader's threads call this."""
 
     @abstractmethod
-    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> Any:
-        """`totals`, or None, with the run's batch of that `number`, which has a share for each replica here."""
+    def accumulate(self, totals: Any, shards: Sequence[Any], number: int, scale: float) -> Any:
+        """Adds the run's batch of that `number` to `totals`, which may be None. It has a shard per local replica."""
 
     @abstractmethod
     def apply(self, totals: Any, fraction: float, scale: float) -> Tensor:
-        """Updates the weights at that fraction of the peak learning rate, if `judge` accepts. Returns `logs`' input."""
+        """Updates the weights, if accepted, at that fraction of the learning rate. Returns the vector for `logs`."""
 
     @abstractmethod
     def gradients(self, totals: Any) -> list[Tensor]:
-        """Those that `apply` used, before clipping."""
+        """The gradients that `apply` used, before clipping."""
 
     @abstractmethod
-    def norm_alone(self, batch: Batch) -> float:
+    def local_gradient_norm(self, batch: Batch) -> float:
         """The norm of that batch's gradient on this machine alone. It is not finite if the loss is not."""
 
     @abstractmethod
     def norm(self, tensors: Sequence[Tensor]) -> Tensor:
-        """The root of the sum of all their squares."""
+        """The global L2 norm of the tensors."""
 
     def seed(self, number: int) -> np.ndarray:
         return np.array([self.options.seed, number % 2**31], np.int32)
 
     def forward(self, batch: dict[str, Tensor], seed: Tensor, scale: Tensor) -> tuple[Tensor, Totals]:
-        """What one replica differentiates, and its totals without the gradients."""
+        """One replica's objective, and its totals without the gradients."""
         with step_scope(seed, self._traces, self.options.recompute) as scope:
             losses = self.network.batch_losses(batch, self.loader)
         if self.options.recompute and not self._traces:
@@ -80,7 +80,7 @@ class Step(ABC):
             **{f"sum/{name}": total for name, (total, _) in losses.items()},
             **{f"count/{name}": count for name, (_, count) in losses.items()},
         }
-        self._sums, self.moving = list(own), [variable for variable, _ in scope.updates]
+        self._sums, self.moving_averages = list(own), [variable for variable, _ in scope.updates]
         sums = backend.sum_over_replicas(ops.stop_gradient(ops.stack([ops.reshape(x, ()) for x in own.values()])))
         # Dividing by the count over all replicas makes their gradients add up to the batch's mean.
         counts = ops.maximum(sums[-len(losses) :], 1.0)
@@ -89,7 +89,7 @@ class Step(ABC):
 
     @staticmethod
     def merge(past: Totals, new: Totals) -> Totals:
-        """Batches add up like one big one."""
+        """Accumulates two batches' totals as if they were one large batch."""
         sums = past["sums"] + new["sums"]
         fraction = new["sums"][0] / ops.maximum(sums[0], 1e-9)
 
@@ -99,7 +99,7 @@ class Step(ABC):
         gradients, statistics = mean(past["gradients"], new["gradients"]), mean(past["statistics"], new["statistics"])
         return {"gradients": gradients, "statistics": statistics, "sums": sums}
 
-    def judge(self, totals: Totals, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def check_update(self, totals: Totals, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Whether to accept the update, what to multiply the gradients by, and their norm."""
         norm, limit = self.norm(totals["gradients"]) / scale, self.options.clip_norm
         checked = ops.concatenate([totals["sums"], norm[None], *(ops.reshape(x, (-1,)) for x in totals["statistics"])])
@@ -111,15 +111,15 @@ class Step(ABC):
         return accepted, factor * limit / ops.maximum(norm, limit) if limit else factor, norm
 
     def update(self, gradients: Sequence[Tensor], fraction: Tensor) -> Tensor:
-        """Returns the learning rate. The optimiser's own stays the peak, which Keras's callbacks may read and set."""
-        peak = ops.convert_to_tensor(self.optimizer.learning_rate) * 1.0
-        self.optimizer.learning_rate.assign(peak * fraction)
+        """Applies the gradients, and returns the learning rate used. Callbacks see only the unscheduled one."""
+        base_rate = ops.convert_to_tensor(self.optimizer.learning_rate) * 1.0
+        self.optimizer.learning_rate.assign(base_rate * fraction)
         self.optimizer.apply(gradients, self.variables)
-        self.optimizer.learning_rate.assign(peak)
-        return peak * fraction
+        self.optimizer.learning_rate.assign(base_rate)
+        return base_rate * fraction
 
     def logs(self, vector: Tensor) -> dict[str, float]:
-        """Waits for the device, in the update's one copy of results to the host."""
+        """Waits for the device, and copies the update's results to the host in a single transfer."""
         names = [*self._sums, "accepted", "gradient_norm", "learning_rate", "parameter_norm"]
         logs = dict(zip(names, np.asarray(vector).tolist(), strict=True))
         logs["rejected"] = 1 - logs.pop("accepted")

@@ -10,7 +10,6 @@ import numpy as np
 
 from kasr.contracts import Model
 from kasr.errors import KasrError, UsageError, some_of
-from kasr.inference import InferenceModel
 from kasr.io import console, storage
 from kasr.nn import named_weights
 from kasr.recipe import Init
@@ -21,24 +20,19 @@ from kasr.text import read_tokens
 SHOWN = 12
 
 
-def start_from(init: Init, model: InferenceModel, resuming: bool = False) -> list[str]:
-    """Loads every weight whose name and shape match, says what it did, and returns their names.
-
-    A run that resumes has its own weights, so it outlives the model that it started from.
-    """
-    options = model.bundle.options("models", "model")
-    return load_into(init, model.network, model.bundle.features, resuming, options, model.tokenizer.tokens)
-
-
 def load_into(
     init: Init,
-    network: Any,
+    network: keras.Layer,
     features: dict[str, Any],
     resuming: bool = False,
     options: Model | None = None,
     tokens: Sequence[str] = (),
 ) -> list[str]:
-    """The same for any network with a `front_end` and a `model`. `options` name its layers of `tokens`, if any."""
+    """Loads every weight whose name and shape match, reports what it did, and returns their names.
+
+    `network` is any Keras layer with a `front_end` and a `model`. `options` name its layers of `tokens`, if any.
+    A run that resumes has its own weights, so it outlives the model that it started from.
+    """
     weights = named_weights(network)
     dropped, frozen = (_matching(getattr(init, key), weights, f"init.{key}") for key in ("drop", "freeze"))
     _freeze(network, [weights[name] for name in frozen])
@@ -56,7 +50,8 @@ def load_into(
     head = (f"model/{options.head}/",) if options else ()
     embeddings = tuple(f"model/{layer}/" for layer in options.embeddings) if options else ()
     old_tokens = read_tokens(folder) if any(name.startswith(head + embeddings) for name in arrays) else []
-    changed = _changed_features(source.features, features)
+    comparable = [key for key in features if key in source.features and key != "embedder"]
+    changed = [f"features.{key}" for key in comparable if source.features[key] != features[key]]
     outcomes: dict[str, list[str]] = {"loaded": []}
     for name, weight in weights.items():
         array = arrays.pop(name, None)
@@ -89,15 +84,13 @@ def load_into(
         if names:
             console.say(f"  {outcome}: {_layers(names)}")
     if tokens != old_tokens and any(name.startswith(head + embeddings) for name in loaded):
-        new, gone = ([each for each in a if each not in b] for a, b in ((tokens, old_tokens), (old_tokens, tokens)))
-        parts = [
-            f"{what} {some_of(symbols, SHOWN, ' ')}" for what, symbols in (("new:", new), ("gone:", gone)) if symbols
-        ]
+        new = [each for each in tokens if each not in old_tokens]
+        gone = [each for each in old_tokens if each not in tokens]
+        parts = [f"{what}: {some_of(each, SHOWN, ' ')}" for what, each in (("new", new), ("gone", gone)) if each]
         console.say("; ".join([f"  outputs matched by symbol: {len(tokens) - len(new)} of {len(tokens)}", *parts]))
     if changed:
-        console.warn(
-            f"{init.source} learnt from other features ({', '.join(changed)} differ): {dump_line(source.features)}"
-        )
+        keys = ", ".join(changed)
+        console.warn(f"{init.source} learnt from other features ({keys} differ): {dump_line(source.features)}")
     if stuck := [name for name in frozen if name not in loaded and name.startswith("model/")]:
         console.warn(f"These are frozen at random values: {_layers(stuck)}. Take them out of init.freeze.")
     return loaded
@@ -108,7 +101,7 @@ def _short(name: str) -> str:
 
 
 def _layers(names: Iterable[str]) -> str:
-    """Weights as their top-level layers, in natural order."""
+    """The names of these weights' top-level layers, in natural order."""
     layers = dict.fromkeys(_short(name).partition("/")[0] for name in names)
     return some_of(sorted(layers, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)), 24)
 
@@ -124,14 +117,14 @@ def _matching(patterns: Sequence[str], names: Iterable[str], key: str) -> list[s
     return list(chosen)
 
 
-def _freeze(network: Any, weights: Sequence[Any]) -> None:
+def _freeze(network: keras.Layer, weights: Sequence[Any]) -> None:
     for weight in weights:
         weight.trainable = False
     if not network.trainable_weights:
         raise UsageError("init.freeze: every layer is frozen, so nothing could be learnt.")
 
     def visit(layer: Any) -> None:
-        # Batch norm holds its statistics still only when the layer itself is frozen.
+        # Batch norm stops updating its statistics only when the layer itself is frozen.
         if layer.weights and all(id(weight) in frozen for weight in layer.weights):
             layer.trainable = False
             return
@@ -144,13 +137,9 @@ def _freeze(network: Any, weights: Sequence[Any]) -> None:
 
 
 def _by_symbol(old: np.ndarray, old_tokens: Sequence[str], new: np.ndarray, tokens: Sequence[str]) -> np.ndarray:
-    """`new` [..., V], with the classes that `old` has too copied from there."""
+    """A copy of `new` [..., V], in which each class that `old` also has is taken from `old`."""
     places, new = {token: index for index, token in enumerate(old_tokens)}, np.array(new)
     for index, token in enumerate(tokens):
         if token in places:
             new[..., index] = old[..., places[token]]
     return new
-
-
-def _changed_features(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    return [f"features.{key}" for key in new if key in old and old[key] != new[key] and key != "embedder"]

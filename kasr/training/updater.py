@@ -20,6 +20,7 @@ from kasr.training.optimizers import Schedule
 
 FIRST_LOSS_SCALE = 2.0**15
 LOSS_SCALE_DOUBLES_AFTER = 2000
+MAX_REJECTED_IN_A_ROW = 20
 #: The logs that are not added up over steps.
 LATEST = ("gradient_norm", "learning_rate", "parameter_norm")
 
@@ -36,30 +37,30 @@ class Updater:
         if not isinstance(getattr(optimizer, "learning_rate", None), keras.Variable) or optimizer.built:
             raise UsageError(
                 "compile() takes a new Keras optimiser with a number as its learning rate. "
-                "Pass a schedule as schedule=, a function from the step to a share of that rate."
+                "Pass a schedule as schedule=, a function from the step to a fraction of that learning rate."
             )
-        self.optimizer, self._network = optimizer, network
+        self.optimizer = optimizer
         self.device_step = devices.step(network, loader, optimizer)
         self._latest: tuple[Any, float] | None = None
 
-    def rehearse(self) -> None:
-        """Runs the largest batches and keeps nothing, so that too little memory shows now and not hours later."""
+    def check_memory(self) -> None:
+        """Runs the largest batches and discards the results, so that a lack of memory shows now, not hours later."""
         devices, step = self._devices, self.device_step
         for place in self._loader.plan.largest():
-            shares = [self._loader.load(*place, share, devices.shares) for share in devices.own_shares]
-            totals = step.accumulate(None, [step.place(each, own) for own, each in enumerate(shares)], 0, self._scale)
+            shards = [self._loader.load(*place, shard, devices.shards) for shard in devices.own_shards]
+            totals = step.accumulate(None, [step.place(each, own) for own, each in enumerate(shards)], 0, self._scale)
             np.asarray(step.gradients(totals)[0])
 
     def run(self, batches: Iterator[Sequence[Any]], count: int) -> dict[str, float]:
-        """Makes `count` updates. Their logs are added up, but for the latest norms and learning rate."""
+        """Makes `count` updates, and sums their logs, except that the norms and learning rate are the latest."""
         step, parts, results, waited = self.device_step, self._loader.recipe.train.accumulate, [], 0.0
         for _ in range(count):
             totals = self._latest = None
             for part in range(parts):
                 began = time.perf_counter()
-                shares = next(batches)
+                shards = next(batches)
                 waited += time.perf_counter() - began
-                totals = step.accumulate(totals, shares, self.step * parts + part, self._scale)
+                totals = step.accumulate(totals, shards, self.step * parts + part, self._scale)
             self.step += 1  # A rejected batch still uses up its step.
             results.append(step.apply(totals, self.rate_factor * float(self._schedule(self.step)), self._scale))
             self._latest = totals, self._scale
@@ -73,7 +74,7 @@ class Updater:
         if self._latest is None:
             return {}
         (totals, scale), step = self._latest, self.device_step
-        names = {id(weight): name for name, weight in named_weights(self._network).items()}
+        names = {id(weight): name for name, weight in named_weights(step.network).items()}
         pairs = zip(step.variables, step.gradients(totals), strict=True)
         return {names[id(weight)]: ops.convert_to_numpy(gradient) / np.float32(scale) for weight, gradient in pairs}
 
@@ -89,7 +90,7 @@ class Updater:
     def set_state(self, arrays: Arrays) -> None:
         self.step, self._accepted_in_a_row = int(arrays["step"]), int(arrays["accepted_in_a_row"])
         self.rate_factor = float(arrays["rate_factor"])
-        # With the precision `auto`, a run may go on on a card that scales its loss, or on one that does not.
+        # With the precision `auto`, a run may resume on a card that scales its loss, or on one that does not.
         if self.scales_loss and (arrays["loss_scale"] > 1 or self._accepted_in_a_row):
             self.loss_scale = float(arrays["loss_scale"])
         for name, variable in self._slots().items():
@@ -115,7 +116,7 @@ class Updater:
         return self.loss_scale * (self.optimizer.loss_scale_factor or 1.0)
 
     def _slots(self) -> dict[str, Any]:
-        """Keras names them after their weights' paths, with `_` for `/`, so two may have one name."""
+        """The optimiser's variables by name. Keras uses their weights' paths, with `_` for `/`, so names may clash."""
         slots: dict[str, Any] = {}
         for variable in self.optimizer.variables:
             name = f"optimizer/{variable.name}"
@@ -132,9 +133,6 @@ class Updater:
             self.loss_scale *= 2
 
 
-MAX_REJECTED_IN_A_ROW = 20
-
-
 class Rejections:
     def __init__(self) -> None:
         self._in_a_row = 0
@@ -143,12 +141,12 @@ class Rejections:
         if not logs["utterances"]:
             return
         self._in_a_row = self._in_a_row + len(steps) if logs["rejected"] == len(steps) else 0
-        guard = updater.device_step.options.max_gradient_norm
-        too_large = bool(guard and guard < logs["gradient_norm"] < math.inf)
-        fault = f"over train.max_gradient_norm ({guard:g})" if too_large else "not finite"
+        limit = updater.device_step.options.max_gradient_norm
+        too_large = bool(limit and limit < logs["gradient_norm"] < math.inf)
+        fault = f"over train.max_gradient_norm ({limit:g})" if too_large else "not finite"
         finding_loss_scale = updater.scales_loss and math.isfinite(logs["loss"])
         if logs["rejected"] and not finding_loss_scale:
-            console.warn(f"Step {steps.stop} was {fault} and changed nothing. {_blame(updater, steps, too_large)}")
+            console.warn(f"Step {steps.stop} was {fault} and changed nothing. {_diagnose(updater, steps, too_large)}")
         if self._in_a_row >= MAX_REJECTED_IN_A_ROW:
             raise KasrError(
                 f"{self._in_a_row} steps in a row were {fault}. "
@@ -156,13 +154,13 @@ class Rejections:
             )
 
 
-def _blame(updater: Updater, steps: range, too_large: bool) -> str:
-    """Runs each clip of those steps alone, and names those that are not finite, or else the largest."""
+def _diagnose(updater: Updater, steps: range, too_large: bool) -> str:
+    """Runs each clip of those steps alone, and names those whose gradient is not finite, or else the largest."""
     loader, norms = updater.device_step.loader, []
     for step in steps:
         for part, indices in enumerate(loader.plan.step(step)):
             for place, index in enumerate(indices):
-                norm = updater.device_step.norm_alone(loader.load(step, part, place, len(indices)))
+                norm = updater.device_step.local_gradient_norm(loader.load(step, part, place, len(indices)))
                 norms.append((norm if math.isfinite(norm) else math.inf, loader.examples[index].record.id))
         loader.take_skipped(step)
     if too_large:

@@ -13,7 +13,7 @@ from kasr.io.storage import Arrays
 from kasr.recipe.cluster import Cluster
 from kasr.training.devices import Devices
 
-WORDS_A_MESSAGE = 1 << 23
+WORDS_PER_MESSAGE = 1 << 23
 
 
 class Workers:
@@ -24,13 +24,13 @@ class Workers:
         self.many, self.is_chief = cluster.size > 1, cluster.is_chief
 
     def gather(self, *values: float) -> np.ndarray:
-        """[workers, values], in float64."""
+        """Every worker's values, as float64 [workers, values]."""
         rows = np.zeros((self.cluster.size, len(values)))
         rows[self.cluster.index] = values
         return self._merged(rows)
 
     def from_chief(self, arrays: Arrays) -> dict[str, np.ndarray]:
-        """The chief's arrays, to the bit. Every worker's have the same names, shapes and types."""
+        """An exact copy of the chief's arrays. Every worker must pass the same names, shapes and types."""
         packed = np.frombuffer(b"".join(array.tobytes() for array in arrays.values()), np.uint8)
         packed = self._merged(packed if self.is_chief else np.zeros_like(packed))
         parts = np.split(packed, np.cumsum([array.nbytes for array in arrays.values()])[:-1])
@@ -38,11 +38,11 @@ class Workers:
         return {name: np.frombuffer(part.tobytes(), like.dtype).reshape(like.shape) for (name, like), part in pairs}
 
     def require_same(self, **texts: str) -> None:
-        marks = self.gather(*(int(hashlib.sha256(text.encode()).hexdigest()[:12], 16) for text in texts.values()))
-        for what, column in zip(texts, marks.T, strict=True):
-            if odd := [self.cluster.addresses[index] for index in np.flatnonzero(column != column[0])]:
+        digests = self.gather(*(int(hashlib.sha256(text.encode()).hexdigest()[:12], 16) for text in texts.values()))
+        for what, column in zip(texts, digests.T, strict=True):
+            if others := [self.cluster.addresses[index] for index in np.flatnonzero(column != column[0])]:
                 raise UsageError(
-                    f"The {what} at {some_of(odd)} is not the chief's. Give every worker the same recipe and data."
+                    f"The {what} at {some_of(others)} is not the chief's. Give every worker the same recipe and data."
                 )
 
     def _merged(self, array: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ class Workers:
         if not self.many:
             return array
         words = np.frombuffer(array.tobytes() + bytes(-array.nbytes % 8), np.int64)
-        with self._devices.watching():
-            parts = np.split(words, range(WORDS_A_MESSAGE, len(words), WORDS_A_MESSAGE))
-            merged = b"".join(self._devices.add_up(part).tobytes() for part in parts)
+        with self._devices.explaining_errors():
+            parts = np.split(words, range(WORDS_PER_MESSAGE, len(words), WORDS_PER_MESSAGE))
+            merged = b"".join(self._devices.sum_over_workers(part).tobytes() for part in parts)
         return np.frombuffer(merged[: array.nbytes], array.dtype).reshape(array.shape)

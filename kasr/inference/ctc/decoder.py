@@ -26,12 +26,14 @@ BEAM = 64
 WEIGHTS = (0.5, 1.0)
 #: In `kasr.json`: the SHA-256 of the language model that the stored weights were tuned for.
 TUNED_FOR = "tuned_for"
+#: The options that belong to one language model, and that tuning searches for.
+LM_WEIGHT_KEYS = ("lm_weight", "word_bonus", "unknown_penalty")
 _LM_SUFFIXES = (".arpa.gz", ".arpa", ".gz", ".scorer", ".binary", ".bin", ".klm")
 
 
 @dataclasses.dataclass
 class CtcDecoder:
-    """Files are read when first needed."""
+    """Makes a model's searches from its `decode` options. Their files are read when first needed."""
 
     options: SpeechDecode
     tokenizer: Tokenizer
@@ -41,26 +43,25 @@ class CtcDecoder:
 
     @classmethod
     def stored(cls, values: Mapping[str, Any], folder: Path | None, *model: Any) -> Self:
-        """From `decode` in the `kasr.json` of `folder`."""
+        """The decoder for the `decode` section of the `kasr.json` in `folder`."""
         options = stored_decode(SpeechDecode, values, folder or Path())
         return cls(options, *model, tuned_for=values.get(TUNED_FOR))  # type: ignore[misc]
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        """Weights that were chosen for one language model do not pass to another."""
+        """A decoder with these options changed. Weights chosen for one language model do not pass to another."""
         old, tuned_for = self.options, self.tuned_for
         values = dict(old)
         if old.beam == 1 and not self._uses_scorer:
-            values["beam"] = None  # It was greedy for want of anything to search with.
+            values["beam"] = None  # It was greedy only because it had no scorer.
         if "lm" in changes:
             lm = check_decode(SpeechDecode, {"lm": changes["lm"]}).lm
             if (old.lm or tuned_for) and not (lm and _digest(lm) == (tuned_for or _digest(old.lm))):
-                values = {key: value for key, value in values.items() if key not in _OF_THE_LM}
+                values = {key: value for key, value in values.items() if key not in LM_WEIGHT_KEYS}
                 tuned_for = None
             if not lm:
                 values["vocabulary"] = "open"
-        decoder = dataclasses.replace(
-            self, options=check_decode(SpeechDecode, values | dict(changes)), tuned_for=tuned_for
-        )
+        options = check_decode(SpeechDecode, values | dict(changes))
+        decoder = dataclasses.replace(self, options=options, tuned_for=tuned_for)
         if decoder.options.lm == old.lm and "lm" in vars(self):
             decoder.lm = self.lm
         return decoder
@@ -114,7 +115,7 @@ class CtcDecoder:
 
     @property
     def weights(self) -> dict[str, float]:
-        """Those in force: as given, or the file's own, or the defaults."""
+        """The scorer's weights: as given, or else the language model file's own, or else the defaults."""
         options = self.options
         weight, bonus = (self.lm.model.weights or WEIGHTS) if self.lm else (0.0, 0.0)
         given = options.word_bonus is not None and (self.lm or not self.tuned_for)
@@ -142,11 +143,11 @@ class CtcDecoder:
     def _scorer(self) -> LanguageModelScorer:
         options = self.options
         hotwords = [self._normalized(phrase) for phrase in options.hotwords]
-        for phrase, tidied in zip(options.hotwords, hotwords, strict=True):
-            if not tidied or not self._can_spell(tidied):
+        for phrase, normalized in zip(options.hotwords, hotwords, strict=True):
+            if not normalized or not self._can_spell(normalized):
                 raise UsageError(
-                    f"This model's tokens cannot spell the hotword {phrase!r}. Write it as it is said, with the "
-                    "letters in its tokens.txt. A model whose tokens are whole words can say no others."
+                    f"This model's tokens cannot spell the hotword {phrase!r}. Write it as it is spoken, with the "
+                    "letters in its tokens.txt. A model whose tokens are whole words can output no others."
                 )
         return LanguageModelScorer(
             self.lm,
@@ -158,7 +159,7 @@ class CtcDecoder:
         )
 
     def _read_lexicon(self, path: Path) -> Vocabulary:
-        """Each line's first word. Flashlight's lexicons go on with a spelling, which the tokens make needless."""
+        """Reads each line's first word. Flashlight's lexicons then give a spelling, which the tokens make needless."""
         words = {word for _, line in storage.read_lines(path) for word in self._normalized(line.split()[0]).split()}
         if not any(map(self._can_spell, words)):
             raise UsageError(f"{path}: there is no word that this model can spell. Write one word a line.")
@@ -169,9 +170,6 @@ class CtcDecoder:
 
     def _can_spell(self, text: str) -> bool:
         return self.tokenizer.encode(text) is not None
-
-
-_OF_THE_LM = ("lm_weight", "word_bonus", "unknown_penalty")
 
 
 def _digest(path: Path | None) -> str | None:

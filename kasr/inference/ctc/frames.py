@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from kasr.data import pad_rows
-from kasr.inference.recognizer import WHOLE_SECONDS
+from kasr.inference.recognizer import UNSEGMENTED_SECONDS
 from kasr.inference.runners import Runner
 
 #: Takes the next frames [T, V].
@@ -20,7 +20,7 @@ SHORTEST_SECONDS, LONGEST_SECONDS = 4.0, 15.0
 PAUSE_SECONDS, PAUSE_DECIBELS = 0.3, 25.0
 #: How far two segments overlap on either side of a cut that is not in a pause.
 OVERLAP_SECONDS = 1.5
-_NEVER = -30.0
+_LOG_FLOOR = -30.0
 
 
 def clip_log_probs(runner: Runner, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -40,7 +40,7 @@ def clip_log_probs(runner: Runner, clips: Sequence[np.ndarray]) -> list[np.ndarr
 
 
 def streamed_log_probs(runner: Runner, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The same through the `stream` signature, with as many clips side by side as it has rows."""
+    """[T, V] for each clip [N], through the `stream` signature, with as many clips at once as it has rows."""
     session = StreamingSession(runner)
     size, results = session.size, []
     for start in range(0, len(clips), session.rows):
@@ -108,7 +108,7 @@ class RecordingFrames:
         self, runner: Runner, emit: Emit, sample_rate: int, frame_seconds: float, tokens: Sequence[bytes]
     ) -> None:
         """`tokens` are the bytes of each class before the blank."""
-        self._runner, self._emit, self._limit = runner, emit, WHOLE_SECONDS * sample_rate
+        self._runner, self._emit, self._limit = runner, emit, UNSEGMENTED_SECONDS * sample_rate
         self._segmenting = sample_rate, frame_seconds, tokens
         self._blocks, self._size = list[np.ndarray](), 0
         self._long: FrameSource | None = None
@@ -143,8 +143,8 @@ class _SegmentedFrames:
             max(1, round(seconds / frame_seconds))
             for seconds in (SHORTEST_SECONDS, LONGEST_SECONDS, PAUSE_SECONDS, OVERLAP_SECONDS)
         )
-        # A model does not say a space at the end of its input, so one more frame does.
-        self._gap = np.full((1, len(tokens) + 1), _NEVER, np.float32)
+        # A model does not output a space at the end of its input, so this extra frame supplies one.
+        self._gap = np.full((1, len(tokens) + 1), _LOG_FLOOR, np.float32)
         self._gap[0, -1] = 0.0
         if b" " in tokens:
             self._gap[0, [tokens.index(b" "), -1]] = np.log([0.999, 0.001])
@@ -182,16 +182,16 @@ class _SegmentedFrames:
         return self._shortest + int(edges[np.diff(edges).argmax()].sum()) // 2, True
 
     def _fitted(self, frames: np.ndarray, count: int) -> np.ndarray:
-        """Exactly `count` frames. What goes is the last of those that only repeat the class before."""
+        """Pads or shortens `frames` to `count`. It drops the last frames that only repeat the previous class."""
         if len(frames) < count:
             return np.concatenate([frames, np.repeat(self._gap, count - len(frames), axis=0)])
         repeats = np.flatnonzero(np.diff(frames.argmax(-1)) == 0) + 1
         return np.delete(frames, repeats[::-1][: len(frames) - count], axis=0)[:count]
 
     def _spliced(self, before: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        """`frames`, with `before` in place of its first ones, up to where both say the same.
+        """`frames`, with `before` in place of its first ones, up to a point where both agree.
 
-        Changing over inside a token that both have can neither lose nor double it. Failing one, it
+        Switching inside a token that both have can neither lose nor double it. If there is none, it
         is done where both are blank, as far from any token as can be.
         """
         if not (size := min(len(before), len(frames))):

@@ -67,9 +67,9 @@ class CtcRecognizer(Recognizer):
         return clip_log_probs(self.runner, clips)
 
     def emit_frames(self, clip: Clip, emit: Emit, sample_rate: int | None = None) -> float:
-        """Gives `emit` the log-probabilities of a clip of any length, a segment at a time. Returns its seconds."""
+        """Gives `emit` the log-probabilities of a clip of any length, a segment at a time. Returns its duration."""
         source = self.frame_source(emit)
-        seconds = self.listen(clip, source.push, sample_rate)
+        seconds = self.feed_clip(clip, source.push, sample_rate)
         source.flush()
         return seconds
 
@@ -80,7 +80,7 @@ class CtcRecognizer(Recognizer):
 
     def search(self) -> Search:
         if self.tokenizer.tokens[:-1] == [WORD_START]:
-            raise UsageError("This model has no trained CTC head, so it can say nothing. Fine-tune it, with init.from.")
+            raise UsageError("This model has no trained CTC head, so it gives no text. Fine-tune it, with init.from.")
         return self.decoder.search()
 
     def probe(self) -> np.ndarray:
@@ -92,9 +92,8 @@ class CtcRecognizer(Recognizer):
         with contextlib.suppress(KasrError):  # A damaged folder has nothing to keep.
             decode = Bundle.read(folder).decode if is_complete(folder) and not self.decoder.tuned_for else {}
             if decode.get(TUNED_FOR) and decode["lm"] and (folder / decode["lm"]).is_file():
-                return self.with_decoder(
-                    CtcDecoder.stored(decode, folder, self.tokenizer, self.text.normalize, self.bundle.frame_seconds)
-                )
+                model = self.tokenizer, self.text.normalize, self.bundle.frame_seconds
+                return self.with_decoder(CtcDecoder.stored(decode, folder, *model))
         return self
 
     def _store(self, folder: Path) -> dict[str, Any]:
@@ -102,7 +101,7 @@ class CtcRecognizer(Recognizer):
 
 
 class CtcSession(DecodingSession):
-    """With `keep_frames` it also has `log_probs` and a loss, which only a short clip can afford."""
+    """A CTC decoding session. `keep_frames` adds `log_probs` and a loss, which only a short clip has the memory for."""
 
     def __init__(self, model: CtcRecognizer, streaming: bool = False, keep_frames: bool = False) -> None:
         self._model, self._streaming, self._keep_frames = model, streaming, keep_frames
@@ -138,7 +137,7 @@ class CtcSession(DecodingSession):
         return np.concatenate(self._frames)
 
     def loss(self, labels: Sequence[int]) -> float | None:
-        loss = (
-            negative_log_likelihood(self.log_probs, labels, self._model.bundle.blank_id) if self._frames else math.inf
-        )
+        if not self._frames:
+            return None
+        loss = negative_log_likelihood(self.log_probs, labels, self._model.bundle.blank_id)
         return loss if math.isfinite(loss) else None

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from kasr.data import Dataset
-from kasr.inference.ctc.decoder import CtcDecoder
+from kasr.data.clips import records_in
+from kasr.inference.ctc.decoder import LM_WEIGHT_KEYS, CtcDecoder
 from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr.inference.recognizer import short_batches
 from kasr.io import console, storage
@@ -16,15 +16,14 @@ from kasr.runs import Bundle, integrity
 from kasr.scoring import Scores, compare
 from kasr.text import normalize
 
-NAMES = ("lm_weight", "word_bonus", "unknown_penalty")
 MAX_PENALTY = 20.0
-#: With fewer word errors than this to learn from, chance has a large say in the weights.
+#: With fewer word errors than this to learn from, the tuned weights depend largely on chance.
 FEW_ERRORS = 50
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Tuning:
-    """The best weights, and the dev WER without the language model, with its first weights, and with these."""
+    """The best weights, and the dev WER without the language model, with its initial weights, and with these."""
 
     lm_weight: float
     word_bonus: float
@@ -44,7 +43,7 @@ def tune(
     if greedy.errors < FEW_ERRORS:
         console.warn(f"Greedy search makes only {greedy.errors} errors on this data, so the weights are a rough guess.")
     low, high = np.array([0, -max_bonus, 0]), np.array([max_weight, max_bonus, MAX_PENALTY])
-    start = np.array([model.decoder.weights[name] for name in NAMES])
+    start = np.array([model.decoder.weights[name] for name in LM_WEIGHT_KEYS])
     rng = np.random.default_rng(0)
     results: dict[tuple[float, ...], tuple[float, float, float]] = {}
     best = tuple(start.tolist())
@@ -57,42 +56,38 @@ def tune(
             else:
                 step = rng.normal(size=3) * (high - low) * 0.2 * (1.1 - trial / trials)
                 point = tuple(np.clip(best + step, low, high).round(2).tolist())
-            scores = _score(model.decoder.changed(dict(zip(NAMES, point, strict=True))), cached)
+            scores = _score(model.decoder.changed(dict(zip(LM_WEIGHT_KEYS, point, strict=True))), cached)
             results[point] = scores.wer, scores.cer, float(np.abs((point - start) / np.maximum(high - low, 1)).sum())
             best = min(results, key=results.__getitem__)
             update(trial + 1, f"best WER {results[best][0]:.2%}")
-    weights = dict(zip(NAMES, best, strict=True))
+    weights = dict(zip(LM_WEIGHT_KEYS, best, strict=True))
     wers = {"greedy_wer": greedy.wer, "untuned_wer": next(iter(results.values()))[0], "wer": results[best][0]}
     return model.decoder.tuned(weights), Tuning(**weights, **wers, words=greedy.words)
 
 
 def store(decoder: CtcDecoder, folder: Path, with_files: bool = True) -> None:
-    """Makes `decoder` that of the model or export in `folder`. Without its files, only the weights are kept."""
+    """Stores `decoder` with the model or export in `folder`. Without its files, only the weights are stored."""
     with storage.sole_writer(folder.resolve()):
-        _store(decoder, folder, with_files)
-
-
-def _store(decoder: CtcDecoder, folder: Path, with_files: bool) -> None:
-    bundle = Bundle.read(folder)
-    if not with_files:
-        decoder = dataclasses.replace(decoder.greedy().changed(decoder.weights), tuned_for=decoder.tuned_for)
-    before = set(folder.iterdir())
-    decode = decoder.save(folder)
-    stale = {bundle.decode.get(key) for key in ("lm", "lexicon")} - {None, decode["lm"], decode["lexicon"]}
-    if bundle.export:
-        added = {path.name for path in set(folder.iterdir()) - before}
-        bundle.export["files"] = sorted({*bundle.export["files"], *added} - stale)
-    own = {*bundle.checksums, decode["lm"]} - stale if bundle.checksums else set()
-    checksums = {name: integrity.checksum(folder / name) for name in sorted(filter(None, own))}
-    dataclasses.replace(bundle, decode=decode, checksums=checksums).write(folder)
-    for path in before:
-        if path.name in stale:
-            path.unlink()
+        bundle = Bundle.read(folder)
+        if not with_files:
+            decoder = dataclasses.replace(decoder.greedy().changed(decoder.weights), tuned_for=decoder.tuned_for)
+        before = set(folder.iterdir())
+        decode = decoder.save(folder)
+        stale = {bundle.decode.get(key) for key in ("lm", "lexicon")} - {None, decode["lm"], decode["lexicon"]}
+        if bundle.export:
+            added = {path.name for path in set(folder.iterdir()) - before}
+            bundle.export["files"] = sorted({*bundle.export["files"], *added} - stale)
+        own = {*bundle.checksums, decode["lm"]} - stale if bundle.checksums else set()
+        checksums = {name: integrity.checksum(folder / name) for name in sorted(filter(None, own))}
+        dataclasses.replace(bundle, decode=decode, checksums=checksums).write(folder)
+        for path in before:
+            if path.name in stale:
+                path.unlink()
 
 
 def _cache(model: CtcRecognizer, sets: Sequence[Dataset]) -> list[tuple[str, list[np.ndarray]]]:
     """Each clip's reference, and its log-probabilities in segments."""
-    records = [record for dataset in sets for record in dataset.records]
+    records = records_in(sets)
     segments: list[list[np.ndarray]] = [[] for _ in records]
     done = 0
     with console.progress("Running the network", len(records)) as update:

@@ -63,17 +63,15 @@ class AttentionTranslator(Translator):
         if not isinstance(signing, Video):
             x = read_features(signing)
         elif self.embedding:
-            x = read_features(self.embedding.kept(signing) if keep else self.embedding.model.embed(signing))
+            x = read_features(self.embedding.cached(signing) if keep else self.embedding.model.embed(signing))
         elif isinstance(signing, Path) and not signing.exists():
             raise DataError(f"{signing}: no such file.")
         else:
             raise UsageError(
                 f"{signing}: this model has no embedder, so it takes features. For a video, name one with --embedder."
             )
-        if x.shape[1] != self.bundle.features["size"]:
-            raise DataError(
-                f"{name} has the feature size {x.shape[1]}, and the model takes {self.bundle.features['size']}."
-            )
+        if x.shape[1] != (size := self.bundle.features["size"]):
+            raise DataError(f"{name} has the feature size {x.shape[1]}, and the model takes {size}.")
         return x
 
     def probe(self) -> np.ndarray:
@@ -87,17 +85,17 @@ class AttentionTranslator(Translator):
 
     def decode(self, task: str, inputs: Sequence[np.ndarray]) -> list[Translation]:
         encoded, found = self.search(task, inputs)
-        followed = teacher_force(self.runner, encoded, [each.tokens for each in found])
-        return [self._detailed(task, *parts) for parts in zip(inputs, found, followed, strict=True)]
+        forced = teacher_force(self.runner, encoded, [each.tokens for each in found])
+        return [self._detailed(task, *parts) for parts in zip(inputs, found, forced, strict=True)]
 
     def decode_with_references(
         self, task: str, inputs: Sequence[np.ndarray], references: Sequence[list[int]]
     ) -> list[tuple[Translation, ReferenceScore]]:
         encoded, found = self.search(task, inputs)
         results = []
-        for x, best, followed in zip(inputs, found, teacher_force(self.runner, encoded, references), strict=True):
-            loss = -float(followed.own_log_probs.sum())
-            spans = self._spans(task, self._by_word(followed)[1], len(x)) if x.ndim > 1 else []
+        for x, best, forced in zip(inputs, found, teacher_force(self.runner, encoded, references), strict=True):
+            loss = -float(forced.own_log_probs.sum())
+            spans = self._spans(task, self._by_word(forced)[1], len(x)) if x.ndim > 1 else []
             translation = Translation(self.tokenizer.decode(best.tokens), best.score)
             results.append((translation, ReferenceScore(loss if math.isfinite(loss) else None, spans)))
         return results
@@ -107,18 +105,16 @@ class AttentionTranslator(Translator):
         scorer: Scorer = CachedDecoder(self.runner, encoded, self.beam)
         if options.ctc_weight and task == "sign2gloss":
             # The CTC head has learnt from the encoding for text, where there was text.
-            heard = encode(self.runner, inputs, "text") if "sign2text" in self.tasks else encoded
-            scorer = Mixture(
-                scorer, CtcPrefixes(heard["ctc_log_probs"], heard["length"], self.beam), options.ctc_weight
-            )
+            ctc = encode(self.runner, inputs, "text") if "sign2text" in self.tasks else encoded
+            scorer = Mixture(scorer, CtcPrefixes(ctc["ctc_log_probs"], ctc["length"], self.beam), options.ctc_weight)
         limits = encoded["length"] - 1 + options.extra_length
         return encoded, beam_search(scorer, limits, self.beam, options.length_penalty)
 
-    def _by_word(self, followed: TeacherForced) -> tuple[list[slice], np.ndarray]:
+    def _by_word(self, forced: TeacherForced) -> tuple[list[slice], np.ndarray]:
         """Each word's tokens, and its attention [words, S]."""
-        places = word_places([self.tokenizer.tokens[token] for token in followed.tokens[:-1]])
-        rows = [followed.attention[place].mean(0) for place in places]
-        return places, np.reshape(rows, (len(places), followed.attention.shape[1]))
+        places = word_places([self.tokenizer.tokens[token] for token in forced.tokens[:-1]])
+        rows = [forced.attention[place].mean(0) for place in places]
+        return places, np.reshape(rows, (len(places), forced.attention.shape[1]))
 
     def _spans(self, task: str, attention: np.ndarray, frames: int) -> list[tuple[int, int]]:
         stride = self.bundle.features["stride"]
@@ -126,18 +122,17 @@ class AttentionTranslator(Translator):
         spans = cut(attention) if len(attention) else []
         return [(start * stride, min(end * stride, frames)) for start, end in spans]
 
-    def _detailed(self, task: str, x: np.ndarray, found: Hypothesis, followed: TeacherForced) -> Translation:
-        text, (places, attention) = self.tokenizer.decode(found.tokens), self._by_word(followed)
+    def _detailed(self, task: str, x: np.ndarray, found: Hypothesis, forced: TeacherForced) -> Translation:
+        text, (places, attention) = self.tokenizer.decode(found.tokens), self._by_word(forced)
         if x.ndim == 1:
             return Translation(text, found.score, (), attention, tuple(self.tokenizer.tokens[token] for token in x))
-        rate, probs = self.bundle.features["frame_rate"], np.exp(followed.own_log_probs)
+        rate, probs = self.bundle.features["frame_rate"], np.exp(forced.own_log_probs)
         words = []
         for place, (start, end) in zip(places, self._spans(task, attention, len(x)), strict=True):
             word, confidence = self.tokenizer.decode(found.tokens[place]), round(float(probs[place].min()), 4)
             words.append(SignedWord(word, round(start / rate, 3), round(end / rate, 3), confidence, (start, end)))
-        return Translation(
-            text, found.score, tuple(words), attention.repeat(self.bundle.features["stride"], 1)[:, : len(x)]
-        )
+        by_frame = attention.repeat(self.bundle.features["stride"], 1)[:, : len(x)]
+        return Translation(text, found.score, tuple(words), by_frame)
 
     def _store(self, folder: Path) -> dict[str, Any]:
         if embedding := self.embedding if self._stores_embedder else None:

@@ -27,8 +27,8 @@ class Embedding:
     def model(self) -> Any:
         return load_model(self.folder)
 
-    def kept(self, video: Video, copy: int = 0) -> np.ndarray:
-        """Its features, computed once. A `copy` above 0 is a random view, always the same one."""
+    def cached(self, video: Video, copy: int = 0) -> np.ndarray:
+        """The video's features, computed once. Each `copy` above 0 is a random view, always the same one."""
         return self._cache(video, copy)
 
     def fill(self, videos: Sequence[Video], copies: int, data: Data) -> None:
@@ -39,7 +39,7 @@ class Embedding:
         with console.progress("Embedding", len(videos)) as update:
             for done, video in enumerate(videos):
                 for copy in range(copies):
-                    self.kept(video, copy)
+                    self.cached(video, copy)
                 update(done)
 
     def save(self, folder: Path) -> None:

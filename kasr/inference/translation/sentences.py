@@ -26,7 +26,7 @@ class Sentences:
     sources: list[Any]
 
     def translated(self, model: Translator) -> Iterator[Translation | DataError]:
-        """In order. A bad sentence gives its error, and costs no other its result."""
+        """Yields the translations in order. A bad sentence yields its error, and does not affect the others."""
         for start in range(0, len(self.sources), CHUNK):
             chunk = self.sources[start : start + CHUNK]
             try:
@@ -43,10 +43,8 @@ def sentences_in(source: str, model: Translator, task: str | None) -> Sentences:
     path = Path(source)
     if names_data(source):
         (dataset,) = require_whole([measure(read_source(source, "test", whole=True))])
-        task = model.task_for(dataset)
-        return Sentences(
-            task, [each.id for each in dataset.records], [source_of(each, task) for each in dataset.records]
-        )
+        task, records = model.task_for(dataset), dataset.records
+        return Sentences(task, [each.id for each in records], [source_of(each, task) for each in records])
     is_text = source == "-" or _holds_text(path)
     task = model.task_of(not is_text, task) if task or is_text or path.exists() else model.tasks[0]
     if TASKS[task][0] != "sign":

@@ -27,25 +27,20 @@ class CachedDecoder:
         self._runner, self._memory, self._lengths = runner, encoded["memory"], encoded["length"]
         self._tokens, self._position = np.zeros((len(self._lengths), beam), np.int32), 0
         self._cache = np.zeros((*self._tokens.shape, 1, self._memory.shape[2]), np.float32)
-        self._outputs: dict[str, np.ndarray] = {}
-
-    @property
-    def attention(self) -> np.ndarray:
-        """[B, K, S] of the latest step."""
-        return self._outputs["attention"]
+        #: The latest step's outputs. Its `attention` is [B, K, S].
+        self.outputs: dict[str, np.ndarray] = {}
 
     def next_log_probs(self) -> np.ndarray:
         position = np.array([self._position], np.int32)
-        self._outputs = self._runner.call(
+        self.outputs = self._runner.call(
             "step", tokens=self._tokens, position=position, cache=self._cache, memory=self._memory, length=self._lengths
         )
-        return self._outputs["log_probs"]
+        return self.outputs["log_probs"]
 
     def advance(self, rows: np.ndarray, beams: np.ndarray, tokens: np.ndarray) -> None:
         chosen = rows[:, None], beams
-        self._cache = np.concatenate(
-            [self._cache[chosen][:, :, : self._position], self._outputs["entry"][chosen][:, :, None]], 2
-        )
+        past, entry = self._cache[chosen][:, :, : self._position], self.outputs["entry"][chosen][:, :, None]
+        self._cache = np.concatenate([past, entry], 2)
         if len(rows) < len(self._lengths):
             self._memory, self._lengths = self._memory[rows], self._lengths[rows]
         self._tokens, self._position = tokens.astype(np.int32), self._position + 1
@@ -69,9 +64,9 @@ def teacher_force(runner: Runner, encoded: Encoded, sentences: Sequence[Sequence
     decoder, active = CachedDecoder(runner, encoded, 1), list(range(len(sentences)))
     steps: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in sentences]
     for position in range(max(map(len, sentences))):
-        log_probs = decoder.next_log_probs()
+        log_probs, attention = decoder.next_log_probs(), decoder.outputs["attention"]
         for row, index in enumerate(active):
-            steps[index].append((log_probs[row, 0], decoder.attention[row, 0, 1 : encoded["length"][index]]))
+            steps[index].append((log_probs[row, 0], attention[row, 0, 1 : encoded["length"][index]]))
         rows = [row for row, index in enumerate(active) if position + 1 < len(sentences[index])]
         if active := [active[row] for row in rows]:
             tokens = np.array([[sentences[index][position]] for index in active])

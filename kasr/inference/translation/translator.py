@@ -35,7 +35,7 @@ BATCH_HYPOTHESES, BATCH_FRAMES = 256, 8192
 
 @dataclass(frozen=True)
 class ReferenceScore:
-    """How a model sees a given sentence: -log P(it), and its words' frames if the input is signing."""
+    """A model's loss, -log P, for a given sentence, and the frames of its words if the input is signing."""
 
     loss: float | None
     spans: Sequence[tuple[int, int]] = ()
@@ -61,17 +61,17 @@ class Translator(InferenceModel):
 
     @abstractmethod
     def read(self, signing: Video | np.ndarray | FeatureFile, keep: bool = False) -> np.ndarray:
-        """What its network takes for one sentence. `keep` says that it will be asked for again."""
+        """What its network takes for one sentence. With `keep`, a video's features are cached."""
 
     @abstractmethod
     def decode(self, task: str, inputs: Sequence[np.ndarray]) -> list[Translation]:
-        """One batch."""
+        """Translates one batch of network inputs."""
 
     @abstractmethod
     def decode_with_references(
         self, task: str, inputs: Sequence[np.ndarray], references: Sequence[list[int]]
     ) -> list[tuple[Translation, ReferenceScore]]:
-        """The same without words and attention, and how it sees each reference."""
+        """Translates a batch without word times or attention, and scores each reference by teacher forcing."""
 
     @property
     def beam(self) -> int:
@@ -177,11 +177,11 @@ class Translator(InferenceModel):
         return TranslationScores(sentences, task=task, tokenize=self.options.bleu_tokenize, lowercase=lowercase)
 
     def compared(self, record: Record, target: str, output: str, **details: Any) -> Sentence:
-        def tidy(text: str) -> str:
+        def normalized(text: str) -> str:
             return normalize(clean_phoenix(text) if record.cleanup and target == "gloss" else text, self.text.normalize)
 
         references = [record.targets[target], *(record.references if target == "text" else ())]
-        return compare_all(record.id, references, output, tidy=tidy, spaced=target == "gloss", **details)
+        return compare_all(record.id, references, output, tidy=normalized, spaced=target == "gloss", **details)
 
     def _sentence(
         self, record: Record, target: str, tokens: int, frames: int, found: Translation, forced: ReferenceScore

@@ -88,17 +88,11 @@ def _instructions(bundle: Bundle) -> list[str]:
             f"{size} samples a call, with their count in `length`; the first `length` frames that come out",
             "are new. Set `final` on the last call, which gives the remaining frames and clears the state.",
         ]
-    return [*lines, "", *_search(bundle)]
-
-
-def _search(bundle: Bundle) -> list[str]:
+    lines.append("")
     parts = [f"`{bundle.decode[key]}`" for key in ("lm", "lexicon") if bundle.decode.get(key)]
     if bundle.decode.get("hotwords"):
         parts.append("hotwords")
-    if not parts:
-        return []
-    return [
-        f"`kasr transcribe` searches with {' and '.join(parts)}, as `decode` in `kasr.json` says. `transcribe.py` and",
-        "the figures below are greedy.",
-        "",
-    ]
+    if parts:
+        search = f"`kasr transcribe` searches with {' and '.join(parts)}, as `decode` in `kasr.json` says."
+        lines += [f"{search} `transcribe.py` and", "the figures below are greedy.", ""]
+    return lines

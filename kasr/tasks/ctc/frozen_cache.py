@@ -13,16 +13,16 @@ from kasr.contracts import Tensor
 from kasr.data import Audio, ClipCache, pad_rows, read_audio
 from kasr.data.preparation import Example
 from kasr.io import console
-from kasr.nn import backend
+from kasr.nn import Network, backend
 from kasr.nn.signatures import pad_to_bucket
 from kasr.recipe import Recipe
-from kasr.tasks.ctc.network import CLIPS, SHORTEST
+from kasr.tasks.ctc.network import CLIPS, MIN_BUCKET
 
 
 class FrozenCache:
     """A function from a clip to what `network` takes at the stage `frozen`. Its model is a `kasr.nn.Stack`."""
 
-    def __init__(self, recipe: Recipe, network: Any, folder: Path | None) -> None:
+    def __init__(self, recipe: Recipe, network: Network, folder: Path | None) -> None:
         self._recipe, self._network, self._folder = recipe, network, folder
         network.cached_stages = network.model.frozen
         self._layers = [network.front_end, *network.model.stages[: network.cached_stages]]
@@ -51,7 +51,7 @@ class FrozenCache:
 
     def _compute(self, audio: Audio) -> np.ndarray:
         samples, lengths = pad_rows([read_audio(audio, self._recipe.features.sample_rate)])
-        x, (length,) = self._run(pad_to_bucket(samples, {1: SHORTEST}), lengths)
+        x, (length,) = self._run(pad_to_bucket(samples, {1: MIN_BUCKET}), lengths)
         return x[0, :length].copy()
 
     def _compiled(self) -> Callable[..., Any]:
@@ -64,7 +64,7 @@ class FrozenCache:
         return backend.compiled(run, CLIPS, self._layers, frozen=True)
 
     def _describe(self) -> str:
-        """Everything that the output depends on, and nothing else, so that other runs can share it."""
+        """The cache key: all that the output depends on, and nothing else, so that other runs can share it."""
         recipe, network, digest = self._recipe, self._network, hashlib.sha256()
         for layer in self._layers:
             for weight in layer.weights:

@@ -1,7 +1,6 @@
 """The loader of speech, with the cache and the feature statistics that need the network."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +10,15 @@ from kasr.data import Audio, ClipCache, cache_folder, read_audio
 from kasr.data.loader import Loader
 from kasr.data.preparation import Example
 from kasr.io import console
-from kasr.nn import Stack, backend
+from kasr.nn import FrontEnd, Network, Stack, backend
 from kasr.nn.front_end import STATISTICS_SECONDS
 from kasr.nn.signatures import pad_to_bucket
 from kasr.recipe import Recipe
 from kasr.tasks.ctc.frozen_cache import FrozenCache
-from kasr.tasks.ctc.network import CLIPS, SHORTEST
+from kasr.tasks.ctc.network import CLIPS, MIN_BUCKET
 
 
-def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audio], np.ndarray]:
+def stage_reader(recipe: Recipe, front_end: FrontEnd, stage: Stage) -> Callable[[Audio], np.ndarray]:
     """A function from a clip to its values at `stage`."""
     rate = recipe.features.sample_rate
     if stage == "samples":
@@ -32,13 +31,13 @@ def stage_reader(recipe: Recipe, front_end: Any, stage: Stage) -> Callable[[Audi
 
     def read(audio: Audio) -> np.ndarray:
         samples = read_audio(audio, rate)
-        x, (length,) = compiled(pad_to_bucket(samples[None], {1: SHORTEST}), np.array([len(samples)], np.int32))
+        x, (length,) = compiled(pad_to_bucket(samples[None], {1: MIN_BUCKET}), np.array([len(samples)], np.int32))
         return x[0, :length].copy()
 
     return read
 
 
-def make_loader(recipe: Recipe, examples: Sequence[Example], network: Any) -> Loader:
+def make_loader(recipe: Recipe, examples: Sequence[Example], network: Network) -> Loader:
     data, front_end = recipe.data, network.front_end
     folder = cache_folder(data)
     if isinstance(network.model, Stack) and network.model.frozen:
@@ -65,7 +64,7 @@ def make_loader(recipe: Recipe, examples: Sequence[Example], network: Any) -> Lo
     return Loader(recipe, examples, cache, stage)
 
 
-def adapt_normalizer(recipe: Recipe, examples: Sequence[Example], front_end: Any) -> None:
+def adapt_normalizer(recipe: Recipe, examples: Sequence[Example], front_end: FrontEnd) -> None:
     """Measures the global feature statistics on a fixed sample of up to an hour of the training data."""
     order = np.random.default_rng(0).permutation(len(examples))
     seconds = np.cumsum([examples[index].record.seconds for index in order])

@@ -16,8 +16,8 @@ from kasr.nn.signatures import SignatureRunner, pad_to_bucket
 from kasr.tasks.ctc.signatures import StreamSignature, transcribe_signature
 
 CLIPS = [spec("samples", None, None), spec("lengths", None, dtype="int32")]
-#: With static shapes: the least that a clip is padded to, and how many samples go through the network at once.
-SHORTEST, SAMPLES_PER_CALL = 2**15, 2**19
+#: With static shapes: the shortest padded length of a clip, and how many samples go through the network at once.
+MIN_BUCKET, SAMPLES_PER_CALL = 2**15, 2**19
 
 
 class CtcNetwork(Network):
@@ -70,8 +70,8 @@ class CtcNetwork(Network):
             signatures["stream"] = StreamSignature(self, size, batch_size, activations).signature()
         return signatures
 
-    def runner(self) -> "KerasRunner":
-        return KerasRunner(self)
+    def runner(self) -> SignatureRunner:
+        return KerasRunner(self, lambda: self.signatures() | {"transcribe": transcribe_signature(self, None, ())})
 
     def batch_losses(self, batch: Mapping[str, Tensor], batches: Loader) -> Losses:
         """The loss is per token, so that long and short batches weigh alike."""
@@ -88,17 +88,12 @@ class CtcNetwork(Network):
 
 
 class KerasRunner(SignatureRunner):
-    """Its `transcribe` takes any number of clips. With static shapes, it pads and divides them into a few sizes."""
-
-    def __init__(self, network: CtcNetwork) -> None:
-        super().__init__(
-            network, lambda: network.signatures() | {"transcribe": transcribe_signature(network, None, ())}
-        )
+    """A runner whose `transcribe` takes any number of clips. With static shapes, it pads them to a few sizes."""
 
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
         if signature != "transcribe" or not backend.STATIC_SHAPES:
             return super().call(signature, **inputs)
-        samples, parts = pad_to_bucket(inputs["samples"], {1: SHORTEST}), []
+        samples, parts = pad_to_bucket(inputs["samples"], {1: MIN_BUCKET}), []
         rows = max(1, SAMPLES_PER_CALL // samples.shape[1]) if len(samples) > 1 else 1
         for start in range(0, len(samples), rows):
             batch, length = (pad_to_bucket(x[start : start + rows], {0: rows}) for x in (samples, inputs["length"]))

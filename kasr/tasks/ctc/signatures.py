@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Signature, Tensors, backend, collecting_activations, spec
+from kasr.nn import Carry, Network, Signature, Tensors, backend, collecting_activations, spec
 
 
 def _outputs(logits: Tensor, exposed: Tensors, rows: int | None, activations: Sequence[str]) -> Tensors:
@@ -15,8 +15,8 @@ def _outputs(logits: Tensor, exposed: Tensors, rows: int | None, activations: Se
     return {name: ops.reshape(x, (rows, -1, x.shape[-1])) if rows else x for name, x in outputs.items()}
 
 
-def transcribe_signature(network: Any, rows: int | None, activations: Sequence[str]) -> Signature:
-    """Whole clips: any number if `rows` is None. Several at once have a `length` each, going in and coming out."""
+def transcribe_signature(network: Network, rows: int | None, activations: Sequence[str]) -> Signature:
+    """The signature for `rows` whole clips, or any number if None. Unless `rows` is 1, it takes and gives `length`."""
 
     def transcribe(samples: Tensor, length: Tensor = None) -> Tensors:
         with collecting_activations() as exposed:
@@ -30,11 +30,11 @@ def transcribe_signature(network: Any, rows: int | None, activations: Sequence[s
 class StreamSignature:
     """Takes up to `size` samples a call, and runs the network's fixed-size step as often as they allow.
 
-    Samples short of a step wait in the state. `final` runs on until the look-ahead has drained, and
+    Samples short of a step wait in the state. `final` continues until the look-ahead has drained, and
     clears the state. Every shape is static, which is what lets XNNPACK and phones' delegates run it.
     """
 
-    def __init__(self, network: Any, size: int, rows: int, activations: Sequence[str]) -> None:
+    def __init__(self, network: Network, size: int, rows: int, activations: Sequence[str]) -> None:
         self._network, self._activations, self.size, self._rows = network, activations, size, rows
 
         def probe() -> tuple[Tensors, Tensors]:
@@ -43,10 +43,9 @@ class StreamSignature:
             self.delay = carry.delay
             return outputs, carry.state
 
-        traced = backend.output_shapes(probe)
-        self._output_shapes, self._state_shapes = (
-            {name: tuple(x.shape) for name, x in part.items()} for part in traced
-        )
+        outputs, state = backend.output_shapes(probe)
+        self._output_shapes = {name: tuple(x.shape) for name, x in outputs.items()}
+        self._state_shapes = {name: tuple(x.shape) for name, x in state.items()}
         self._most_steps = -(-(2 * size - 1 + self.delay) // size)
 
     def signature(self) -> Signature:
@@ -72,7 +71,7 @@ class StreamSignature:
         size, places = self.size, ops.arange(self.size, dtype="int32")[None]
         length = ops.clip(length, 0, size)
         samples = ops.where(places < length[:, None], samples, 0.0)
-        queue = _from(ops.pad(samples, [[0, 0], [size, size]]), size - waited, 2 * size)
+        queue = _slice(ops.pad(samples, [[0, 0], [size, size]]), size - waited, 2 * size)
         queue += ops.pad(waiting, [[0, 0], [0, size]])
         count = waited + length
         steps = ops.where(final, count + self.delay + size - 1, count) // size
@@ -85,7 +84,7 @@ class StreamSignature:
             after = (ops.pad(queue[:, size:], [[0, 0], [0, size]]), longer, carry.state)
             if self._rows > 1:
                 before = (queue, outputs, state)
-                after = keras.tree.map_structure(lambda x, old: _by_row(index < steps, x, old), after, before)
+                after = keras.tree.map_structure(lambda x, old: _where_rows(index < steps, x, old), after, before)
             return index + 1, *after
 
         outputs = {
@@ -101,17 +100,17 @@ class StreamSignature:
         first = frames - ops.cast(ops.max(valid * ops.arange(frames, 0, -1, "float32"), 1), "int32")
         state = {"waiting": queue[:, :size], "waiting_length": count - steps * size, **state}
         return {
-            **{name: _from(ops.pad(x, [[0, 0], [0, frames], [0, 0]]), first, frames) for name, x in outputs.items()},
+            **{name: _slice(ops.pad(x, [[0, 0], [0, frames], [0, 0]]), first, frames) for name, x in outputs.items()},
             "length": ops.cast(ops.sum(valid, 1), "int32"),
-            **{f"state_{name}": _by_row(final, ops.zeros((), x.dtype), x) for name, x in state.items()},
+            **{f"state_{name}": _where_rows(final, ops.zeros((), x.dtype), x) for name, x in state.items()},
         }
 
 
-def _by_row(chosen: Tensor, x: Tensor, other: Tensor) -> Tensor:
+def _where_rows(chosen: Tensor, x: Tensor, other: Tensor) -> Tensor:
     return ops.where(ops.reshape(chosen, (-1, *[1] * (len(other.shape) - 1))), x, other)
 
 
-def _from(x: Tensor, starts: Tensor, count: int) -> Tensor:
+def _slice(x: Tensor, starts: Tensor, count: int) -> Tensor:
     """`count` frames of each row of x [B, T, ...], from that row's own start."""
     rows, frames, *rest = x.shape
     places = (starts + ops.arange(rows, dtype="int32") * frames)[:, None] + ops.arange(count, dtype="int32")

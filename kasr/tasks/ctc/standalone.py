@@ -16,12 +16,12 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 HERE = Path(__file__).parent
-#: A recording longer than the last is cut, each time at the quietest place between the first two.
+#: A recording longer than WHOLE_SECONDS is cut at its quietest places, into segments between the other two lengths.
 SHORTEST_SECONDS, LONGEST_SECONDS, WHOLE_SECONDS = 4, 15, 40
 
 
 def wav_blocks(path: str) -> Iterator[tuple[np.ndarray, int]]:
-    """Samples [N, channels] in +-1, a second at a time, with their rate."""
+    """Samples [N, channels] in +-1, a second at a time, with their sample rate."""
     with open(path, "rb") as file:
         riff, layout, size = file.read(12), b"", 0
         while riff[:4] == b"RIFF" and len(header := file.read(8)) == 8:
@@ -66,7 +66,7 @@ def other_blocks(path: str) -> Iterator[tuple[np.ndarray, int]]:
 
 
 def pieces(path: str, rate: int) -> Iterator[np.ndarray]:
-    """Mono samples at `rate`: the whole of a short recording, or a long one cut in its pauses."""
+    """Mono segments at the sample rate `rate`: all of a short recording, or a long one cut in its pauses."""
     waiting, count, native_rate, longest = list[np.ndarray](), 0, 0, WHOLE_SECONDS
     for block, own_rate in wav_blocks(path) if Path(path).is_file() else other_blocks(path):
         if own_rate < 1000 or not np.abs(block).max() <= 16:

@@ -12,17 +12,20 @@ from kasr.data import Record, require_audio
 from kasr.errors import ExportError
 from kasr.inference import Runner
 from kasr.inference.ctc.recognizer import CtcRecognizer, CtcSession
-from kasr.inference.recognizer import WHOLE_SECONDS
+from kasr.inference.recognizer import UNSEGMENTED_SECONDS
 from kasr.io import console
 from kasr.nn import backend, get_weights
 from kasr.nn.network import borrowed_weights
 from kasr.scoring import Scores, compare
-from kasr.tasks.task import MAX_LOG_PROB_ERROR, MAX_SENSITIVE_ERROR, SENSITIVITY_FACTOR, TIE, require_int8_match
+from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_float_match, require_int8_match
 from kasr.text import normalize
 
-#: For int8: how far any other output may be off, as a share of its largest value.
+#: For int8: how far any other output may be off, as a fraction of its largest value.
 MAX_INT8_ERROR = 0.25
+#: The clips that are compared are spread evenly from the shortest to the longest.
 MAX_CLIPS = 200
+#: A deep model magnifies rounding. Its export may be off by at most N times the effect of rounding alone.
+SENSITIVITY_FACTOR, MAX_SENSITIVE_ERROR = 10, 0.1
 SENSITIVITY_TRIALS, LAST_BIT = 3, np.finfo(np.float32).eps
 NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
 
@@ -45,21 +48,20 @@ class Verification:
 def verify_export(source: Any, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
-    records = [record for record in records if record.seconds <= WHOLE_SECONDS]
+    records = [record for record in records if record.seconds <= UNSEGMENTED_SECONDS]
     source, export = source.greedy(), export.greedy()  # A search would hide errors.
     results = {"verification": asdict(verify(source, export, records, exporter))}
     if export.runner.inputs("transcribe") and export.runner.inputs("stream"):
         results["stream_verification"] = asdict(verify(source, export, records, exporter, streaming=True))
     if exporter.batch_size > 1 or exporter.activations:
         for name, (function, inputs) in exporter.signatures(source).items():
-            _compare_all_outputs(
-                name, backend.compiled(function, inputs, [source.network]), inputs, export.runner, exporter.int8
-            )
+            compiled = backend.compiled(function, inputs, [source.network])
+            _compare_all_outputs(name, compiled, inputs, export.runner, exporter.int8)
     return results
 
 
 def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], runner: Runner, int8: bool) -> None:
-    """Single clips use neither the other rows of a batch nor the activations, so one call of noise does."""
+    """Compares one call on noise, since single clips exercise neither a batch's other rows nor the activations."""
     inputs = {spec.name: np.zeros([size or 16000 for size in spec.shape], spec.dtype) for spec in specs}
     rows, size = inputs["samples"].shape
     given = {
@@ -79,7 +81,8 @@ def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], ru
 def verify(
     source: CtcRecognizer, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter, streaming: bool = False
 ) -> Verification:
-    records = _spread(records)
+    records = sorted(records, key=lambda record: record.seconds)
+    records = [records[round(place)] for place in np.linspace(0, len(records) - 1, min(len(records), MAX_CLIPS))]
     rng, rate = np.random.default_rng(0), source.sample_rate
     noise = [rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS]
     reference, exported = CtcSession(source, keep_frames=True), CtcSession(export, streaming, keep_frames=True)
@@ -89,21 +92,21 @@ def verify(
             record = records[index - len(noise)] if index >= len(noise) else None
             clip = source.samples(record.audio) if record else noise[index]
             name = record.id if record else f"{len(clip) / rate:g} s of noise"
-            said, expected = _decoded(reference, clip)
+            keras_text, expected = _decoded(reference, clip)
             expected = np.maximum(expected, exporter.floor)
             began = time.perf_counter()
-            heard, found = _run(exported, clip, expected.shape, name)
+            export_text, found = _run(exported, clip, expected.shape, name)
             elapsed, samples = elapsed + time.perf_counter() - began, samples + len(clip)
 
             errors.append(float(np.abs(found - expected).max()))
             shifts.append(np.abs(np.exp(found) - np.exp(expected)).sum(-1) / 2)
-            pair = said, heard
+            pair = keras_text, export_text
             if not exporter.int8:
                 close = errors[-1] <= MAX_LOG_PROB_ERROR and pair[0] == pair[1]
                 sensitivity = 0.0 if close else _sensitivity(source, clip, expected, exporter.floor)
-                _require_float_match(
-                    name, errors[-1], sensitivity, pair, _only_ties_differ(expected, found, sensitivity)
-                )
+                limit = min(MAX_SENSITIVE_ERROR, max(MAX_LOG_PROB_ERROR, SENSITIVITY_FACTOR * sensitivity))
+                tied = _only_ties_differ(expected, found, sensitivity)
+                require_float_match(f"On {name},", errors[-1], limit, pair, tied)
             if record:
                 texts.append(pair)
             update(index)
@@ -132,13 +135,6 @@ def verify(
     return result
 
 
-def _spread(records: Sequence[Record]) -> list[Record]:
-    """At most `MAX_CLIPS`, evenly from the shortest to the longest."""
-    ordered = sorted(records, key=lambda record: record.seconds)
-    places = np.linspace(0, len(ordered) - 1, min(len(ordered), MAX_CLIPS))
-    return [ordered[round(place)] for place in places]
-
-
 def _decoded(session: CtcSession, clip: np.ndarray) -> tuple[str, np.ndarray]:
     """The text of a clip, and the log-probabilities that it was read from."""
     session.reset()
@@ -158,12 +154,12 @@ def _run(export: CtcSession, clip: np.ndarray, shape: tuple[int, ...], name: str
     return text, found
 
 
-def _sensitivity(source: Any, clip: np.ndarray, expected: np.ndarray, floor: float) -> float:
+def _sensitivity(source: CtcRecognizer, clip: np.ndarray, expected: np.ndarray, floor: float) -> float:
     """How far Keras's own output moves when the weights change in their last bit, so that every layer rounds anew."""
     rng, weights, moves = np.random.default_rng(0), get_weights(source.network), []
     for _ in range(SENSITIVITY_TRIALS):
-        nudged = {name: x * (1 + LAST_BIT * rng.integers(-1, 2, x.shape, np.int8)) for name, x in weights.items()}
-        with borrowed_weights(source.network, nudged):
+        perturbed = {name: x * (1 + LAST_BIT * rng.integers(-1, 2, x.shape, np.int8)) for name, x in weights.items()}
+        with borrowed_weights(source.network, perturbed):
             moves.append(np.abs(np.maximum(source.log_probs([clip])[0], floor) - expected).max())
     return float(max(moves))
 
@@ -172,14 +168,3 @@ def _only_ties_differ(expected: np.ndarray, found: np.ndarray, sensitivity: floa
     chosen = found.argmax(-1)
     gaps = expected.max(-1) - expected[np.arange(len(chosen)), chosen]
     return bool((chosen != expected.argmax(-1)).any() and gaps.max() <= max(TIE, 2 * sensitivity))
-
-
-def _require_float_match(name: str, error: float, sensitivity: float, texts: tuple[str, str], tied: bool) -> None:
-    limit = min(MAX_SENSITIVE_ERROR, max(MAX_LOG_PROB_ERROR, SENSITIVITY_FACTOR * sensitivity))
-    if not error <= limit:
-        raise ExportError(
-            f"On {name}, the export's log-probabilities differ from Keras's by {error:.2g}; "
-            f"the limit is {limit:.2g}. It was not kept."
-        )
-    if texts[0] != texts[1] and not tied:
-        raise ExportError(f"On {name}, Keras says {texts[0]!r} and the export {texts[1]!r}. It was not kept.")

@@ -40,7 +40,7 @@ class TranslationTask(Task):
         def read(record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
             copy = int(rng.integers(2**31)) if rng else 0
             if "video" in record.inputs:
-                return model.embedding.kept(record.inputs["video"], copy % features.copies)
+                return model.embedding.cached(record.inputs["video"], copy % features.copies)
             return read_features(record.inputs["features"], copy)
 
         if signed and features.normalize == "global" and not any(name.startswith("front_end/") for name in loaded):

@@ -1,5 +1,6 @@
-"""A translation model behind its front end, and the signatures that runners and exports call."""
+"""A translation model behind its front end, with its losses and the signatures that runners and exports call."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
-from kasr.data.signs.contracts import SignFeatures, TranslationModel
-from kasr.nn import Losses, Network, Signature, Tensors, mask_padding, spec
+from kasr.data.signs.contracts import TAGS, TASKS, SignFeatures, TranslationModel
+from kasr.nn import Losses, Network, Signature, Tensors, ctc_loss, mask_padding, spec, valid_frames
 from kasr.nn.front_end import Normalizer
 from kasr.nn.signatures import SignatureRunner, pad_to_bucket
-from kasr.tasks.translation.losses import translation_losses
 
 VARIANCE_EPSILON = 1e-6
+#: Extra translation text shares the loss of gloss2text.
+_LOSS_OF = {task: task for task in TASKS} | {"text2text": "gloss2text"}
 
 
 class SignFrontEnd(keras.layers.Layer):
@@ -68,10 +70,33 @@ class TranslationNetwork(Network):
             backend.build(self, x, one, one, tokens)
 
     def batch_losses(self, batch: Mapping[str, Tensor], batches: Any) -> Losses:
-        return translation_losses(self, batch)
+        """A smoothed cross-entropy for each task, and CTC on the encoded signs."""
+        options, losses = self.model_options, {}
+        for group in sorted(options.reads):
+            rows = {name.removeprefix(f"{group}/"): x for name, x in batch.items() if name.startswith(f"{group}/")}
+            targets, sizes = rows["targets"], rows["target_lengths"]
+            tags = ops.take(np.array([TAGS[target] for _, target in TASKS.values()], np.int32), rows["tasks"])
+            states, ctc_logits, frames = self(rows["inputs"], rows["input_lengths"], tags, targets, training=True)
+            totals = self._sentence_losses(states, targets, sizes)
+            tokens = counts = ops.cast(sizes, "float32")
+            if options.loss_per == "sentence":
+                totals, counts = totals / ops.maximum(tokens, 1.0), ops.sign(tokens)
+            group_tasks = [task for task in options.tasks if task.startswith("sign") == (group == "sign")]
+            for name in dict.fromkeys(_LOSS_OF[task] for task in group_tasks):
+                chosen = ops.take(np.array([_LOSS_OF[task] == name for task in TASKS], np.float32), rows["tasks"])
+                losses[name] = ops.sum(totals * chosen), ops.sum(counts * chosen)
 
-    def runner(self) -> "KerasRunner":
-        return KerasRunner(self)
+            if group == "sign" and options.ctc_weight:
+                labels, label_lengths = rows["labels"], rows["label_lengths"]
+                labelled = ops.sign(label_lengths)
+                totals = options.ctc_weight * ctc_loss(ctc_logits, frames * labelled, labels, label_lengths)
+                if options.loss_per == "sentence":
+                    totals = totals / ops.maximum(tokens, 1.0)
+                losses["ctc"] = ops.sum(totals), ops.sum(counts * ops.cast(labelled, "float32"))
+        return losses
+
+    def runner(self) -> SignatureRunner:
+        return KerasRunner(self, self.signatures)
 
     def call(
         self, x: Tensor, lengths: Tensor, tags: Tensor, targets: Tensor, training: bool = False
@@ -92,14 +117,23 @@ class TranslationNetwork(Network):
             f"encode_{group}": (self._encode, [sources[group], length, spec("tag", None, dtype="int32")])
             for group in sorted(self.model_options.reads)
         }
-        step = [
-            tokens,
-            spec("position", 1, dtype="int32"),
-            spec("cache", None, None, None, width),
-            spec("memory", None, None, width),
-            length,
-        ]
-        return signatures | {"step": (self._step, step)}
+        position = spec("position", 1, dtype="int32")
+        cache, memory = spec("cache", None, None, None, width), spec("memory", None, None, width)
+        return signatures | {"step": (self._step, [tokens, position, cache, memory, length])}
+
+    def _sentence_losses(self, states: Tensor, targets: Tensor, sizes: Tensor) -> Tensor:
+        """Each sentence's loss [B], from the decoder's states [B, U, D]."""
+        (batch, width), smoothing = ops.shape(targets), self.model_options.label_smoothing
+        real = ops.reshape(valid_frames(sizes, width), (-1,))
+        states, targets = ops.reshape(states, (-1, states.shape[-1])), ops.reshape(targets, (-1,))
+        if backend.STATIC_SHAPES:
+            each = ops.where(real, smoothed_cross_entropy(self.model.logits(states), targets, smoothing), 0.0)
+            return ops.sum(ops.reshape(each, (batch, width)), 1)
+        # Only real tokens reach the output layer, which is the largest product of all.
+        places = ops.nonzero(real)[0]
+        logits = self.model.logits(ops.take(states, places, 0))
+        each = smoothed_cross_entropy(logits, ops.take(targets, places, 0), smoothing)
+        return ops.segment_sum(each, places // width, batch)
 
     def _encode(self, x: Tensor, lengths: Tensor, tags: Tensor) -> Tensors:
         signs = len(x.shape) == 3
@@ -112,17 +146,13 @@ class TranslationNetwork(Network):
         return outputs
 
     def _step(self, tokens: Tensor, position: Tensor, cache: Tensor, memory: Tensor, lengths: Tensor) -> Tensors:
-        logits, entry, attention = (
-            ops.cast(x, "float32") for x in self.model.step(tokens, position[0], cache, memory, lengths)
-        )
+        outputs = self.model.step(tokens, position[0], cache, memory, lengths)
+        logits, entry, attention = (ops.cast(x, "float32") for x in outputs)
         return {"log_probs": ops.log_softmax(logits), "entry": entry, "attention": attention}
 
 
 class KerasRunner(SignatureRunner):
     """Sentences end and caches grow at every step, so with static shapes it pads the inputs and crops the outputs."""
-
-    def __init__(self, network: TranslationNetwork) -> None:
-        super().__init__(network, network.signatures)
 
     def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
         if not backend.STATIC_SHAPES:
@@ -134,3 +164,12 @@ class KerasRunner(SignatureRunner):
         if signature == "step":
             return outputs | {"attention": outputs["attention"][:, :, : inputs["memory"].shape[1]]}
         return {name: x if name == "length" else x[:, : outputs["length"].max()] for name, x in outputs.items()}
+
+
+def smoothed_cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    """Losses [N] from logits [N, V]. The target's own entropy is subtracted, so that the minimum loss is 0."""
+    others = logits.shape[-1] - 1
+    entropy = -sum(mass * math.log(mass / count) for mass, count in ((1 - smoothing, 1), (smoothing, others)) if mass)
+    one_hot = ops.one_hot(labels, others + 1, dtype="float32")
+    target = one_hot * (1 - smoothing - smoothing / others) + smoothing / others
+    return ops.categorical_crossentropy(target, ops.cast(logits, "float32"), from_logits=True) - entropy

@@ -15,7 +15,7 @@ from kasr.errors import ExportError
 from kasr.inference.translation.attention import AttentionTranslator
 from kasr.inference.translation.steps import teacher_force
 from kasr.io import console
-from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_int8_match
+from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_float_match, require_int8_match
 from kasr.text.joint import END
 
 MAX_SENTENCES = 200
@@ -92,13 +92,11 @@ def _compare(
     try:
         exported, found = export.search(task, inputs)
         seconds = (time.perf_counter() - began) / len(inputs)
-        steps = zip(
-            teacher_force(source.runner, encoded, tokens), teacher_force(export.runner, exported, tokens), strict=True
-        )
+        forced = teacher_force(source.runner, encoded, tokens), teacher_force(export.runner, exported, tokens)
     except (RuntimeError, ValueError) as error:
         raise ExportError(f"The export does not run {task} on {names[0]}: {error}") from error
     results = []
-    for row, (ours, theirs) in enumerate(steps):
+    for row, (ours, theirs) in enumerate(zip(*forced, strict=True)):
         gaps = [ours.log_probs - theirs.log_probs, ours.attention - theirs.attention]
         if "ctc_log_probs" in encoded:
             gaps.append((encoded["ctc_log_probs"] - exported["ctc_log_probs"])[row, : encoded["length"][row]])
@@ -107,13 +105,9 @@ def _compare(
         place = f"For {task} on {names[row]},"
         if not np.isfinite(largest):
             raise ExportError(f"{place} the export gives values that are not finite.")
-        if not exporter.int8 and largest > MAX_LOG_PROB_ERROR:
-            raise ExportError(
-                f"{place} the export's log-probabilities differ from Keras's by {largest:.2g}; "
-                f"the limit is {MAX_LOG_PROB_ERROR:g}. It was not kept."
-            )
-        if not exporter.int8 and texts[0] != texts[1] and abs(expected[row].score - found[row].score) > TIE:
-            raise ExportError(f"{place} Keras says {texts[0]!r} and the export {texts[1]!r}. It was not kept.")
+        if not exporter.int8:
+            differ = abs(expected[row].score - found[row].score) > TIE
+            require_float_match(place, largest, MAX_LOG_PROB_ERROR, texts, tied=not differ)
         shifts = np.abs(np.exp(ours.log_probs) - np.exp(theirs.log_probs)).sum(-1) / 2
         results.append(_Compared(texts, largest, shifts, seconds))
     return results

@@ -11,12 +11,12 @@ from kasr.errors import UsageError
 from kasr.io import console
 from kasr.nn import Network
 from kasr.recipe import Train
-from kasr.training.devices import Devices, too_few, too_late_to_split
+from kasr.training.devices import Devices, too_few_devices, too_late_to_split
 from kasr.training.jax.step import JaxStep
 
 
 class SplitWeights(distribution.ModelParallel):
-    """Splits each matrix and kernel along its last axis that divides evenly. XLA works out the messages."""
+    """Splits each matrix and kernel along its last axis that divides evenly. XLA inserts the communication."""
 
     def get_variable_layout(self, variable: Any) -> Any:
         shape, parts = variable.shape, self.device_mesh.shape[1]
@@ -41,18 +41,19 @@ class JaxDevices(Devices):
         kind = found[0].platform
         self.accelerated = kind != "cpu"
         count = count or (len(found) if self.accelerated else parts)
+        if count > len(found) and self.accelerated:
+            raise too_few_devices(count, len(found), kind.upper())
         if count > len(found):
-            raise too_few(count, len(found), kind.upper()) if self.accelerated else too_late_to_split(count, "JAX")
+            raise too_late_to_split(count, "JAX")
         if count % parts:
             raise UsageError(f"train.model_parallel: {parts} does not divide the number of devices, which is {count}.")
         chosen = found[:count]
         self.names, self.replicas = [f"{kind.upper()}:{each.id}" for each in chosen], count // parts
-        self.capability = (
-            min(float(each.compute_capability) for each in chosen) if kind == "gpu" else 8 * (kind == "tpu")
-        )
-        self._mesh = distribution.DeviceMesh(
-            (self.replicas, parts), ["batch", "model"], distribution.list_devices()[:count]
-        )
+        self.capability = 8 if kind == "tpu" else 0
+        if kind == "gpu":
+            self.capability = min(float(each.compute_capability) for each in chosen)
+        keras_devices = distribution.list_devices()[:count]
+        self._mesh = distribution.DeviceMesh((self.replicas, parts), ["batch", "model"], keras_devices)
         self._distribution = SplitWeights(layout_map=distribution.LayoutMap(self._mesh))
 
     def scope(self) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 from kasr.data.batching import Batch, Batches
 
 Shape = tuple[int, ...]
-MOST_SHAPES = 8
-#: A shape is worth having if it saves the run the work of this many batches.
-BATCHES_A_COMPILATION = 300
-#: No shape is planned that is more than this many times the largest batch, even if that leaves more shapes.
+MAX_SHAPES = 8
+#: A compilation costs as much as N batches, so a shape must save at least that much work.
+BATCHES_PER_COMPILATION = 300
+#: No planned shape exceeds the largest batch by more than this factor, even if that leaves more shapes.
 MOST_MEMORY = 1.6
 GROWTH = 1.25
 
@@ -20,7 +20,7 @@ class Shapes:
     """A shape has a size for each free axis of a batch. It depends only on the batch, the data and the recipe."""
 
     def __init__(self, loader: Batches, sample: Iterable[tuple[Batch, float]], replicas: int) -> None:
-        """`sample` has batches, each with how many of the run's it stands for. Rows divide among the `replicas`."""
+        """`sample` pairs each batch with how many of the run's it represents. Rows divide evenly among `replicas`."""
         self._axes = [
             (name, axis) for name, (shape, _) in loader.specs.items() for axis, size in enumerate(shape) if size is None
         ]
@@ -32,9 +32,10 @@ class Shapes:
         self._unit = np.array([1 if axis else replicas for _, axis in self._axes])
         shapes, counts = zip(*((self._of(batch), count) for batch, count in sample), strict=True)
         distinct, which = np.unique(shapes, axis=0, return_inverse=True)
-        merged = [self._with_room(each, distinct.max(0)) for each in self._merged(distinct, np.bincount(which, counts))]
+        merged = self._merged(distinct, np.bincount(which, counts))
+        planned = {self._with_headroom(each, distinct.max(0)) for each in merged}
         #: From the largest to the smallest.
-        self.planned = sorted(set(merged), key=lambda each: (-self._cost(each), each))
+        self.planned = sorted(planned, key=lambda each: (-self._cost(each), each))
 
     def fitting(self, batch: Batch) -> Shape:
         """The smallest planned shape that holds the batch, or else the one that has to grow least."""
@@ -52,7 +53,7 @@ class Shapes:
         }
 
     def padded(self, batch: Batch, shape: Shape) -> Batch:
-        """With rows of length 0, and zeros after each row."""
+        """The batch padded to `shape`, with empty rows below it and zeros after each row."""
         arrays = {name: np.zeros(*spec) for name, spec in self.arrays(shape).items()}
         for name, array in batch.items():
             arrays[name][tuple(map(slice, array.shape))] = array
@@ -65,25 +66,26 @@ class Shapes:
         return np.ceil(shapes / self._unit).astype(int) * self._unit
 
     def _cost(self, shapes: np.ndarray | Shape) -> np.ndarray:
-        """The number of values."""
+        """The number of values in a batch of each shape."""
         return np.sum([np.asarray(shapes, float)[..., free].prod(-1) * rest for free, rest in self._arrays], 0)
 
     def _merged(self, shapes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Joins the two shapes whose union adds the least padding, again and again."""
-        largest, price = self._cost(shapes).max(), BATCHES_A_COMPILATION * np.average(self._cost(shapes), None, counts)
+        """Repeatedly merges the two shapes whose union adds the least padding."""
+        largest = self._cost(shapes).max()
+        price = BATCHES_PER_COMPILATION * np.average(self._cost(shapes), None, counts)
         while len(shapes) > 1:
             unions, work = np.maximum(shapes[:, None], shapes), self._cost(shapes) * counts
             added = self._cost(unions) * (counts[:, None] + counts) - work[:, None] - work
             added[np.eye(len(shapes), dtype=bool) | (self._cost(unions) > MOST_MEMORY * largest)] = np.inf
             first, second = divmod(int(added.argmin()), len(shapes))
-            if added[first, second] >= (np.inf if len(shapes) > MOST_SHAPES else price):
+            if added[first, second] >= (np.inf if len(shapes) > MAX_SHAPES else price):
                 break
             shapes[first], counts[first] = unions[first, second], counts[first] + counts[second]
             shapes, counts = np.delete(shapes, second, 0), np.delete(counts, second)
         return shapes
 
-    def _with_room(self, shape: np.ndarray, largest: np.ndarray) -> Shape:
-        """Lengths that cost next to nothing, such as that of the labels, get room for what the sample missed."""
+    def _with_headroom(self, shape: np.ndarray, largest: np.ndarray) -> Shape:
+        """Lengthens axes that cost almost nothing, such as the labels', for batches that the sample missed."""
         for place, (_, axis) in enumerate(self._axes):
             longer = shape.copy()
             longer[place] = math.ceil(min(2 * shape[place], GROWTH * largest[place]))

@@ -21,7 +21,7 @@ from kasr.training.step import Step, Totals
 
 
 class JaxStep(Step):
-    """During `fit`, Keras takes the values out of the variables and hands them over. They lie in `values`, by `id`."""
+    """During `fit`, Keras moves the values out of the variables. They are held in `values`, by variable `id`."""
 
     def __init__(self, network: Network, loader: Batches, optimizer: Any, mesh: Any) -> None:
         super().__init__(network, loader, optimizer)
@@ -29,7 +29,7 @@ class JaxStep(Step):
         trained = set(map(id, self.variables))
         self._fixed = [variable for variable in self.network.variables if id(variable) not in trained]
         self._replicas = mesh.shape["batch"]
-        self._by_rows, self._whole = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["batch"], []))
+        self._row_sharded, self._replicated = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["batch"], []))
         self._layouts = {
             id(each): jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=self._sharding(each.value))
             for each in (*self.network.variables, *optimizer.variables)
@@ -52,17 +52,17 @@ class JaxStep(Step):
                 lowered = self._lowered(shape)
                 self._programs[shape] = pool.submit(lowered.compile)
             totals = self._totals_layout(lowered.out_info[0])
-            changing = [self._layouts[id(each)] for each in self._changing]
-            shardings = [each.sharding for each in changing], self._whole
+            changing = self._layouts_of(self._changing)
+            shardings = [each.sharding for each in changing], self._replicated
             update = jax.jit(self._updated, donate_argnums=0, out_shardings=shardings)
             self._apply = update.lower(changing, totals, np.zeros(2, np.float32)).compile()
 
-    def place(self, share: Batch, replica: int) -> tuple[Shape, dict[str, Tensor]]:
-        shape = self.shapes.fitting(share)
-        return shape, jax.device_put(self.shapes.padded(share, shape), self._by_rows)
+    def place(self, shard: Batch, replica: int) -> tuple[Shape, dict[str, Tensor]]:
+        shape = self.shapes.fitting(shard)
+        return shape, jax.device_put(self.shapes.padded(shard, shape), self._row_sharded)
 
-    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> Totals:
-        ((shape, batch),) = shares
+    def accumulate(self, totals: Any, shards: Sequence[Any], number: int, scale: float) -> Totals:
+        ((shape, batch),) = shards
         if shape not in self._programs:
             console.say("Compiling the step for a batch of an unforeseen shape.")
             self._programs[shape] = Future()
@@ -80,8 +80,8 @@ class JaxStep(Step):
     def gradients(self, totals: Totals) -> list[Tensor]:
         return totals["gradients"]
 
-    def norm_alone(self, batch: Batch) -> float:
-        """With dropout, since a program without it would have to be compiled."""
+    def local_gradient_norm(self, batch: Batch) -> float:
+        """Dropout stays on, since a program without it would have to be compiled."""
         totals = self.accumulate(None, [self.place(batch, 0)], 0, 1.0)
         squares = sum(np.square(np.asarray(each), dtype=np.float64).sum() for each in totals["gradients"])
         return float(np.sqrt(squares) + 0 * np.sum(totals["sums"]))
@@ -91,32 +91,35 @@ class JaxStep(Step):
 
     @property
     def _changing(self) -> list[Any]:
-        return [*self.variables, *self.optimizer.variables, *self.moving]
+        return [*self.variables, *self.optimizer.variables, *self.moving_averages]
 
     def _read(self, variables: Sequence[Any]) -> list[Tensor]:
         return [self.values[id(variable)] for variable in variables]
 
+    def _layouts_of(self, variables: Sequence[Any]) -> list[Any]:
+        return [self._layouts[id(variable)] for variable in variables]
+
     def _sharding(self, value: Tensor) -> Any:
-        return value.sharding if isinstance(value.sharding, NamedSharding) else self._whole
+        return value.sharding if isinstance(value.sharding, NamedSharding) else self._replicated
 
     def _totals_layout(self, totals: Totals) -> Totals:
-        gradients, statistics = ([self._layouts[id(each)] for each in part] for part in (self.variables, self.moving))
-        sums = jax.ShapeDtypeStruct(totals["sums"].shape, np.float32, sharding=self._whole)
+        gradients, statistics = self._layouts_of(self.variables), self._layouts_of(self.moving_averages)
+        sums = jax.ShapeDtypeStruct(totals["sums"].shape, np.float32, sharding=self._replicated)
         return {"gradients": gradients, "statistics": statistics, "sums": sums}
 
     def _lowered(self, shape: Shape) -> Any:
         batch = {
-            name: jax.ShapeDtypeStruct(*spec, sharding=self._by_rows)
+            name: jax.ShapeDtypeStruct(*spec, sharding=self._row_sharded)
             for name, spec in self.shapes.arrays(shape).items()
         }
-        trained, fixed = ([self._layouts[id(each)] for each in part] for part in (self.variables, self._fixed))
+        trained, fixed = self._layouts_of(self.variables), self._layouts_of(self._fixed)
         with backend.BUILDING:
             return jax.jit(self._differentiated).lower(trained, fixed, batch, self.seed(0), np.float32(1))
 
     def _differentiated(
         self, trained: list[Tensor], fixed: list[Tensor], batch: dict[str, Tensor], seed: Tensor, scale: Tensor
     ) -> tuple[Totals, dict[int, Tensor]]:
-        """Also gives what layers have assigned themselves, as Keras's own dropout and batch norm do."""
+        """Returns the totals, and the values that layers assign themselves, as Keras's dropout and batch norm do."""
 
         def objective(trained: list[Tensor]) -> tuple[Tensor, Any]:
             values = list(zip([*self.variables, *self._fixed], [*trained, *fixed], strict=True))
@@ -133,12 +136,12 @@ class JaxStep(Step):
 
     def _updated(self, values: list[Tensor], totals: Totals, scalars: Tensor) -> tuple[list[Tensor], Tensor]:
         fraction, scale = scalars
-        accepted, factor, norm = self.judge(totals, scale)
+        accepted, factor, norm = self.check_update(totals, scale)
         with keras.StatelessScope(list(zip(self._changing, values, strict=True))) as scope:
-            rate = self.update([each * factor for each in totals["gradients"]], fraction)
-            for variable, value in zip(self.moving, totals["statistics"], strict=True):
+            lr = self.update([each * factor for each in totals["gradients"]], fraction)
+            for variable, value in zip(self.moving_averages, totals["statistics"], strict=True):
                 variable.assign(value)
         pairs = zip(self._changing, values, strict=True)
         values = [jnp.where(accepted, scope.get_current_value(variable), old) for variable, old in pairs]
-        logs = jnp.stack([accepted, norm, rate, self.norm(values[: len(self.variables)])])
+        logs = jnp.stack([accepted, norm, lr, self.norm(values[: len(self.variables)])])
         return values, jnp.concatenate([totals["sums"], logs])

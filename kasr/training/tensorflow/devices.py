@@ -1,4 +1,4 @@
-"""A MirroredStrategy on this machine's devices, or its sibling for several machines."""
+"""A MirroredStrategy on this machine's devices, or a MultiWorkerMirroredStrategy on several machines."""
 
 import contextlib
 import errno
@@ -20,11 +20,14 @@ from kasr.nn import Network
 from kasr.nn.backend.tensorflow import limit_op_threads
 from kasr.recipe import Train
 from kasr.recipe.cluster import Cluster
-from kasr.training.devices import Devices, too_few, too_late_to_split
+from kasr.training.devices import Devices, too_few_devices, too_late_to_split
 from kasr.training.tensorflow.step import FusedAdam, TensorFlowStep
 
 #: TensorFlow 2.22 has machine code for no later card.
 NEWEST_CAPABILITY = 9.0
+#: Long enough for the slowest worker's first check of a large corpus.
+JOIN_TIMEOUT_MINUTES = 120
+#: The errors that mean that another worker has been lost.
 _LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError)
 
 
@@ -45,13 +48,13 @@ class TensorFlowDevices(Devices):
                 "TensorFlow has no machine code for this GPU, so the driver compiles it first, which can take half "
                 "an hour, or fail. KERAS_BACKEND=jax supports it."
             )
-        if not gpus:  # Beside a GPU, the CPU's few operations are best left all its threads.
+        if not gpus:  # With a GPU, the few operations on the CPU should have all its threads.
             limit_op_threads(options.op_threads)
         self.strategy = _strategy(gpus, count, cluster)
         own = self.strategy.extended.worker_devices
         self.names = [device.rpartition("device:")[2] for device in own]
-        self.shares = self.replicas = self.strategy.num_replicas_in_sync
-        self.own_shares = range(cluster.index * len(own), (cluster.index + 1) * len(own))
+        self.shards = self.replicas = self.strategy.num_replicas_in_sync
+        self.own_shards = range(cluster.index * len(own), (cluster.index + 1) * len(own))
         self._sum = tf.function(self._summed, autograph=False)
 
     def scope(self) -> Any:
@@ -62,18 +65,18 @@ class TensorFlowDevices(Devices):
         optimizer._distribution_strategy = self.strategy
         with self.scope():
             optimizer.build(network.trainable_weights)
-        return TensorFlowStep(network, loader, optimizer, self.strategy, self.own_shares)
+        return TensorFlowStep(network, loader, optimizer, self.strategy, self.own_shards)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)
 
-    def add_up(self, words: np.ndarray) -> np.ndarray:
+    def sum_over_workers(self, words: np.ndarray) -> np.ndarray:
         return self._sum(tf.constant(words)).numpy()
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def explaining_errors(self) -> Iterator[None]:
         try:
-            with super().watching():
+            with super().explaining_errors():
                 yield
         except _LOST as error:
             if not self._many:
@@ -84,17 +87,18 @@ class TensorFlowDevices(Devices):
             ) from error
 
     def _summed(self, words: Tensor) -> Tensor:
-        def share(context: Any) -> Tensor:
-            return words if context.replica_id_in_sync_group == self.own_shares[0] else tf.zeros_like(words)
+        def contribution(context: Any) -> Tensor:
+            return words if context.replica_id_in_sync_group == self.own_shards[0] else tf.zeros_like(words)
 
-        return self.strategy.reduce("SUM", self.strategy.experimental_distribute_values_from_function(share), None)
+        values = self.strategy.experimental_distribute_values_from_function(contribution)
+        return self.strategy.reduce("SUM", values, None)
 
 
 def _chosen_gpus(count: int | None) -> list[Any]:
-    """Hides the others, on which TensorFlow would otherwise take memory, unless it has started already."""
+    """The GPUs to use. Unless TensorFlow has started, the others are hidden so that it takes no memory there."""
     gpus = tf.config.get_visible_devices("GPU")
     if gpus and count and count > len(gpus):
-        raise too_few(count, len(gpus), "GPU")
+        raise too_few_devices(count, len(gpus), "GPU")
     with contextlib.suppress(RuntimeError):
         tf.config.set_visible_devices(gpus[:count], "GPU")
     return gpus[:count]
@@ -108,14 +112,13 @@ def _strategy(gpus: list[Any], count: int | None, cluster: Cluster) -> Any:
     with console.silenced():
         if gpus:
             return tf.distribute.MirroredStrategy([f"GPU:{index}" for index in range(len(gpus))])
-        _split_cpu(count or 1)
+        if count and count > 1:
+            _split_cpu(count)
         names = [f"CPU:{index}" for index in range(count or 1)]
         return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
 
 
 def _split_cpu(count: int) -> None:
-    if count == 1:
-        return
     cpu = tf.config.list_physical_devices("CPU")[0]
     try:
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
@@ -124,13 +127,9 @@ def _split_cpu(count: int) -> None:
             raise too_late_to_split(count, "TensorFlow") from error
 
 
-#: Long enough for the slowest worker's first check of a large corpus.
-PATIENCE_MINUTES = 120
-
-
 @functools.cache
 def join(cluster: Cluster, nccl: bool) -> Any:
-    """The strategy, once every worker has come. A process can join only once, so its later jobs get the same."""
+    """The strategy, once every worker has joined. A process can join only once, so later jobs reuse it."""
     _require_free(cluster.addresses[cluster.index])
     console.say(f"Worker {cluster.index} of {cluster.size}: waiting for the others.")
     strategy: Future[Any] = Future()
@@ -143,9 +142,9 @@ def join(cluster: Cluster, nccl: bool) -> Any:
         except Exception as error:
             strategy.set_exception(error)
 
-    threading.Thread(target=wait, daemon=True).start()  # TensorFlow's own wait is deaf to Ctrl-C.
+    threading.Thread(target=wait, daemon=True).start()  # TensorFlow's own wait ignores Ctrl-C.
     try:
-        return strategy.result(60 * PATIENCE_MINUTES)
+        return strategy.result(60 * JOIN_TIMEOUT_MINUTES)
     except RuntimeError as error:
         raise UsageError("TF_CONFIG: TensorFlow has already started in this process. Build the job first.") from error
     except (TimeoutError, tf.errors.OpError) as error:

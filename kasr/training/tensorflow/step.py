@@ -1,4 +1,4 @@
-"""The step on TensorFlow. Each replica sums its own gradients; they meet once, and each updates its own weights."""
+"""The step on TensorFlow. Each replica accumulates gradients; after one all-reduce, each updates its own weights."""
 
 import functools
 import itertools
@@ -17,21 +17,21 @@ from kasr.nn import Network, collector
 from kasr.nn.step import step_scope
 from kasr.training.step import Step, Totals
 
-#: Gradients travel in vectors of about this many values, since each message has a cost and each vector is a copy.
-VALUES_A_MESSAGE = 1 << 22
-_ON_GRADIENTS = ("clipnorm", "global_clipnorm", "clipvalue", "loss_scale_factor", "gradient_accumulation_steps")
+#: Gradients are all-reduced in vectors of about N values, since each message has a cost and each vector is a copy.
+VALUES_PER_MESSAGE = 1 << 22
+_GRADIENT_OPTIONS = ("clipnorm", "global_clipnorm", "clipvalue", "loss_scale_factor", "gradient_accumulation_steps")
 
 
 class FusedAdam(keras.optimizers.Adam):
     """Keras's Adam in one operation for each weight, in place of some thirty, which keeps the graph small."""
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
-        step, rate = tf.cast(self.iterations + 1, tf.float32), tf.convert_to_tensor(self.learning_rate)
+        step, lr = tf.cast(self.iterations + 1, tf.float32), tf.convert_to_tensor(self.learning_rate)
         beta1, beta2, epsilon = (tf.constant(each) for each in (self.beta_1, self.beta_2, self.epsilon))
         powers = {"beta1_power": beta1**step, "beta2_power": beta2**step}
-        adam = functools.partial(tf.raw_ops.ResourceApplyAdam, lr=rate, beta1=beta1, beta2=beta2, epsilon=epsilon)
+        adam = functools.partial(tf.raw_ops.ResourceApplyAdam, lr=lr, beta1=beta1, beta2=beta2, epsilon=epsilon)
         self._adam = functools.partial(adam, **powers)
-        self._decay = functools.partial(tf.raw_ops.ResourceApplyGradientDescent, alpha=rate * (self.weight_decay or 0))
+        self._decay = functools.partial(tf.raw_ops.ResourceApplyGradientDescent, alpha=lr * (self.weight_decay or 0))
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Any) -> None:
@@ -46,33 +46,33 @@ class FusedAdam(keras.optimizers.Adam):
 
 
 class TensorFlowStep(Step):
-    """Its totals are a list, with those of each replica on this machine, packed."""
+    """Here `totals` is a list, with the packed totals of each replica on this machine."""
 
     def __init__(self, network: Network, loader: Batches, optimizer: Any, strategy: Any, replicas: range) -> None:
-        """`replicas` are the numbers of those on this machine."""
+        """`replicas` are the indices of this machine's replicas."""
         super().__init__(network, loader, optimizer)
         self._strategy, self._devices, self._replicas = strategy, strategy.extended.worker_devices, replicas
         #: The functions of a step, by name, once they have been traced.
         self.graphs: dict[str, Any] = {}
 
-    def place(self, share: Batch, replica: int) -> dict[str, Tensor]:
-        """TensorFlow's kernels for GPUs take int32 from the host."""
+    def place(self, shard: Batch, replica: int) -> dict[str, Tensor]:
+        """int32 tensors stay on the host, where TensorFlow's GPU kernels expect them."""
         with tf.device("CPU:0"):
-            tensors = {name: tf.constant(array) for name, array in share.items()}
+            tensors = {name: tf.constant(array) for name, array in shard.items()}
         if "GPU" not in self._devices[replica]:
             return tensors
         with tf.device(self._devices[replica]):
             return {name: x if x.dtype == tf.int32 else tf.identity(x) for name, x in tensors.items()}
 
-    def accumulate(self, totals: Any, shares: Sequence[Any], number: int, scale: float) -> list[Any]:
+    def accumulate(self, totals: Any, shards: Sequence[Any], number: int, scale: float) -> list[Any]:
         seeds = [tf.constant(self.seed(number * self._strategy.num_replicas_in_sync + own)) for own in self._replicas]
-        arguments = list(zip(shares, seeds, strict=True)), tf.constant(scale, tf.float32)
+        arguments = list(zip(shards, seeds, strict=True)), tf.constant(scale, tf.float32)
         if self.graphs:
             new = self._run(self._differentiate, *arguments)
             return new if totals is None else self._run(self._merge, totals, new)
         # TensorFlow takes seconds to optimise the graph when it first runs. Python traces the others meanwhile.
         specs, scalar = {name: tf.TensorSpec(*spec) for name, spec in self.loader.specs.items()}, tf.TensorSpec(())
-        graph = self._graph(self._differentiate, [(specs, tf.TensorSpec((2,), tf.int32))] * len(shares), scalar)
+        graph = self._graph(self._differentiate, [(specs, tf.TensorSpec((2,), tf.int32))] * len(shards), scalar)
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(graph, *tf.nest.flatten(arguments))
             if self.options.accumulate > 1:
@@ -84,14 +84,14 @@ class TensorFlowStep(Step):
     def apply(self, totals: list[Any], fraction: float, scale: float) -> np.ndarray:
         if self.options.accumulate > 1:
             totals[:] = self._run(self._judged, totals, tf.constant(scale, tf.float32))
-        if (verdict := totals[0]["verdict"].numpy())[-2]:
-            return np.append(verdict, self._run(self._update, totals, tf.constant(fraction, tf.float32)))
-        return np.append(verdict, [float(self.optimizer.learning_rate) * fraction, self._run(self._parameter_norm)])
+        if (logs := totals[0]["update_logs"].numpy())[-2]:
+            return np.append(logs, self._run(self._update, totals, tf.constant(fraction, tf.float32)))
+        return np.append(logs, [float(self.optimizer.learning_rate) * fraction, self._run(self._parameter_norm)])
 
     def gradients(self, totals: list[Any]) -> list[Tensor]:
         return self._unpacked(totals)[0]["gradients"]
 
-    def norm_alone(self, batch: Batch) -> float:
+    def local_gradient_norm(self, batch: Batch) -> float:
         with tf.GradientTape() as tape, step_scope(None):
             losses = self.network.batch_losses(self.place(batch, 0), self.loader)
             loss = tf.add_n([total / tf.maximum(count, 1.0) for total, count in losses.values()])
@@ -104,7 +104,7 @@ class TensorFlowStep(Step):
         return self._graph(function, *arguments)(*tf.nest.flatten(arguments))
 
     def _graph(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Traced once, for arguments like these."""
+        """The graph of `function`, which is traced once for arguments like these."""
         if (name := function.__name__) not in self.graphs:
             flat = tf.function(lambda *x: function(*tf.nest.pack_sequence_as(arguments, x)), autograph=False)
             with collector.paused():
@@ -112,7 +112,7 @@ class TensorFlowStep(Step):
         return self.graphs[name]
 
     def _on_each(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
-        """`function(value)` on each replica, with its own of `values`."""
+        """Runs `function(value)` on each replica, with that replica's item of `values`."""
 
         def own() -> Any:
             number = tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group)
@@ -121,7 +121,7 @@ class TensorFlowStep(Step):
         return self._strategy.run(own)
 
     def _packed(self, totals: list[Any]) -> list[Any]:
-        """Each replica's lists as one tensor, without a copy. Every argument of a call costs Python time."""
+        """Packs each replica's lists into one tensor without a copy, since each argument costs Python time."""
         packed = []
         for own, device in zip(totals, self._devices, strict=True):
             with tf.device(device):
@@ -130,7 +130,7 @@ class TensorFlowStep(Step):
         return packed
 
     def _unpacked(self, packed: list[Any]) -> list[Any]:
-        shapes, totals = [each.shape for each in (*self.variables, *self.moving)], []
+        shapes, totals = [each.shape for each in (*self.variables, *self.moving_averages)], []
         for own, device in zip(packed, self._devices, strict=True):
             with tf.device(device):
                 types = [tf.float32] * len(shapes)
@@ -139,7 +139,7 @@ class TensorFlowStep(Step):
             totals.append({name: x for name, x in own.items() if name != "lists"} | parts)
         return totals
 
-    def _differentiate(self, shares_and_seeds: Sequence[Any], scale: Tensor) -> list[Any]:
+    def _differentiate(self, shards_and_seeds: Sequence[Any], scale: Tensor) -> list[Any]:
         def replica(own: tuple[dict[str, Tensor], Tensor]) -> Totals:
             with tf.GradientTape() as tape:
                 objective, totals = self.forward(*own, scale)
@@ -148,7 +148,7 @@ class TensorFlowStep(Step):
             totals["gradients"] = [tf.convert_to_tensor(each) for each in gradients]
             return totals
 
-        totals = self._packed(self._local(self._on_each(replica, shares_and_seeds)))
+        totals = self._packed(self._local(self._on_each(replica, shards_and_seeds)))
         return self._judged(totals, scale) if self.options.accumulate == 1 else totals  # which saves a call
 
     def _merge(self, past: list[Any], new: list[Any]) -> list[Any]:
@@ -156,28 +156,28 @@ class TensorFlowStep(Step):
         return self._packed(self._local(self._on_each(lambda pair: self.merge(*pair), pairs)))
 
     def _judged(self, packed: list[Any], scale: Tensor) -> list[Any]:
-        """With the gradients of all replicas added up. The first also has a `verdict` to log, and their `factor`."""
+        """All-reduces the gradients. The first replica's totals gain `update_logs` and the gradients' `factor`."""
         totals = self._unpacked(packed)
         if self._strategy.num_replicas_in_sync > 1:
             totals = self._local(self._on_each(lambda own: own | {"gradients": _all_reduce(own["gradients"])}, totals))
             packed = self._packed(totals)
         with tf.device(self._devices[0]):
-            accepted, factor, norm = self.judge(totals[0], scale)
-            verdict = tf.concat([totals[0]["sums"], [tf.cast(accepted, tf.float32), norm]], 0)
-        return [packed[0] | {"verdict": verdict, "factor": factor}, *packed[1:]]
+            accepted, factor, norm = self.check_update(totals[0], scale)
+            logs = tf.concat([totals[0]["sums"], [tf.cast(accepted, tf.float32), norm]], 0)
+        return [packed[0] | {"update_logs": logs, "factor": factor}, *packed[1:]]
 
     def _update(self, packed: list[Any], fraction: Tensor) -> Tensor:
-        """Gives the learning rate and the new weights' norm."""
+        """Applies the update, and returns the learning rate and the norm of the new weights."""
         totals, factor = self._unpacked(packed), packed[0]["factor"]
         gradients = self._on_each(lambda own: [tf.raw_ops.Mul(x=x, y=factor) for x in own["gradients"]], totals)
-        if any(getattr(self.optimizer, name) for name in _ON_GRADIENTS):  # Keras computes with one copy of them.
+        if any(getattr(self.optimizer, name) for name in _GRADIENT_OPTIONS):  # Keras computes with one copy of them.
             gradients = self._local(gradients)[0]
         # Across replicas, the optimiser does not add the gradients up a second time.
-        rate = tf.distribute.get_replica_context().merge_call(lambda _: self.update(gradients, fraction))
-        for place, variable in enumerate(self.moving):
+        lr = tf.distribute.get_replica_context().merge_call(lambda _: self.update(gradients, fraction))
+        for place, variable in enumerate(self.moving_averages):
             for copy, own in zip(self._local(variable.value), totals, strict=True):
                 copy.assign(own["statistics"][place], read_value=False)
-        return tf.stack([rate, self._parameter_norm()])
+        return tf.stack([lr, self._parameter_norm()])
 
     def _parameter_norm(self) -> Tensor:
         with tf.device(self._devices[0]):
@@ -193,7 +193,7 @@ def _outputs(graph: Any) -> Any:
 
 def _all_reduce(tensors: Sequence[Tensor]) -> list[Tensor]:
     sizes = [math.prod(each.shape) for each in tensors]
-    messages, summed = np.cumsum(sizes) // VALUES_A_MESSAGE, []
+    messages, summed = np.cumsum(sizes) // VALUES_PER_MESSAGE, []
     for _, group in itertools.groupby(range(len(tensors)), functools.partial(np.take, messages)):
         members = list(group)
         flat = tf.concat([tf.reshape(tensors[index], [-1]) for index in members], 0)
