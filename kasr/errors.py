@@ -12,7 +12,7 @@ class KasrError(Exception):
 
 
 class UsageError(KasrError):
-    """A wrong call or recipe."""
+    """A mistake in a command line, a call or a recipe."""
 
     exit_code = 2
 
@@ -22,23 +22,23 @@ class DataError(KasrError):
 
 
 class StoreError(KasrError):
-    """An object store that did not answer, or refused."""
+    """An object store failed to answer, or refused a request."""
 
 
 class AccessError(StoreError):
-    """An object store that denied access. Waiting does not help."""
+    """An object store denied access. Retrying does not help."""
 
 
 class ExportError(KasrError):
-    """A model that did not convert, or whose export disagrees with it."""
+    """A model failed to convert, or its export disagrees with it."""
 
 
 class Interrupted(KasrError):
-    """Training was stopped by a signal, and saved."""
+    """Training was stopped by a signal, after saving a checkpoint."""
 
 
 def require_packages(purpose: str, *modules: str) -> None:
-    """For extras, and for what the light install leaves out."""
+    """Raises `KasrError` unless the modules are installed. Use it for extras and for what the light install lacks."""
     if missing := [{"PIL": "pillow"}.get(name, name) for name in modules if not importlib.util.find_spec(name)]:
         raise KasrError(f"{purpose} needs {' and '.join(missing)}. Run: pip install {' '.join(missing)}")
 
@@ -52,7 +52,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def some_of(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
-    """The first few items, and a count of the rest."""
+    """Joins the first `most` items, followed by a count of the rest."""
     names = [str(item) for item in items]
     rest = [f"and {len(names) - most:,} more"] if len(names) > most else []
     return separator.join(names[:most] + rest)

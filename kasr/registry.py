@@ -1,4 +1,4 @@
-"""Finds plugins by kind and name. Built-in ones are entry points, exactly like anybody else's."""
+"""Finds plugins by kind and name. Built-in plugins are entry points, exactly like third-party ones."""
 
 import functools
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class Entry:
     owner: str
     version: str
     load: Callable[[], Any]
-    #: False if it was registered in this process, so that no other can find it.
+    #: False if `register` added it, in which case other processes cannot find it.
     installed: bool = True
 
 
@@ -57,7 +57,7 @@ def register(kind: str, name: str) -> Callable[[T], T]:
 
 
 def entries(kind: str) -> list[Entry]:
-    """Every plugin of one kind. Imports none of them."""
+    """Lists every plugin of one kind, without importing any."""
     found = [entry for entry in [*_installed(), *_decorated.values()] if entry.kind == kind]
     return sorted(found, key=lambda entry: entry.name)
 

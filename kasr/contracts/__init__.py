@@ -1,7 +1,7 @@
-"""What a plugin that a recipe can name must provide.
+"""The base classes of the plugins that a recipe can name. docs/plugins.md has a tutorial.
 
-A plugin is a frozen pydantic class: its fields are its recipe keys. The module that holds it imports
-no Keras, so that recipes are checked at once; methods that need Keras import it themselves.
+A plugin is a frozen pydantic class whose fields are its recipe keys. Its module must not import Keras, so that a recipe
+is validated quickly; methods that need Keras import it themselves.
 """
 
 from kasr.contracts.augmentations import Augmentation, TensorAugmentation, Timeline, WaveformAugmentation

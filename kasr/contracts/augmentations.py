@@ -12,52 +12,52 @@ from kasr.contracts.options import Fraction, Plugin, Tensor
 
 
 class Augmentation(Plugin):
-    """A random change to training clips. Derive from one of the two kinds below."""
+    """A random change to training clips, with probability `p`. Derive from one of the two subclasses below."""
 
     takes: ClassVar[tuple[str, ...]] = ("audio",)
 
     p: Fraction = 1.0
 
     def check(self) -> Sequence[Any]:
-        """Runs before step 1. Raises `KasrError` if it cannot work; returns a `kasr.data.Problem` per file it skips."""
+        """Runs before training. Raises `KasrError` if it cannot work; returns a `kasr.data.Problem` per bad file."""
         return ()
 
 
 class WaveformAugmentation(Augmentation):
-    """Runs on one clip at a time, in NumPy."""
+    """An augmentation that changes the samples of one clip at a time, in NumPy."""
 
-    #: False if nothing is said in what `apply` returns, which is then trained on with an empty transcript.
+    #: False if `apply` returns audio without speech. The clip is then trained on with an empty transcript.
     keeps_text: ClassVar[bool] = True
 
     @abstractmethod
     def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
-        """The changed samples. `progress` goes from 0 to 1 over the run."""
+        """Returns the augmented samples. `rate` is the sample rate, and `progress` goes from 0 to 1 over the run."""
 
     def stretch(self, rng: np.random.Generator) -> float:
-        """How many times as long `apply` would make a clip with this generator. It only saves padding."""
+        """Returns the factor by which `apply` would lengthen a clip with this `rng`. It is used to save padding."""
         return 1.0
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """A clip's time axis at one stage: steps a second, and the fewest steps that can carry its transcript."""
+    """A clip's time axis at one stage: `rate` steps a second, and the `shortest` length that fits its transcript."""
 
     rate: float
     shortest: int
 
 
 class TensorAugmentation(Augmentation):
-    """Runs on a batch inside the front end. Its random numbers are drawn per clip beforehand."""
+    """An augmentation of a batch inside the front end. Its random numbers are drawn beforehand, clip by clip."""
 
     @property
     @abstractmethod
     def stage(self) -> Stage:
-        """The stage of the front end that it follows."""
+        """The stage of the front end whose output it transforms."""
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, progress: float, timeline: Timeline) -> np.ndarray:
-        """One clip's random numbers, always equally many. All zeros must mean no change."""
+        """Returns the K random numbers for one clip. K must be constant, and all zeros must mean no change."""
 
     @abstractmethod
     def transform(self, x: Tensor, lengths: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Applies float32 draws [B, K] to x [B, T, ...]. No clip may end up under its `timeline.shortest`."""
+        """Returns (x [B, T, ...], lengths) after float32 draws [B, K]. No clip may get below `timeline.shortest`."""

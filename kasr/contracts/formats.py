@@ -8,10 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import (
-    ConfigDict,
-    Field,
-)
+from pydantic import ConfigDict, Field
 
 from kasr import registry
 from kasr.contracts.models import Features, Model, Text
@@ -20,7 +17,7 @@ from kasr.errors import UsageError, suggest
 
 
 class Card(Options):
-    """What a model card says about a model, besides what was measured."""
+    """The descriptive fields of a model card. kasr adds the measured figures itself."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -34,15 +31,15 @@ class Card(Options):
 
 
 class Exporter(Plugin):
-    """A format for devices."""
+    """Converts a trained model to a format for devices. Its fields are the keys of a recipe's `export` item."""
 
-    #: The models that it can export, by what they take.
+    #: The kinds of model that it can export, as values of `Model.takes`.
     takes: ClassVar[tuple[str, ...]] = ("audio",)
-    #: Whether it can honour `int8`.
+    #: Whether it supports the option `int8`.
     quantises: ClassVar[bool] = False
-    #: The lowest log-probability that it can represent.
+    #: The lowest log-probability that the format can represent.
     floor: ClassVar[float] = -math.inf
-    #: How to run it, for the model card.
+    #: Instructions for running the export, which go into the model card.
     usage: ClassVar[str] = ""
 
     int8: bool = False
@@ -58,7 +55,7 @@ class Exporter(Plugin):
         return self.name.replace("_", "-") + ("-int8" if self.int8 else "")
 
     def check(self, model: Model, features: Features, text: Text) -> None:
-        """Raises `UsageError` if it cannot export such a model. A recipe asks this before training."""
+        """Raises `UsageError` if it cannot export such a model. This is called before training starts."""
         if model.takes not in self.takes:
             raise UsageError(f"{self.name} is for {' or '.join(self.takes)}, and {model.name} takes {model.takes}.")
         if model.takes != "audio" and self.batch_size > 1:
@@ -73,19 +70,19 @@ class Exporter(Plugin):
             raise UsageError(f"chunk_frames: this {model.name} model cannot stream, and so has no chunks.")
 
     def usage_of(self, command: str) -> str:
-        """`usage`, for a model that kasr runs with this command."""
+        """Returns `usage` for a model that is run with the given kasr command."""
         return self.usage
 
     def signatures(self, model: Any) -> dict[str, Any]:
-        """The functions to convert, each with its inputs."""
+        """Returns the functions to convert, each with its inputs, by signature name."""
         return model.network.signatures(self.batch_size, self.chunk_frames, self.activations)
 
     @abstractmethod
     def write(self, model: Any, folder: Path) -> dict[str, Any]:
-        """Converts a loaded model into `folder`. Returns what `kasr.json` records: `file`, `signatures`."""
+        """Converts a loaded model into `folder`. Returns the `file` and `signatures` that `kasr.json` records."""
 
     def open(self, folder: Path) -> Any:
-        """A `kasr.inference.Runner` on what `write` wrote. By default it is the one in `kasr.runners` of this name."""
+        """Opens what `write` wrote as a `kasr.inference.Runner`: by default, the `kasr.runners` plugin of its name."""
         return registry.load("runners", self.name)(folder)
 
 
@@ -101,19 +98,19 @@ class Imported:
 
 
 class Importer(ABC):
-    """Reads another toolkit's models."""
+    """Reads another toolkit's models, for `kasr import`."""
 
-    #: What it reads, as in "a Coqui STT checkpoint folder".
+    #: A phrase for messages that describes its sources, such as "a Coqui STT checkpoint folder".
     reads: ClassVar[str]
 
     @abstractmethod
     def recognises(self, source: str) -> bool:
-        """Whether `source` is meant for it. It must answer at once, without Keras."""
+        """Whether `source` is one that this importer reads. It must return quickly, without importing Keras."""
 
     @abstractmethod
     def read(self, source: str, settings: Mapping[str, Any]) -> Imported:
-        """`settings` holds partial `model`, `features` and `text` sections, for what the source does not say."""
+        """Reads `source`. `settings` has partial `model`, `features` and `text` sections for what that omits."""
 
     def version(self, source: str) -> str | None:
-        """Text that changes when the source does. With one, the source can stand wherever a MODEL can."""
+        """Returns a string that changes when the source does. Unless it is None, the source is valid as a MODEL."""
         return None

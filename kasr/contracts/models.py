@@ -6,16 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from kasr.contracts.options import Options, Plugin
 from kasr.errors import UsageError
 
 Stage = Literal["samples", "spectrogram", "features", "normalized", "frozen"]
-#: The front end's stages. `frozen` comes after them, and after a model's frozen layers, in training's cache.
+#: The front end's stages, in order. `frozen` is not one: it is the output of frozen layers, which training can cache.
 STAGES: tuple[Stage, ...] = get_args(Stage)[:-1]
 
 LANGUAGE_CODE = r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]+)*$"
@@ -23,7 +20,7 @@ LANGUAGE_CODE = r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]+)*$"
 
 @dataclass(frozen=True)
 class Offer:
-    """A pretrained starting point for `kasr init`: a phrase `about` it, and the sections of a recipe."""
+    """Pretrained weights that `kasr init` can propose: a phrase `about` them, and recipe `sections` that use them."""
 
     about: str
     recommended: bool
@@ -31,12 +28,12 @@ class Offer:
 
 
 class Model(Plugin):
-    """A network from features to logits."""
+    """The options of a network from features to logits. A subclass implements `output_length` and `build`."""
 
     task: ClassVar[str] = "ctc"
-    #: What its rows hold: `audio`, sign `features` or `video`. The recipe's other plugins must suit that.
+    #: The kind of input: `audio`, sign `features` or `video`. The recipe's other plugins must take the same.
     takes: ClassVar[str] = "audio"
-    #: The sections of a recipe that names no plugin for them, and its batch if it gives none.
+    #: The `text` and `features` sections for a recipe that names no such plugin, and the batch size if it gives none.
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "text": {"name": "char"},
         "features": {"name": "log_mel"},
@@ -46,58 +43,58 @@ class Model(Plugin):
     tiny: ClassVar[Mapping[str, Any]] = {}
     #: The `features` section that goes with `tiny`.
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "log_mel", "bands": 16}
-    #: The layer whose weights end in an axis of classes. `init.from` matches that axis by symbol.
+    #: The name of the layer whose weights have the classes as their last axis. `init.from` matches them by token.
     head: ClassVar[str] = "head"
-    #: The layers whose weights begin with an axis of tokens, which is matched likewise.
+    #: The names of the layers whose weights have the tokens as their first axis. They are matched in the same way.
     embeddings: ClassVar[tuple[str, ...]] = ()
-    #: A recurrent model's exports have only `stream`, since a loop over a whole clip is slow in TFLite.
+    #: If true, exports have only the `stream` signature, since a loop over a whole clip is slow in TFLite.
     recurrent: ClassVar[bool] = False
 
     @property
     def activations(self) -> Sequence[str]:
-        """The names that its network gives to `kasr.nn.expose`."""
+        """The names of the layer outputs that its network passes to `kasr.nn.expose`, which exports can include."""
         return ()
 
     def check(self, recipe: Any) -> None:
-        """Raises `UsageError` if the rest of the recipe does not suit it."""
+        """Raises `UsageError` if the rest of the recipe does not suit this model."""
         if recipe.train.batch_tokens:
             raise UsageError("train.batch_tokens: speech is batched by batch_seconds or batch_size.")
         if recipe.train.monitor in ("bleu", "chrf"):
             raise UsageError("train.monitor: speech is scored by wer, cer and loss.")
 
     def chunk_inputs(self, wanted: int | None) -> int | None:
-        """How many frames its network's `stream` takes to give `wanted`, or its default. None if it has none."""
+        """Input frames that `stream` needs for `wanted` output frames (None: the default). None if it cannot stream."""
         return None
 
     @abstractmethod
     def output_length(self, frames: int) -> int:
-        """How many frames come out for so many going in."""
+        """Returns the number of output frames for an input of `frames` frames."""
 
     @abstractmethod
     def build(self, inputs: int, classes: int) -> Any:
-        """A `keras.Model`: (features [B, T, inputs], lengths [B]) to (logits [B, T', classes], lengths)."""
+        """Builds a `keras.Model` from (features [B, T, inputs], lengths [B]) to (logits [B, T', classes], lengths)."""
 
     @classmethod
     def offer(cls, texts: Sequence[str], hours: float) -> Offer | None:
-        """How to fine-tune published weights of this model on data with these normalised transcripts."""
+        """Proposes published weights to fine-tune on `hours` of data with these normalised transcripts, if any."""
         return None
 
 
 class Inputs(Plugin):
-    """A recipe's `features`: how rows become what a model takes."""
+    """A recipe's `features` section, which says how rows of data become a model's input."""
 
     takes: ClassVar[str]
 
     @abstractmethod
     def timing(self, model: Model) -> tuple[int, float]:
-        """The sample rate, which is 0 unless it takes audio, and the seconds in a frame of the model's output."""
+        """Returns the sample rate (0 unless the input is audio) and the seconds per frame of the model's output."""
 
 
 class Features(Inputs):
-    """A front end from samples to feature frames."""
+    """A front end that turns audio samples into feature frames. It runs as part of the network."""
 
     takes: ClassVar[str] = "audio"
-    #: Added to the variance when normalising, in place of a floor that suits log energies.
+    #: If set, this is added to the variance when normalising, in place of the default floor, which suits log energies.
     variance_epsilon: ClassVar[float | None] = None
 
     sample_rate: int = Field(16000, ge=1000, le=192000)
@@ -106,20 +103,20 @@ class Features(Inputs):
     @property
     @abstractmethod
     def size(self) -> int:
-        """Values per frame."""
+        """The number of values in each frame."""
 
     @property
     @abstractmethod
     def hop(self) -> int:
-        """Samples from one frame to the next."""
+        """The number of samples from the start of one frame to the start of the next."""
 
     @abstractmethod
     def output_length(self, samples: int) -> int:
-        """How many frames come out for so many samples."""
+        """Returns the number of frames for an input of `samples` samples."""
 
     @abstractmethod
     def build(self) -> tuple[Any, Any]:
-        """Two Keras layers, samples to spectrogram and spectrogram to features; each maps (x, lengths)."""
+        """Builds two Keras layers, samples to spectrogram and spectrogram to features. Each maps (x, lengths)."""
 
     def timing(self, model: Model) -> tuple[int, float]:
         # Edge effects vanish in the difference between two long inputs.
@@ -129,7 +126,7 @@ class Features(Inputs):
 
 
 class FramedFeatures(Features):
-    """A front end that has a frame for each hop, from a window of samples."""
+    """A front end that computes one frame for each hop, from a sliding window of samples."""
 
     window_ms: float = Field(25.0, ge=1, le=1000)
     hop_ms: float = Field(10.0, ge=1, le=1000)
@@ -153,7 +150,7 @@ class FramedFeatures(Features):
 
 
 class BandedFeatures(FramedFeatures):
-    """A front end with a bank of filters."""
+    """A framed front end with a filter bank of `bands` bands between `min_hz` and `max_hz`."""
 
     bands: int = Field(80, ge=1, le=512)
     min_hz: float = Field(20.0, ge=0)
@@ -175,7 +172,7 @@ class BandedFeatures(FramedFeatures):
 
 
 class Normalization(Options):
-    """How transcripts are tidied, for training and for scoring alike."""
+    """The rules by which transcripts are normalised, both for training and for scoring."""
 
     formerly: ClassVar[Mapping[str, Any]] = {"version": 1}
 
@@ -189,7 +186,7 @@ class Normalization(Options):
 
 
 class Text(Plugin):
-    """A way of cutting text into tokens. Both methods return a `kasr.text.Tokenizer`."""
+    """The options of a tokenizer, which splits text into tokens."""
 
     takes: ClassVar[tuple[str, ...]] = ("audio",)
 
@@ -197,8 +194,8 @@ class Text(Plugin):
 
     @abstractmethod
     def fit(self, texts: Sequence[str]) -> Any:
-        """Learns the tokens from normalised transcripts."""
+        """Learns the tokens from normalised transcripts, and returns a `kasr.text.Tokenizer`."""
 
     @abstractmethod
     def load(self, folder: Path) -> Any:
-        """Reopens what `Tokenizer.save` wrote."""
+        """Returns the `kasr.text.Tokenizer` that `Tokenizer.save` wrote to `folder`."""

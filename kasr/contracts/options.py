@@ -23,35 +23,35 @@ from kasr.errors import suggest
 
 Tensor: TypeAlias = Any
 Fraction = Annotated[float, Field(ge=0, le=1)]
-#: One name or a list.
+#: A list of names, which a recipe may also give as a single name.
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())]
 
 
 class Options(BaseModel):
-    """A section of a recipe."""
+    """A section of a recipe, with a field for each key. It is immutable, and refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    #: For keys that were added later: what a stored model or run that lacks them was made with.
+    #: For each key that a later version added, the value to assume when a stored model or run lacks it.
     formerly: ClassVar[Mapping[str, Any]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any, info: ValidationInfo) -> Any:
+        if not isinstance(values, Mapping):
+            return values
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in values if isinstance(values, Mapping) else ():
+        for key in values:
             if key not in known:
                 context = {"key": str(key), "hint": suggest(str(key), known)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
-        return (
-            {**cls.formerly, **values} if (info.context or {}).get("stored") and isinstance(values, Mapping) else values
-        )
+        return {**cls.formerly, **values} if (info.context or {}).get("stored") else values
 
 
 class Plugin(Options):
-    """A section that is chosen by its `name`."""
+    """A section of a recipe whose `name` selects the class that holds its other keys."""
 
-    #: The back ends of Keras that it runs on.
+    #: The Keras back ends that the plugin runs on.
     backends: ClassVar[tuple[str, ...]] = ("tensorflow", "jax")
 
     name: str = ""
@@ -59,7 +59,7 @@ class Plugin(Options):
 
 @dataclass(frozen=True)
 class Span:
-    """`a:b~r`: a centre that moves from a to b over the run, and a uniform draw within r of it."""
+    """A random value written `a:b~r`. It is uniform within r of a centre that moves from a to b over the run."""
 
     start: float
     end: float
