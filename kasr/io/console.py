@@ -31,14 +31,8 @@ class _StderrHandler(logging.Handler):
 logger.addHandler(_StderrHandler())
 logger.setLevel(logging.INFO)
 logger.propagate = False
-
-
-def say(message: str) -> None:
-    logger.info(message)
-
-
-def warn(message: str) -> None:
-    logger.warning(message)
+say = logger.info
+warn = logger.warning
 
 
 def verbose() -> bool:
@@ -47,13 +41,13 @@ def verbose() -> bool:
 
 
 def on_terminal() -> bool:
-    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # A bar on display stands in for the stream.
+    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # A visible bar wraps the real stream.
     return stream.isatty() and logger.isEnabledFor(logging.INFO)
 
 
 @contextlib.contextmanager
 def command() -> Iterator[None]:
-    """Marks the `kasr` command's own thread. It writes UTF-8, and only there may the standard streams be redirected."""
+    """Marks the thread that runs the `kasr` command: it writes UTF-8, and it alone may redirect standard streams."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A file name's undecodable byte becomes \\udcXX, which is also valid JSON.
@@ -74,7 +68,7 @@ def format_size(size: float) -> str:
 
 @functools.cache
 def _bars() -> Any:
-    """The one display that nested bars share."""
+    """Returns the single rich display that nested progress bars share."""
     from rich import progress as rich
     from rich.console import Console
 
@@ -86,7 +80,7 @@ def _bars() -> Any:
 
 @contextlib.contextmanager
 def progress(title: str, total: float | None, *, log: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, note="")`: a bar on a terminal; elsewhere, if `log`, an occasional line."""
+    """Yields `update(done, note="")`. It draws a bar on a terminal, and otherwise logs occasional lines if `log`."""
     # The light install has no rich.
     if on_terminal() and threading.current_thread() is threading.main_thread() and importlib.util.find_spec("rich"):
         bars = _bars()
@@ -107,8 +101,8 @@ def progress(title: str, total: float | None, *, log: bool = True) -> Iterator[C
         nonlocal last
         if log and time.monotonic() - last >= LOG_EVERY_SECONDS:
             last = time.monotonic()
-            share = f"{done / total:.0%}" if total else ""
-            say(f"{title}: {share} {note}".rstrip())
+            percentage = f"{done / total:.0%}" if total else ""
+            say(f"{title}: {percentage} {note}".rstrip())
 
     yield update
 
@@ -121,7 +115,8 @@ def running_text() -> Iterator[Callable[[str], None]]:
 
     def show(text: str) -> None:
         nonlocal shown
-        if (end := "... " * (len(text) > width) + text[-width:]) != shown:
+        end = f"... {text[-width:]}" if len(text) > width else text
+        if end != shown:
             shown = end
             if terminal:
                 print(f"\r\x1b[K{end}", end="", file=sys.stderr, flush=True)
@@ -137,7 +132,7 @@ def running_text() -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """In a command, drops whatever libraries print meanwhile. Their native code writes straight to descriptor 2."""
+    """Inside a command, discards what libraries print, including what native code writes to file descriptor 2."""
     if verbose() or not _in_command.get():
         yield
         return

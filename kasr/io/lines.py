@@ -1,4 +1,4 @@
-"""The one reader of text: a line at a time, local or remote, plain or gzipped, as editors save it."""
+"""Reads every text file, a line at a time: local or remote, plain or gzipped, in the encodings that editors save."""
 
 import codecs
 import contextlib
@@ -13,9 +13,9 @@ from typing import Any
 from kasr.errors import DataError
 from kasr.io.remote import Location
 
-#: Hours of transcript, or a Lhotse cut with its alignments, fit several times.
+#: This is several times the length of hours of transcript, or of a Lhotse cut with its alignments.
 MAX_LINE_CHARACTERS = 10_000_000
-#: Manifests shrink to a tenth or a fiftieth.
+#: The limit on decompression. Real manifests compress by a factor of 10 to 50.
 MAX_EXPANSION, MIN_LIMIT = 200, 100_000_000
 #: Control characters other than white space. No transcript has them.
 CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f]")
@@ -27,19 +27,21 @@ Lines = Iterator[tuple[int, str]]
 
 
 class _Raw(io.RawIOBase):
-    """Lets `io` buffer anything that has `read`, and refuses more than `most` bytes of it."""
+    """Lets `io` buffer anything that has `read`, and refuses more than `limit` bytes of it."""
 
-    def __init__(self, file: Any, name: object, most: float = float("inf")) -> None:
-        self._file, self._name, self._left = file, name, most
+    def __init__(self, file: Any, name: object, limit: float = float("inf")) -> None:
+        self._file, self._name, self._remaining = file, name, limit
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         data = self._file.read(len(buffer))
-        self._left -= len(data)
-        if self._left < 0:
-            raise DataError(f"{self._name}: this unpacks to over {MAX_EXPANSION} times its size. Unpack it and look.")
+        self._remaining -= len(data)
+        if self._remaining < 0:
+            raise DataError(
+                f"{self._name}: this unpacks to over {MAX_EXPANSION} times its size. Unpack it and check it."
+            )
         buffer[: len(data)] = data
         return len(data)
 
@@ -59,9 +61,9 @@ def _opened(source: Location | Any, name: object) -> Iterator[io.TextIOWrapper]:
 
 
 def numbered_lines(source: Location | Any, name: object = None, *, any_bytes: bool = False) -> Lines:
-    """The lines of a path or of an open binary file, which is UTF-8, or UTF-16 if it begins with that BOM.
+    """Yields the numbered lines of a path or an open binary file. It must be UTF-8, or UTF-16 with a BOM.
 
-    With `any_bytes`, control characters pass, and so do undecodable bytes, as lone surrogates.
+    With `any_bytes`, control characters are allowed, and undecodable bytes become lone surrogates.
     """
     name = name or source
     try:
@@ -75,17 +77,17 @@ def numbered_lines(source: Location | Any, name: object = None, *, any_bytes: bo
                         "Give each utterance a line of its own."
                     )
                 if not any_bytes and (bad := _NOT_TEXT.search(line)):
-                    raise DataError(f"{name}:{number}: {_explain(ord(bad[0]))}")
+                    raise DataError(f"{name}:{number}: {_describe_bad_character(ord(bad[0]))}")
                 yield number, line
     except UnicodeError as error:
         raise DataError(f"{name}: this begins as UTF-16, but is damaged. {_REMEDY}") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise DataError(f"{name}: this is damaged, or not a whole gzip file ({error}). Copy it again.") from error
+        raise DataError(f"{name}: this is damaged, or not a complete gzip file ({error}). Copy it again.") from error
     except OSError as error:
         raise DataError(f"{name}: cannot be read: {error.strerror}.") from error
 
 
-def _explain(code: int) -> str:
+def _describe_bad_character(code: int) -> str:
     if code > 0xFF:
         return (
             f"byte 0x{code & 0xFF:02X} is not UTF-8 or UTF-16 text, and other encodings cannot be told apart. {_REMEDY}"

@@ -1,4 +1,4 @@
-"""Files at `s3://` and `gs://`. fsspec is imported when the first of them is touched."""
+"""Files at `s3://` and `gs://`. fsspec is imported only when one is first accessed."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ def is_url(name: object) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Url:
-    """An object, or a prefix of some, with the methods of `Path` that readers need.
+    """An object or a prefix in an object store, with the methods of `Path` that readers need.
 
     A missing object raises `FileNotFoundError`. Any other failure is a `StoreError`, so that an outage is
     never taken for bad data.
@@ -64,12 +64,12 @@ class Url:
         return self._kind() == "directory"
 
     def version(self) -> str:
-        """Changes whenever the object does."""
+        """Returns a string that changes whenever the object does."""
         with self.store() as store:
             return _version(store.info(self.text))
 
     def versions(self, deep: bool = True) -> dict[str, str]:
-        """Those of the objects under it, by their names from here."""
+        """Maps the relative name of each object under this prefix to its version."""
         prefix = self.text.partition("://")[2] + "/"
         with contextlib.suppress(FileNotFoundError), self.store() as store:
             found = store.find(self.text, detail=True).values() if deep else store.ls(self.text, detail=True)
@@ -87,7 +87,7 @@ class Url:
 
     @contextlib.contextmanager
     def store(self) -> Iterator[Any]:
-        """fsspec's file system. Each back end has exceptions of its own, which are translated."""
+        """Yields fsspec's file system, and translates each back end's own exceptions into kasr's."""
         store = _file_system(self.text.partition(":")[0])
         try:
             yield store
@@ -95,7 +95,9 @@ class Url:
             raise FileNotFoundError(2, "No such object or bucket", self.text) from error
         except Exception as error:
             cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-            if _is_refusal(error):
+            # s3fs raises `PermissionError`. gcsfs puts the HTTP status in `code`, or starts with "Forbidden".
+            denied = getattr(error, "code", None) in (401, 403) or str(error).startswith("Forbidden")
+            if denied or isinstance(error, PermissionError) or "Credential" in type(error).__name__:
                 raise AccessError(f"{self}: the store refused ({cause}). Check the credentials and rights.") from error
             raise StoreError(f"{self}: the store failed ({cause}). Check the network.") from error
 
@@ -124,7 +126,7 @@ class RemoteFile(contextlib.AbstractContextManager):
 
 
 def locate(name: str | os.PathLike[str], folder: Location | None = None) -> Location:
-    """A URL or a path. A relative one counts from `folder`, which may be remote."""
+    """Parses a URL or a path. A relative path is resolved against `folder`, which may be remote."""
     name = os.fspath(name)
     if name.startswith(_PREFIXES):
         return Url(name.rstrip("/"))
@@ -132,25 +134,19 @@ def locate(name: str | os.PathLike[str], folder: Location | None = None) -> Loca
 
 
 def version_of(path: Location) -> str:
-    """Changes whenever the file does. Raises `OSError` if there is none."""
+    """Returns a string that changes whenever the file does. Raises `OSError` if the file is missing."""
     if isinstance(path, Url):
         return path.version()
     status = path.stat()
-    # The change time moves even when a copying tool restores the modification time.
+    # The ctime changes even when a copying tool restores the modification time.
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def require_local(path: Path) -> None:
-    """`Path` reads `s3://bucket` as the folder `s3:`, which must not be made in its place."""
+    """Refuses a URL. `Path` reads `s3://bucket` as a local folder named `s3:`, which must not be created."""
     if path.parts and path.parts[0].endswith(":") and path.parts[0][:-1] in BACK_ENDS:
         url = f"{path.parts[0]}//{'/'.join(path.parts[1:])}"
         raise UsageError(f"{url}: only `kasr train` and `kasr export` write to a store. Give a local path.")
-
-
-def _is_refusal(error: Exception) -> bool:
-    """s3fs raises `PermissionError`; gcsfs has the status as a `code`, or begins with "Forbidden"."""
-    denied = getattr(error, "code", None) in (401, 403) or str(error).startswith("Forbidden")
-    return denied or isinstance(error, PermissionError) or "Credential" in type(error).__name__
 
 
 def _version(details: dict[str, Any]) -> str:
@@ -162,7 +158,7 @@ def _file_system(scheme: str) -> Any:
     try:
         import fsspec
 
-        # Others write to the store too, so no listing is remembered.
+        # Others write to the store too, so listings are not cached.
         return fsspec.filesystem(scheme, use_listings_cache=False, skip_instance_cache=True)
     except ImportError as error:
         package = BACK_ENDS.get(scheme, "fsspec")

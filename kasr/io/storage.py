@@ -12,7 +12,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import filelock
 import numpy as np
+import platformdirs
 
 from kasr.errors import KasrError
 from kasr.io import console
@@ -24,9 +26,7 @@ MAX_ARRAYS_EXPANSION, MIN_ARRAYS_LIMIT = 50, 100_000_000
 
 
 def cache_folder(name: str) -> Path:
-    """A place in the user's cache folder."""
-    import platformdirs
-
+    """Returns the named subfolder of kasr's per-user cache."""
     return platformdirs.user_cache_path("kasr") / name
 
 
@@ -38,12 +38,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """Every line, ended by a line feed."""
+    """Returns the file's text, with every line ended by a line feed."""
     return "".join(f"{line}\n" for _, line in numbered_lines(path))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped, each with its number."""
+    """Yields the number and the stripped text of each line that is not blank."""
     for number, line in numbered_lines(path):
         if line := line.strip():
             yield number, line
@@ -57,36 +57,44 @@ def read_json(path: Path) -> Any:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an HDF5 file, by name. They must all lie in the file itself."""
+    """Reads the arrays of an HDF5 file by name. External and virtual datasets are refused."""
     import h5py
 
     arrays, data = {}, read_bytes(path)
-    left = max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * len(data))
+    remaining = max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * len(data))
 
     def collect(name: str, item: Any) -> None:
-        nonlocal left
+        nonlocal remaining
         if isinstance(item, h5py.Dataset):
             if item.external or item.is_virtual:
                 raise KasrError(f"{path}: '{name}' is read from another file, so kasr did not write this one.")
-            if (left := left - item.nbytes) < 0:
+            if (remaining := remaining - item.nbytes) < 0:
                 raise KasrError(
-                    f"{path}: this unpacks to over {MAX_ARRAYS_EXPANSION} times its size, as no weights do."
+                    f"{path}: this unpacks to over {MAX_ARRAYS_EXPANSION} times its size, which real weights never do."
                 )
             arrays[name] = np.asarray(item[()])
 
     try:
         with h5py.File(io.BytesIO(data), "r") as file:
-            file.visititems(collect)  # which follows no link
+            file.visititems(collect)  # This follows no links.
     except (OSError, RuntimeError) as error:
         raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
     return arrays
 
 
 @contextlib.contextmanager
+def reporting_write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
+
+
+@contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[BinaryIO]:
     """Yields a draft that becomes `path` if the block succeeds. A link, a pipe or a device is written through."""
     require_local(path)
-    try:
+    with reporting_write_errors(path):
         if is_stream(path):
             with tempfile.TemporaryFile() as spool:
                 yield spool
@@ -105,12 +113,10 @@ def replacing_file(path: Path) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a pipe, a device, or one of this process's own open files, such as /dev/stdout."""
+    """Whether `path` is a pipe, a device, or one of this process's open files, such as /dev/stdout."""
     if not os.path.exists(path):
         return False
     mode = path.stat().st_mode
@@ -118,7 +124,7 @@ def is_stream(path: Path) -> bool:
 
 
 def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replaces `path` in one move. `durable` waits for the disk, which a cache need not."""
+    """Replaces `path` atomically. `durable` also syncs it to disk, which a cache does not need."""
     with replacing_file(path) as file:
         file.write(data)
         if durable:
@@ -127,7 +133,7 @@ def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
 
 
 def copy_file(source: Path, path: Path) -> None:
-    """Replaces `path` in one move, without holding the file in memory."""
+    """Replaces `path` atomically with a copy of `source`, without holding the file in memory."""
     try:
         with replacing_file(path) as file, source.open("rb") as original:
             shutil.copyfileobj(original, file)
@@ -156,16 +162,14 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
 
 
 def append_line(path: Path, line: str) -> None:
-    try:
+    with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(line + "\n")
-    except OSError as error:
-        raise KasrError(f"{path}: cannot be written: {error.strerror}.") from error
 
 
 def remove_folder(folder: Path) -> None:
-    """Takes the folder out of sight first, so that a kill cannot leave half of it in place."""
+    """Renames the folder before deleting it, so that a killed process cannot leave half of it in place."""
     if folder.exists():
         hidden = folder.with_name(f".{folder.name}.removed")
         shutil.rmtree(hidden, ignore_errors=True)
@@ -174,7 +178,7 @@ def remove_folder(folder: Path) -> None:
 
 @contextlib.contextmanager
 def replacing_folder(folder: Path) -> Iterator[Path]:
-    """Yields an empty draft that becomes `folder` if the block succeeds. If it fails, `folder` stays.
+    """Yields an empty draft that becomes `folder` if the block succeeds. If it fails, `folder` is unchanged.
 
     Another writer of the same folder waits until the block has ended.
     """
@@ -190,19 +194,19 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
                 folder.replace(old)
             draft.replace(folder)
         finally:
-            _settle(folder)
+            _finish_or_undo_replacement(folder)
             shutil.rmtree(draft, ignore_errors=True)
 
 
 def recover_folder(folder: Path) -> None:
-    """Puts the earlier folder back if a writer was killed between moving it away and moving its draft in."""
+    """Restores the old folder if a writer was killed between moving it away and moving its draft in."""
     folder = folder.resolve()
     if folder.name and not folder.exists() and folder.with_name(f".{folder.name}.old").exists():
         with sole_writer(folder):
-            pass
+            pass  # Taking the lock restores it.
 
 
-def _settle(folder: Path) -> None:
+def _finish_or_undo_replacement(folder: Path) -> None:
     old = folder.with_name(f".{folder.name}.old")
     if folder.exists():
         shutil.rmtree(old, ignore_errors=True)
@@ -212,24 +216,20 @@ def _settle(folder: Path) -> None:
 
 @contextlib.contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Waits for any other writer, and clears up after a killed one. The system ends a lock with its process."""
-    import filelock
-
-    place = folder.with_name(f".{folder.name}.lock")
-    lock = filelock.FileLock(place)
-    try:
+    """Waits for any other writer of `folder`, and cleans up after a killed one. A lock ends with its process."""
+    lock_file = folder.with_name(f".{folder.name}.lock")
+    lock = filelock.FileLock(lock_file)
+    with reporting_write_errors(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             console.say(f"Waiting for another process, which is writing {folder}.")
             lock.acquire()
-    except OSError as error:
-        raise KasrError(f"{folder}: cannot be written: {error.strerror}.") from error
     try:
-        _settle(folder)
+        _finish_or_undo_replacement(folder)
         yield
     finally:
         with contextlib.suppress(OSError):
-            place.unlink()  # filelock notices this, and locks a new file.
+            lock_file.unlink()  # filelock notices this, and locks a new file.
         lock.release()

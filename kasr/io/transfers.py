@@ -1,4 +1,4 @@
-"""Files to and from an object store, and their local copies."""
+"""Uploads to and downloads from an object store, and the folders that hold local copies."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,7 @@ from kasr.io.remote import Url
 
 
 def local_folder(url: Url, kind: str) -> Path:
-    """A place in the user's cache. All lie equally deep, so a run's relative paths hold in each copy of it."""
+    """Returns the cache folder for `url`. All have the same depth, so a run's relative paths hold in each copy."""
     return storage.cache_folder("remote") / short_digest(url.text) / kind / url.name
 
 
@@ -21,7 +21,7 @@ def is_copy(folder: Path) -> bool:
 
 
 def files_in(folder: Path) -> list[str]:
-    """By their names from there, without hidden ones, such as drafts and locks."""
+    """Lists the files under `folder` by relative name, leaving out hidden ones such as drafts and locks."""
     names: list[str] = []
     for place, subfolders, files in os.walk(folder):
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
@@ -32,7 +32,7 @@ def files_in(folder: Path) -> list[str]:
 def download(url: Url, names: Iterable[str], folder: Path) -> None:
     for name in names:
         if {"", ".", ".."} & set(name.split("/")) or "\\" in name:
-            raise KasrError(f"{url}: the object '{name}' has a name that no file inside a folder has. Remove it.")
+            raise KasrError(f"{url}: the object '{name}' has a name that is not a safe relative path. Remove it.")
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (url / name).store() as store:
             store.get_file((url / name).text, str(folder / name))

@@ -1,4 +1,4 @@
-"""An export folder as one file."""
+"""Packs an export folder into a zip file, and unpacks one safely."""
 
 import contextlib
 import shutil
@@ -6,13 +6,11 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from kasr.errors import KasrError
 
-#: Weights hardly compress, so a zip that swells more than this is no export.
+#: Weights hardly compress, so a zip that expands by more than this factor is not an export.
 MAX_EXPANSION, MIN_LIMIT = 50, 100_000_000
 MAX_MEMBERS = 10_000
 SIGNATURE = b"kasr export"
@@ -27,7 +25,7 @@ def write_zip(folder: Path, path: Path) -> None:
 
 
 def is_ours(path: Path) -> bool:
-    """Whether `write_zip` wrote it."""
+    """Whether `write_zip` wrote the file at `path`."""
     with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return archive.comment == SIGNATURE
     return False
@@ -41,8 +39,8 @@ class Unpacked:
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         try:
             with zipfile.ZipFile(path) as archive:
-                for member in _checked(archive, path):
-                    archive.extract(member, self.folder)
+                _require_safe(archive, path)
+                archive.extractall(self.folder)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
             raise KasrError(f"{path}: the zip is damaged ({error}). Restore it from a copy.") from error
         # People who zip a folder themselves get its name as the top level.
@@ -51,7 +49,7 @@ class Unpacked:
             self.folder = inside[0]
 
 
-def _checked(archive: zipfile.ZipFile, path: Path) -> Iterator[Any]:
+def _require_safe(archive: zipfile.ZipFile, path: Path) -> None:
     members = archive.infolist()
     if sum(member.file_size for member in members) > max(MIN_LIMIT, MAX_EXPANSION * path.stat().st_size):
         raise KasrError(f"{path}: this unpacks to over {MAX_EXPANSION} times its size, which no export does.")
@@ -60,5 +58,4 @@ def _checked(archive: zipfile.ZipFile, path: Path) -> Iterator[Any]:
     for member in members:
         name = PurePosixPath(member.filename)
         if name.is_absolute() or ".." in name.parts:
-            raise KasrError(f"{path}: '{member.filename}' points outside the zip, so it is no export.")
-        yield member
+            raise KasrError(f"{path}: '{member.filename}' points outside the zip, so this is not an export.")

@@ -20,7 +20,7 @@ def chosen_backend() -> str:
 
 
 def require_trainable(recipe: Recipe) -> None:
-    """Refuses a recipe that the chosen back end could not follow to its end."""
+    """Refuses a recipe that the chosen back end could not train and export."""
     if not importlib.util.find_spec("keras"):
         raise KasrError(
             "Training needs Keras, which the light install lacks. Run `pip install .` in kasr's repository."
@@ -46,7 +46,7 @@ def require_runs(plugin: Plugin, key: str) -> None:
 
 
 def require_exportable(model: Plugin, features: Plugin, text: Plugin, exporter: Plugin, remedy: str) -> None:
-    """On JAX, a second process exports. It needs TensorFlow, and these plugins."""
+    """On JAX a second process writes the export, so TensorFlow and these plugins must be installed."""
     if not importlib.util.find_spec("tensorflow"):
         raise UsageError(f"export: TensorFlow writes the exports, and is not installed. {remedy} where it is.")
     for kind, plugin in {"models": model, "features": features, "tokenizers": text, "exporters": exporter}.items():

@@ -1,8 +1,9 @@
-"""From a file and overrides to a checked `Recipe`, and back to a file."""
+"""Loads a YAML file and overrides into a validated `Recipe`, and writes one back to YAML."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from kasr.errors import KasrError, UsageError, suggest
 from kasr.io import storage
 from kasr.recipe import yaml12
 from kasr.recipe.overrides import apply_overrides, parse_item, split_items
-from kasr.recipe.schema import BATCH_KEYS, DECODE_KEYS, Data, Decode, Recipe, SignDecode, SpeechDecode
+from kasr.recipe.schema import BATCH_KEYS, DECODE_KEYS, Decode, Recipe, SignDecode, SpeechDecode
 
 D = TypeVar("D", bound=Decode)
 #: The kind of plugin that each section of a recipe names.
@@ -30,7 +31,7 @@ def packaged_recipes() -> dict[str, Path]:
 
 
 def find_recipe(recipe: str | os.PathLike[str]) -> Path:
-    """The file itself, or else the packaged recipe that `NAME` or `recipes/NAME.yaml` stands for."""
+    """Returns the file itself, or else the packaged recipe that `NAME` or `recipes/NAME.yaml` refers to."""
     path, packaged = Path(recipe), packaged_recipes()
     if path.is_file():
         return path
@@ -42,26 +43,24 @@ def find_recipe(recipe: str | os.PathLike[str]) -> Path:
 def load_recipe(
     recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None, stored: bool = False
 ) -> Recipe:
-    """`stored` says that kasr resolved and wrote it, perhaps before some of today's keys existed."""
+    """Loads and validates a recipe. `stored` means that kasr wrote it, perhaps before some of today's keys existed."""
     path = find_recipe(recipe)
-    values = _read(path)
-    try:
+    values = read_sections(path)
+    with _located_at(recipe):
         return check_recipe(values, overrides, path.parent, stored)
-    except UsageError as error:
-        raise UsageError(f"{recipe}: {error}") from error
 
 
 def check_recipe(
     sections: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, base: Path = Path(), stored: bool = False
 ) -> Recipe:
-    """A recipe from its sections, with its paths relative to `base`."""
-    values = {key: _spelled_out(key, value) for key, value in {**dict.fromkeys(_LISTED), **sections}.items()}
-    changes = {key: _spelled_out(key, value) for key, value in (overrides or {}).items()}
+    """Validates the sections of a recipe, whose paths are relative to `base`."""
+    values = {key: _expand_shorthand(key, value) for key, value in {**dict.fromkeys(_LISTED), **sections}.items()}
+    changes = {key: _expand_shorthand(key, value) for key, value in (overrides or {}).items()}
     return _check(apply_overrides(values, changes), base.resolve(), stored)
 
 
 def check_speech_model(model: Any, features: Any, stored: bool = False) -> tuple[Model, Features]:
-    """The `model` and `features` sections on their own, checked as in a recipe."""
+    """Validates the `model` and `features` sections on their own, as they would be in a recipe."""
     sections = {"data": {"train": "unused"}, "model": model, "features": features}
     if (takes := choose("models", model, "model", stored=stored).takes) != "audio":
         raise UsageError(f"{model['name']} takes {takes}, and only a speech model can be made without a recipe.")
@@ -72,27 +71,16 @@ def check_speech_model(model: Any, features: Any, stored: bool = False) -> tuple
 def load_other_recipe(
     recipe: str | os.PathLike[str], overrides: Mapping[str, Any] | None, schema: Callable[[dict], type[Options]]
 ) -> Any:
-    """A recipe for a plugin's own command. `schema` picks the class that checks it, given its sections."""
+    """Loads a recipe for a plugin's own command. `schema` takes its sections, and returns the class to check them."""
     path = find_recipe(recipe)
-    values = _read(path)
-    try:
+    values = read_sections(path)
+    with _located_at(recipe):
         values = {key: each for key, each in apply_overrides(values, overrides or {}).items() if each is not None}
-        return _validated(schema(values), values, [], path.parent.resolve())
-    except UsageError as error:
-        raise UsageError(f"{recipe}: {error}") from error
-
-
-def load_data_section(path: Path) -> Data:
-    return _validated(Data, _read(path).get("data") or {}, ["data"], path.parent.resolve())
-
-
-def load_export_sections(path: Path) -> list[dict[str, Any]]:
-    """Those of a recipe that kasr has resolved."""
-    return _read(path).get("export") or []
+        return validate_section(schema(values), values, [], path.parent.resolve())
 
 
 def check_decode(kind: type[D], values: Any, base: Path = Path()) -> D:
-    """The `decode` section, with its paths relative to `base`."""
+    """Validates a `decode` section, whose paths are relative to `base`."""
     if not isinstance(values, Mapping):
         raise UsageError(f"decode: expected a section of keys, found {values!r}.")
     # Format 1 stored the keys of both kinds of model, each at its default. That of `bleu_tokenize` was 13a.
@@ -100,33 +88,40 @@ def check_decode(kind: type[D], values: Any, base: Path = Path()) -> D:
     for key in foreign:
         if values[key] not in (DECODE_KEYS[key].model_fields[key].default, [], "13a"):
             raise UsageError(f"decode.{key} is only for {DECODE_KEYS[key].kind} models.")
-    return _validated(kind, {key: value for key, value in values.items() if key not in foreign}, ["decode"], base)
+    return validate_section(kind, {key: value for key, value in values.items() if key not in foreign}, ["decode"], base)
 
 
 def stored_decode(kind: type[D], values: Mapping[str, Any], base: Path = Path()) -> D:
-    """The `decode` section of a `kasr.json`, which may also hold notes, such as what it was tuned for."""
+    """Validates the `decode` section of a `kasr.json`, ignoring its notes, such as what it was tuned for."""
     return check_decode(kind, {key: value for key, value in values.items() if key in kind.model_fields}, base)
 
 
 def dump_recipe(recipe: Options, folder: Path) -> str:
-    """Every option as YAML, with paths relative to `folder`."""
+    """Returns every option as YAML, with paths relative to `folder`."""
     return yaml12.dump(recipe.model_dump(mode="json", by_alias=True, context={"base": folder.resolve()}))
 
 
 def choose(kind: str, section: Any, key: str, base: Path = Path(), stored: bool = False) -> Any:
-    """The plugin that `section` names, holding that section's options. `key` is for messages."""
+    """Returns the plugin that `section` names, with that section's options. `key` names the section in messages."""
     if isinstance(section, str):
         section = {"name": section}
     if not isinstance(section, Mapping) or not isinstance(section.get("name"), str):
         raise UsageError(f"{key}.name: missing. Choose from: {', '.join(registry.names(kind))}.")
-    try:
+    with _located_at(f"{key}.name"):
         plugin = registry.load(kind, section["name"])
+    return validate_section(plugin, section, [key], base, stored)
+
+
+@contextlib.contextmanager
+def _located_at(location: object) -> Iterator[None]:
+    """Starts the message of any `UsageError` with the file or key that it concerns."""
+    try:
+        yield
     except UsageError as error:
-        raise UsageError(f"{key}.name: {error}") from error
-    return _validated(plugin, section, [key], base, stored)
+        raise UsageError(f"{location}: {error}") from error
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_sections(path: Path) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > 4 * yaml12.MAX_CHARACTERS:
         raise UsageError(f"{path}: this is too large to be a recipe. Give a YAML file, as `kasr init` writes one.")
     try:
@@ -138,26 +133,26 @@ def _read(path: Path) -> dict[str, Any]:
     return values
 
 
-def _spelled_out(key: str, value: Any) -> Any:
-    """`conformer` and `reverb[p=0.5]` as sections with a `name`, so that overrides can reach inside."""
+def _expand_shorthand(key: str, value: Any) -> Any:
+    """Turns `conformer` and `reverb[p=0.5]` into sections with a `name`, so that overrides can set their keys."""
     if key in _SINGLE and isinstance(value, str):
         return {"name": value}
     if key in _LISTED:
         value = split_items(value) if isinstance(value, str) else value or []
         items = value if isinstance(value, list | tuple) else [value]
-        return [_spelled_out(f"{key}.{index}", item) for index, item in enumerate(items)]
+        return [_expand_shorthand(f"{key}.{index}", item) for index, item in enumerate(items)]
     if str(key).rpartition(".")[0] in _LISTED and isinstance(value, str):
         return parse_item(value, key)
     return value
 
 
 def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
-    for key in values:
-        if key not in Recipe.model_fields and key in registry.names("commands"):
+    unknown = [key for key in values if key not in Recipe.model_fields]
+    for key in unknown:
+        if key in registry.names("commands"):
             raise UsageError(f"{key}: this section makes it a recipe for `kasr {key}`. See `kasr {key} --help`.")
-    for key in values:
-        if key not in Recipe.model_fields:
-            raise UsageError(f"{key}: unknown key. {suggest(str(key), Recipe.model_fields)}")
+    if unknown:
+        raise UsageError(f"{unknown[0]}: unknown key. {suggest(str(unknown[0]), Recipe.model_fields)}")
     values = {key: section for key, section in values.items() if section is not None}
     model = values["model"] = choose("models", values.get("model", {}), "model", base, stored)
     for key, deciding in {"text": ("name",), "features": ("name",), "train": BATCH_KEYS}.items():
@@ -170,7 +165,7 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
         items = values.get(key, [])
         values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
     decode = check_decode(SpeechDecode if model.takes == "audio" else SignDecode, values.get("decode", {}), base)
-    recipe: Recipe = _validated(Recipe, values | {"decode": decode}, [], base)
+    recipe: Recipe = validate_section(Recipe, values | {"decode": decode}, [], base)
     if "decode" not in values:
         recipe.model_fields_set.remove("decode")  # A run records which keys were given.
     others = {"features": ((recipe.features.takes,), recipe.features), "text": (recipe.text.takes, recipe.text)}
@@ -183,24 +178,22 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
             )
     model.check(recipe)
     for index, exporter in enumerate(recipe.export):
-        try:
+        with _located_at(f"export.{index}"):
             exporter.check(recipe.model, recipe.features, recipe.text)
-        except UsageError as error:
-            raise UsageError(f"export.{index}: {error}") from error
     return recipe
 
 
-def _validated(
+def validate_section(
     options: type[BaseModel], values: Mapping[str, Any], parents: list[str], base: Path, stored: bool = False
 ) -> Any:
     try:
         return options.model_validate(dict(values), context={"base": base, "stored": stored})
     except ValidationError as error:
         first = error.errors()[0]
-        place = [*parents, *map(str, first["loc"])]
+        location = [*parents, *map(str, first["loc"])]
         message = first["msg"].removeprefix("Value error, ")
         if first["type"] == "unknown_key":
-            place.append(first["ctx"]["key"])
+            location.append(first["ctx"]["key"])
         elif first["type"] == "missing":
             message = "missing. Add this key."
         elif first["type"] == "model_type":
@@ -210,4 +203,4 @@ def _validated(
             message = f"{message.replace('Input should be', 'expected')}{found}."
             if re.fullmatch(r"-?\d+,\d+", str(first["input"])):
                 message += " Write a number with a decimal point, and no comma."
-        raise UsageError(f"{'.'.join(place)}: {message}") from error
+        raise UsageError(f"{'.'.join(location)}: {message}") from error

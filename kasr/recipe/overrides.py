@@ -11,6 +11,10 @@ from kasr.recipe import yaml12
 from kasr.recipe.paths import FromShell
 from kasr.recipe.schema import BATCH_KEYS
 
+_ITEM = re.compile(r"([\w.-]+)\s*(?:\[(.*)\])?", re.DOTALL)
+#: A comma ends a value only before the next key, so that a path may contain a comma.
+_BEFORE_KEY = re.compile(r",(?=\s*\w+\s*=)")
+
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
     overrides = {}
@@ -37,15 +41,37 @@ def apply_overrides(recipe: dict[str, Any], overrides: Mapping[str, Any]) -> dic
         if last == "name" and section[slot] not in (None, value):
             section.clear()
         if parents == ["train"] and last in BATCH_KEYS and value is not None:
-            for rival in BATCH_KEYS:
-                if f"train.{rival}" not in overrides:
-                    section.pop(rival, None)
+            for other in BATCH_KEYS:
+                if f"train.{other}" not in overrides:
+                    section.pop(other, None)
         section[slot] = value
     return recipe
 
 
+def split_items(text: str) -> list[str]:
+    """Splits a list that is written as one string, with its items separated by spaces or commas."""
+    return re.findall(r"[^\s,\[]*\s*\[.*?(?:\](?=[\s,]|$)|$)|[^\s,]+", text, re.DOTALL)
+
+
+def parse_item(text: str, location: str) -> dict[str, str]:
+    """Parses `name[key=value,...]` into a section. Its values stay strings, which the plugin's options convert."""
+    example = "Write one name[key=value,...], as in reverb[p=0.5,delay=20~5]."
+    match = _ITEM.fullmatch(text.strip())
+    if not match or len(split_items(text)) > 1:
+        raise UsageError(f"{location}: '{text}' is not an item. {example}")
+    section = {"name": match[1]}
+    for pair in filter(None, _BEFORE_KEY.split((match[2] or "").strip().removesuffix(","))):
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals and value):
+            raise UsageError(f"{location}: '{pair.strip()}' is not key=value. {example}")
+        if key in section:
+            raise UsageError(f"{location}.{key}: given twice. Remove one.")
+        section[key] = value[1:-1] if value[0] == value[-1] in "'\"" else value
+    return section
+
+
 def _slot(section: Any, part: str, key: str) -> Any:
-    """The dict key or list index that `part` names, created if it is new."""
+    """Returns the dict key or list index that `part` names, creating it if it is new."""
     if isinstance(section, dict):
         section.setdefault(part, None)
         return part
@@ -68,30 +94,3 @@ def _from_shell(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_from_shell(item) for item in value]
     return value
-
-
-_ITEM = re.compile(r"([\w.-]+)\s*(?:\[(.*)\])?", re.DOTALL)
-#: A comma ends a value only before the next key, so that a path may hold one.
-_BEFORE_KEY = re.compile(r",(?=\s*\w+\s*=)")
-
-
-def split_items(text: str) -> list[str]:
-    """The items of a list that is written as one string, with spaces or commas between them."""
-    return re.findall(r"[^\s,\[]*\s*\[.*?(?:\](?=[\s,]|$)|$)|[^\s,]+", text, re.DOTALL)
-
-
-def parse_item(text: str, place: str) -> dict[str, str]:
-    """The item's section. Its values stay text, which the plugin's options convert."""
-    example = "Write one name[key=value,...], as in reverb[p=0.5,delay=20~5]."
-    match = _ITEM.fullmatch(text.strip())
-    if not match or len(split_items(text)) > 1:
-        raise UsageError(f"{place}: '{text}' is not an item. {example}")
-    section = {"name": match[1]}
-    for pair in filter(None, _BEFORE_KEY.split((match[2] or "").strip().removesuffix(","))):
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        if not (key and equals and value):
-            raise UsageError(f"{place}: '{pair.strip()}' is not key=value. {example}")
-        if key in section:
-            raise UsageError(f"{place}.{key}: given twice. Remove one.")
-        section[key] = value[1:-1] if value[0] == value[-1] in "'\"" else value
-    return section

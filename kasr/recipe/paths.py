@@ -1,4 +1,4 @@
-"""Paths in recipes: relative to the file, or to the shell when overridden, and stored relative again."""
+"""Paths in recipes. They are relative to the recipe, or in an override to the working folder, and stored relative."""
 
 import os
 import re
@@ -12,16 +12,16 @@ from kasr.io.remote import is_url
 
 
 class FromShell(str):
-    """Text that came from an override."""
+    """A string from an override. If it is a path, it is relative to the working folder."""
 
 
 def names_corpus(source: str) -> bool:
-    """Whether `source` reads as CORPUS:SPLIT."""
+    """Whether `source` has the form CORPUS:SPLIT."""
     return re.fullmatch(r"[A-Za-z][\w-]+:[\w.-]+", source) is not None
 
 
 def parallel_files(source: str) -> dict[str, str]:
-    """The parts of `source=FILE,target=FILE,features=FILE`; none if `source` is not written so."""
+    """Splits `source=FILE,target=FILE,features=FILE` into a dict, which is empty if `source` has another form."""
     if not re.match("(source|target|features)=", source):
         return {}
     return dict(part.split("=", 1) for part in re.split(",(?=(?:source|target|features)=)", source))
@@ -44,18 +44,15 @@ def _relative(value: Any, info: SerializationInfo) -> str:
 
 
 def _source(value: Any, info: ValidationInfo) -> Any:
-    """A path, a URL, or a name with a prefix, such as `an4:test` or `hf:ORG/NAME`."""
+    """Accepts a path, a URL, or a name with a prefix, such as `an4:test` or `hf:ORG/NAME`."""
     if is_url(value):
         return str(value)
-    return (
-        value
-        if isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w-]+:[\w.-]+(/[\w.@-]+)?", value)
-        else absolute(value, info)
-    )
+    is_name = isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w-]+:[\w.-]+(/[\w.@-]+)?", value)
+    return value if is_name else absolute(value, info)
 
 
 def _data_source(value: Any, info: ValidationInfo) -> Any:
-    """Also parallel files, as a mapping or as text."""
+    """Accepts what `_source` does, and also parallel files, given as a mapping or as a string."""
     if isinstance(value, str) and (files := parallel_files(value)):
         value = {key: type(value)(path) for key, path in files.items()}
     if not isinstance(value, Mapping):

@@ -53,7 +53,7 @@ class Init(Options):
 
 
 class Decode(Options):
-    """What the `decode` sections of all kinds of model share."""
+    """The keys that the `decode` sections of speech and sign language models have in common."""
 
     #: The kind of model, for messages, and the widest beam that it accepts.
     kind: ClassVar[str]
@@ -65,7 +65,8 @@ class Decode(Options):
     def _check_beam(self) -> Self:
         if (self.beam or 0) > self.max_beam:
             raise UsageError(
-                f"decode.beam: the limit is {self.max_beam:,}, found {self.beam:,}. Far less finds the same text."
+                f"decode.beam: the limit is {self.max_beam:,}, found {self.beam:,}. "
+                "A much narrower beam finds the same text."
             )
         return self
 

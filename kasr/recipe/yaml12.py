@@ -23,15 +23,15 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: Any = {}  # noqa: RUF012
 
     def construct_document(self, node: Any) -> Any:
-        """Counts each alias as all that it stands for, so that one inside itself, or a pyramid of them, ends here."""
-        waiting, count = [node], 1
-        while waiting:
-            each = waiting.pop()
+        """Limits the number of values with aliases expanded, which stops recursive and exponential aliases."""
+        pending, count = [node], 1
+        while pending:
+            each = pending.pop()
             if not isinstance(each, yaml.ScalarNode):
                 if (count := count + len(each.value)) > MAX_VALUES:
                     problem = f"with its aliases written out, it has over {MAX_VALUES:,} values"
                     raise yaml.MarkedYAMLError(None, None, problem, each.start_mark)
-                waiting += itertools.chain(*each.value) if isinstance(each, yaml.MappingNode) else each.value
+                pending += itertools.chain(*each.value) if isinstance(each, yaml.MappingNode) else each.value
         return super().construct_document(node)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
@@ -76,11 +76,9 @@ def parse(text: str, origin: str) -> Any:
         raise UsageError(f"{origin}: this is not valid YAML: {error}") from error
 
 
-def dump(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+def dump(value: Any, width: float = 110, flow: bool = False) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=width)
 
 
 def dump_line(section: dict[str, Any]) -> str:
-    return yaml.dump(section, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=True, width=1e9)[
-        :-1
-    ]
+    return dump(section, width=1e9, flow=True).removesuffix("\n")

@@ -78,7 +78,7 @@ class Bundle:
         write_versioned(folder / MARKER, asdict(self))
 
     def options(self, kind: str, key: str) -> Any:
-        """The plugin of the section `key`, with its stored options."""
+        """Returns the plugin that the section `key` names, with its stored options."""
         try:
             return choose(kind, getattr(self, key), key, stored=True)
         except UsageError as error:
@@ -87,7 +87,7 @@ class Bundle:
 
 
 def _require_own_files(values: dict[str, Any], path: Path) -> None:
-    """A stranger's model must not get one of the user's files read, or copied into an export."""
+    """Stops an untrusted model from having one of the user's files read, or copied into an export."""
     for name, keys in _FILE_FIELDS.items():
         section = values.get(name) or {}
         if not isinstance(section, dict):

@@ -1,4 +1,4 @@
-"""Checksums. A damaged model or export is refused, and a run goes on from before a damaged checkpoint."""
+"""Checksums. A damaged model or export is refused, and a run resumes from before a damaged checkpoint."""
 
 import codecs
 import itertools
@@ -14,7 +14,7 @@ CHECKSUMS = "checksums.json"
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    """Of the files that decide what a finished draft says. A card, a script and a lexicon are the user's to edit."""
+    """Returns checksums of the files that affect a model's output. Users may edit cards, scripts and the lexicon."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix not in (".md", ".py"))
     names = [path.relative_to(folder).as_posix() for path in paths]
     return {
@@ -30,30 +30,30 @@ def require_intact(folder: Path, stored: bundle.Bundle) -> None:
         if not path.is_file() or ".." in Path(name).parts or Path(name).is_absolute() or checksum(path) != expected:
             raise KasrError(
                 f"Damaged: {path} is {'not what was written' if path.exists() else 'missing'}. Copy the folder again, "
-                f'or make it anew. If the change is meant, delete "checksums" from {bundle.MARKER}.'
+                f'or recreate it. If the change is intended, delete "checksums" from {bundle.MARKER}.'
             )
 
 
 def checksum(path: Path) -> str:
-    """Git and editors change a text file's line ends, which does no harm."""
+    """Returns a file's CRC-32. In text files it ignores the BOM and line ends, which Git and editors change."""
     if path.suffix in (".txt", ".md", ".py"):
         text = storage.read_bytes(path).removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").rstrip(b"\n")
         return f"{zlib.crc32(text):08x}"
-    return _checksum(path)
+    return _crc32(path)
 
 
 def seal(folder: Path) -> None:
     """Records the checksums of a finished draft's files."""
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    storage.write_json(folder / CHECKSUMS, {path.name: _checksum(path) for path in files})
+    storage.write_json(folder / CHECKSUMS, {path.name: _crc32(path) for path in files})
 
 
 def damage(folder: Path) -> str | None:
-    """What is wrong with a checkpoint, if anything. One without checksums is tested by reading it."""
+    """Describes what is wrong with a checkpoint, if anything. One without checksums is tested by reading it."""
     try:
         if (folder / CHECKSUMS).exists():
             expected = dict(json.loads((folder / CHECKSUMS).read_bytes()))
-            changed = (name for name in expected if _checksum(folder / Path(name).name) != expected[name])
+            changed = (name for name in expected if _crc32(folder / Path(name).name) != expected[name])
             return next((f"{name} is not what was written" for name in changed), None)
         storage.read_json(folder / bundle.MARKER)
         for path in {folder / bundle.WEIGHTS, *folder.glob("*.h5")}:
@@ -68,8 +68,8 @@ def damage(folder: Path) -> str | None:
 
 
 def newest_whole(run: Path) -> Path | None:
-    """The checkpoint that a run resumes from. It is an error if it has saved some, and all are damaged."""
-    saved, causes = _places(run, "step"), []
+    """Returns the newest intact checkpoint, which the run resumes from. Raises if there are only damaged ones."""
+    saved, causes = _checkpoint_folders(run, "step"), []
     for folder in reversed(saved):
         if not (cause := damage(folder)):
             return folder
@@ -77,25 +77,25 @@ def newest_whole(run: Path) -> Path | None:
     if any(map(bundle.is_complete, saved)):
         raise KasrError(
             f"Every checkpoint of {run} is damaged:\n{''.join(causes)}Restore one from a copy, or start again with "
-            f"--restart. To keep what was learnt, train into another folder with init.from={run}."
+            f"--restart. To keep the learnt weights, train into another folder with init.from={run}."
         )
     return None
 
 
 def set_aside_damaged(run: Path, kind: str) -> None:
     """Renames the damaged checkpoints of one kind, with a warning. Nothing is deleted."""
-    for folder in _places(run, kind):
+    for folder in _checkpoint_folders(run, kind):
         if cause := damage(folder):
             names = (folder.with_name(f"damaged-{number}-{folder.name}") for number in itertools.count(1))
             aside = folder.replace(next(name for name in names if not name.exists()))
             console.warn(f"The checkpoint {folder} is damaged ({cause}), so it is not used. It is now {aside.name}.")
 
 
-def _places(run: Path, kind: str) -> list[Path]:
+def _checkpoint_folders(run: Path, kind: str) -> list[Path]:
     return sorted(path for path in run.glob(f"checkpoints/{kind}-*") if path.is_dir())
 
 
-def _checksum(path: Path) -> str:
+def _crc32(path: Path) -> str:
     value = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):

@@ -20,16 +20,17 @@ from kasr.runs import bundle
 from kasr.runs.run import RECIPE, RUNS, Run
 from kasr.version import __version__
 
-ATTEMPTS = 3
+DOWNLOAD_ATTEMPTS = 3
+_CONVERSIONS = "imported"
 
 
 def model_folder(model: str | os.PathLike[str]) -> Path:
-    """The folder with `kasr.json` that MODEL stands for."""
+    """Returns the folder with `kasr.json` that MODEL refers to."""
     if isinstance(url := locate(model), Url):
         model = fetch_model(url)
     folder = Path(model)
-    for place in (folder, folder / "best"):
-        storage.recover_folder(place)
+    for candidate in (folder, folder / "best"):
+        storage.recover_folder(candidate)
     if folder.is_file() and bundle.is_complete(folder.parent):
         return folder.parent
     for candidate in (folder, folder / "best"):
@@ -40,7 +41,7 @@ def model_folder(model: str | os.PathLike[str]) -> Path:
         return folder / "last"
     if Run(folder).exists:
         raise KasrError(f"{folder} has not saved a model yet. Run its `kasr train` command again.")
-    if copy := converted(os.fspath(model)):
+    if copy := _converted(os.fspath(model)):
         return copy
     if folder.suffix == ".keras" and folder.is_file():
         raise UsageError(
@@ -58,9 +59,14 @@ def newest_run() -> Run:
     return Run(states[-1].parent)
 
 
+def home_of(model: Url) -> Url:
+    """Returns the URL of the run that contains a remote model, or else that of the model itself."""
+    return next((url for url in (model, model.parent, model.parent.parent) if (url / Run.marker).is_file()), model)
+
+
 def fetch_model(url: Url) -> Path:
-    """A local copy of the zip, model or export at `url`, or of a run's best model. It is kept until that changes."""
-    for _ in range(ATTEMPTS):
+    """Downloads the zip, model or export at `url`, or a run's best model. The copy is reused until that changes."""
+    for _ in range(DOWNLOAD_ATTEMPTS):
         source, wanted = _model_files(url)
         copy = local_folder(url, f"copy-{short_digest(repr(sorted(wanted.items())))}")
         if copy.exists():
@@ -84,22 +90,17 @@ def fetch_model(url: Url) -> Path:
 
 
 def _model_files(url: Url) -> tuple[Url, dict[str, str]]:
-    """The prefix to download from, and the versions of the objects under it that are needed."""
+    """Returns the prefix to download from, and the versions of the objects under it that are needed."""
     if url.suffix.lower() == ".zip" and url.is_file():
         return url.parent, {url.name: url.version()}
     found = url.versions()
     for prefix in ("", "best/", "last/"):
         if prefix + bundle.MARKER in found:
-            own = [name for name in found if name.startswith(prefix) and not name.startswith("exports/")]
-            return url, {name: found[name] for name in (*own, Run.marker, RECIPE) if name in found}
+            needed = [name for name in found if name.startswith(prefix) and not name.startswith("exports/")]
+            return url, {name: found[name] for name in (*needed, Run.marker, RECIPE) if name in found}
     if Run.marker in found:
         raise KasrError(f"{url} has not saved a model yet. Run its `kasr train` command again.")
     raise UsageError(f"{url}: there is no {bundle.MARKER} there. Give a run, model or export folder.")
-
-
-def home_of(model: Url) -> Url:
-    """The run that a remote model lies in, or else the model itself."""
-    return next((url for url in (model, model.parent, model.parent.parent) if (url / Run.marker).is_file()), model)
 
 
 def installed_importers() -> Iterator[Importer]:
@@ -112,15 +113,20 @@ def find_importer(source: str) -> Importer | None:
     return next((each for each in installed_importers() if each.recognises(source)), None)
 
 
-def converted(source: str) -> Path | None:
-    """A model folder for `source` in the user's cache, made on first use. None if no importer offers one."""
+def is_converted(folder: Path) -> bool:
+    """Whether `folder` is a cached conversion, where nothing that the user wants to keep should be stored."""
+    return folder.is_relative_to(storage.cache_folder(_CONVERSIONS))
+
+
+def _converted(source: str) -> Path | None:
+    """Converts `source` on first use, and returns its cached model folder. None if no importer can version it."""
     importer = find_importer(source)
     version = importer.version(source) if importer else None
     if importer is None or version is None:
         return None
-    place = os.path.realpath(source) if os.path.exists(source) else source
-    name = re.sub(r"[^\w.-]+", "_", Path(place).name)
-    folder = _cache() / short_digest(place) / short_digest(f"{__version__} {version}") / name
+    origin = os.path.realpath(source) if os.path.exists(source) else source
+    name = re.sub(r"[^\w.-]+", "_", Path(origin).name)
+    folder = storage.cache_folder(_CONVERSIONS) / short_digest(origin) / short_digest(f"{__version__} {version}") / name
     if bundle.is_complete(folder):
         return folder
 
@@ -134,7 +140,7 @@ def converted(source: str) -> Path | None:
             storage.write_arrays(draft / bundle.WEIGHTS, found.weights)
             found.tokenizer.save(draft)
             sections = found.model, found.features, found.text, found.tokenizer.blank_id
-            bundle.Bundle.describe(*sections, decode=_tuned_weights(folder, draft, place)).write(draft)
+            bundle.Bundle.describe(*sections, decode=_tuned_weights(folder, draft, origin)).write(draft)
             if not bundle.is_complete(folder):
                 shutil.rmtree(folder, ignore_errors=True)
                 draft.replace(folder)
@@ -146,22 +152,12 @@ def converted(source: str) -> Path | None:
     return folder
 
 
-def _tuned_weights(folder: Path, draft: Path, place: str) -> dict[str, Any]:
-    """What `kasr lm tune` stored with an earlier kasr's conversion. Files on disk may be another model by now."""
+def _tuned_weights(folder: Path, draft: Path, origin: str) -> dict[str, Any]:
+    """Returns what `kasr lm tune` stored with an earlier conversion, unless a local source's weights have changed."""
     for marker in folder.parents[1].glob(f"*/*/{bundle.MARKER}"):
         with contextlib.suppress(KasrError, OSError):
-            same = not os.path.exists(place) or filecmp.cmp(
-                marker.with_name(bundle.WEIGHTS), draft / bundle.WEIGHTS, False
-            )
+            old, new = marker.with_name(bundle.WEIGHTS), draft / bundle.WEIGHTS
+            same = not os.path.exists(origin) or filecmp.cmp(old, new, shallow=False)
             if same and (decode := bundle.Bundle.read(marker.parent).decode).get("tuned_for"):
                 return decode
     return {}
-
-
-def is_converted(folder: Path) -> bool:
-    """Whether `folder` is one of the cache's, and so no place for anything that the user wants to keep."""
-    return folder.is_relative_to(_cache())
-
-
-def _cache() -> Path:
-    return storage.cache_folder("imported")

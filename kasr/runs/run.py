@@ -1,4 +1,4 @@
-"""A run's folder: where its parts lie, and whether a recipe may continue it."""
+"""A run's folder: where its files are, and whether a given recipe may resume it."""
 
 import contextlib
 import itertools
@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+import filelock
+
 from kasr.contracts import Options
 from kasr.errors import KasrError, UsageError
 from kasr.io import console, storage
 from kasr.recipe import Data, Recipe, dump_recipe, load_recipe
-from kasr.recipe.loading import load_data_section, load_export_sections
+from kasr.recipe.loading import read_sections, validate_section
 from kasr.runs import bundle
 
 RUNS = Path("runs")
@@ -28,11 +30,11 @@ R = TypeVar("R", bound=Options)
 
 @dataclass(frozen=True)
 class BaseRun(ABC, Generic[R]):
-    """What any kind of run does with its folder. A plugin that trains something else derives from it."""
+    """The folder of any kind of run. A plugin that trains something other than a kasr model derives from this."""
 
     #: The file that holds its state, and marks the folder as its kind of run.
     marker: ClassVar[str]
-    #: The beginnings of the keys that may hold paths.
+    #: The prefixes of the recipe keys that may hold paths.
     path_keys: ClassVar[tuple[str, ...]]
 
     folder: Path
@@ -40,15 +42,15 @@ class BaseRun(ABC, Generic[R]):
     @property
     @abstractmethod
     def length_keys(self) -> tuple[str, ...]:
-        """The keys that may change, so that it trains for longer."""
+        """The recipe keys that may change when the run is resumed, so that it trains for longer."""
 
     @abstractmethod
     def read_recipe(self, overrides: Mapping[str, Any] | None = None) -> R:
-        """The stored recipe, with any changes."""
+        """Loads the stored recipe, and applies any overrides."""
 
     @abstractmethod
     def length(self, recipe: R) -> int:
-        """How long it would last under that recipe, in the unit of its state's `total_steps`."""
+        """How long the run would last under `recipe`, in the unit of its state's `total_steps`."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -84,7 +86,7 @@ class BaseRun(ABC, Generic[R]):
         return read_metrics(self.folder / "metrics.jsonl")
 
     def is_finished_for(self, recipe: R) -> bool:
-        """Whether nothing is left to do for a recipe that `continued` accepts. If so, says it."""
+        """Whether nothing is left to do for a recipe that `continued` accepted. If so, it tells the user."""
         state = self.state
         if self.finished and self.length(recipe) <= state["total_steps"]:
             console.say(
@@ -96,9 +98,7 @@ class BaseRun(ABC, Generic[R]):
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Refuses if another process is training here. The system ends the lock with its process, however it dies."""
-        import filelock
-
+        """Locks the run, or raises if another process is training it. A lock ends with its process, even if killed."""
         lock = filelock.FileLock(self.folder / LOCK, blocking=False)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -117,7 +117,7 @@ class BaseRun(ABC, Generic[R]):
             lock.release()
 
     def require_idle(self) -> None:
-        """The same refusal, before anything slow or lasting."""
+        """Raises if another process is training the run. Call it before anything slow or irreversible."""
         if os.access(self.folder / LOCK, os.W_OK):
             with self.locked():
                 pass
@@ -127,7 +127,7 @@ class BaseRun(ABC, Generic[R]):
 
     def start(self, recipe: R, **state: Any) -> None:
         """Records the recipe that the run follows from here on."""
-        given = self.state["given_keys"] if self._has_saved() else sorted(_keys(recipe, given_only=True))
+        given = self.state["given_keys"] if self._has_saved() else sorted(_flattened(recipe, given_only=True))
         storage.write_text(self.recipe_file, dump_recipe(recipe, self.folder))
         self.update(given_keys=given, finished=False, scores=None, **state)
 
@@ -140,16 +140,16 @@ class BaseRun(ABC, Generic[R]):
             console.say(f"Moved the old run to {os.path.relpath(aside)}.")
 
     def continued(self, recipe: R, reset_learning_rate: bool = False) -> R:
-        """The recipe to go on with: the stored one, with the changes that a resumed run accepts."""
+        """Returns the recipe to resume with: the stored one, with the changes that a resumed run accepts."""
         if not self.exists:
-            self._refuse_strangers(recipe)
+            self._refuse_other_files(recipe)
             return recipe
         if not self._has_saved():
             return recipe  # Nothing was saved, so nothing can be lost.
         stored, state = self.recipe, self.state
-        old, new = _keys(stored), _keys(recipe)
+        old, new = _flattened(stored), _flattened(recipe)
         # A key that neither recipe gave can differ only because a default changed; the stored value holds.
-        given = {*state["given_keys"], *_keys(recipe, given_only=True), *self.length_keys}
+        given = {*state["given_keys"], *_flattened(recipe, given_only=True), *self.length_keys}
         changed = [key for key in old | new if old.get(key) != new.get(key) and given & {key, key.rpartition(".")[0]}]
         paths = [key for key in changed if key.startswith(self.path_keys)]
         accepted = [key for key in paths if _has_moved(old.get(key), new.get(key))]
@@ -160,10 +160,10 @@ class BaseRun(ABC, Generic[R]):
             accepted.append("train.learning_rate")
         if refused := [key for key in changed if key not in accepted]:
             lines = [f"  {key}: was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}" for key in refused]
-            rate = " --reset-learning-rate accepts a new rate." if "train.learning_rate" in refused else ""
+            hint = " --reset-learning-rate accepts a new learning rate." if "train.learning_rate" in refused else ""
             raise UsageError(
                 f"{self.folder} was started with another recipe:\n" + "\n".join(lines) + "\n"
-                f"Train into a new folder with --out, or move this run aside with --restart.{rate}"
+                f"Train into a new folder with --out, or move this run aside with --restart.{hint}"
             )
         changes = {key: new[key] for key in changed if not key.startswith("data.test")}
         if any(key.startswith("data.test") for key in changed):
@@ -173,13 +173,15 @@ class BaseRun(ABC, Generic[R]):
     def _has_saved(self) -> bool:
         return bool(checkpoints(self.folder)) or bundle.is_complete(self.folder / "best")
 
-    def _refuse_strangers(self, recipe: R) -> None:
+    def _refuse_other_files(self, recipe: R) -> None:
         if self.folder.is_file():
             raise UsageError(f"{self.folder} is a file. Give --out a new or empty folder.")
         others = [path for path in self.folder.glob("[!.]*") if path != self.recipe_file]
         # A kill between the first two writes leaves the resolved recipe alone in the folder.
-        ours = not self.recipe_file.exists() or storage.read_text(self.recipe_file) == dump_recipe(recipe, self.folder)
-        if others or not ours:
+        is_own_recipe = not self.recipe_file.exists() or storage.read_text(self.recipe_file) == dump_recipe(
+            recipe, self.folder
+        )
+        if others or not is_own_recipe:
             raise UsageError(f"{self.folder} holds files and is not a run. Give --out a new or empty folder.")
 
 
@@ -188,10 +190,7 @@ class Run(BaseRun[Recipe]):
 
     marker = "run.json"
     path_keys = ("data.", "text.", "features.", "augment.", "init.", "decode.")
-
-    @property
-    def length_keys(self) -> tuple[str, ...]:
-        return ("train.epochs", "train.max_steps")
+    length_keys = ("train.epochs", "train.max_steps")
 
     def read_recipe(self, overrides: Mapping[str, Any] | None = None) -> Recipe:
         return load_recipe(self.recipe_file, overrides, stored=True)
@@ -202,15 +201,17 @@ class Run(BaseRun[Recipe]):
     @property
     def data(self) -> Data:
         """The recipe's data section, which can be read without the model's plugin."""
-        return load_data_section(self.recipe_file)
+        section = read_sections(self.recipe_file).get("data") or {}
+        return validate_section(Data, section, ["data"], self.folder.resolve())
 
     def export_section(self, name: str) -> dict[str, Any]:
-        """How the recipe describes and shapes its first export of that format."""
-        section = next((each for each in load_export_sections(self.recipe_file) if each["name"] == name), {})
+        """Returns the options of the recipe's first export in that format, other than `int8` and `zip`."""
+        exports: list[dict[str, Any]] = read_sections(self.recipe_file).get("export") or []
+        section = next((each for each in exports if each["name"] == name), {})
         return {key: value for key, value in section.items() if key not in ("int8", "zip")}
 
 
-def _keys(recipe: Options, given_only: bool = False) -> dict[str, Any]:
+def _flattened(recipe: Options, given_only: bool = False) -> dict[str, Any]:
     def walk(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict | list) and value:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -222,24 +223,24 @@ def _keys(recipe: Options, given_only: bool = False) -> dict[str, Any]:
 
 
 def _has_moved(old: Any, new: Any) -> bool:
-    """Whether a stored path leads nowhere, as after the run or its data moved, and `new` has its name."""
+    """Whether the stored path `old` is gone, as after moving the run or its data, and `new` has the same name."""
     is_path = isinstance(old, str) and isinstance(new, str) and os.path.isabs(old)
     return is_path and Path(old).name == Path(new).name and not Path(old).exists()
 
 
 def checkpoints(folder: Path, kind: str = "step") -> list[Path]:
-    """A run's complete checkpoints of one kind (`step` or `best`), oldest first."""
+    """Lists a run's complete checkpoints of one kind (`step` or `best`), oldest first."""
     return [path for path in sorted(folder.glob(f"checkpoints/{kind}-*")) if bundle.is_complete(path)]
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """The lines of `metrics.jsonl`, without any that a crash cut short."""
+    """Parses the lines of `metrics.jsonl`, skipping any that a crash truncated."""
     lines = storage.read_bytes(path).split(b"\n")[:-1] if path.is_file() else []
-    return [values for line in lines if (values := _metrics_line(line))]
+    return [values for line in lines if (values := _parse_metrics(line))]
 
 
 def forget_metrics(path: Path, after: int) -> None:
-    """Cuts off the lines past that step. It reads from the end, so a long run resumes as quickly as a short one."""
+    """Removes the lines after step `after`. It reads from the end, so a long run resumes as quickly as a short one."""
     if not path.is_file() or not path.stat().st_size:
         return
     with path.open("r+b") as file:
@@ -247,13 +248,13 @@ def forget_metrics(path: Path, after: int) -> None:
             end = text.rfind(b"\n") + 1
             while end:
                 start = text.rfind(b"\n", 0, end - 1) + 1
-                if _metrics_line(text[start:end]).get("step", math.inf) <= after:
+                if _parse_metrics(text[start:end]).get("step", math.inf) <= after:
                     break
                 end = start
         file.truncate(end)
 
 
-def _metrics_line(line: bytes) -> dict[str, Any]:
+def _parse_metrics(line: bytes) -> dict[str, Any]:
     try:
         values = json.loads(line)
     except ValueError:
@@ -262,6 +263,6 @@ def _metrics_line(line: bytes) -> dict[str, Any]:
 
 
 def run_around(folder: Path) -> Run | None:
-    """The run that a model or export folder lies in, if any."""
+    """Returns the run that contains a model or export folder, if any."""
     nearby = [*folder.parents[:2], *folder.resolve().parents[:2]]
     return next((run for path in nearby if (run := Run(path)).exists), None)

@@ -10,9 +10,10 @@ import itertools
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
+
+from filelock import FileLock
 
 from kasr.errors import KasrError, StoreError, UsageError
 from kasr.io import console, storage, transfers
@@ -35,53 +36,55 @@ class Snapshot:
 
 @dataclasses.dataclass(frozen=True)
 class StagedRun(Run):
-    """`folder` is the stage."""
+    """A run that is stored at `url`. Its `folder` is the local stage."""
 
     url: Url
 
     @classmethod
     def open(cls, url: Url) -> Self:
-        """The run at `url`, staged. It writes nothing to the store."""
+        """Opens the run at `url`, downloading it unless the stage is current. Nothing is written to the store."""
         run = cls(transfers.local_folder(url, "stage"), url)
-        with run._locked():
+        with run._transfer_lock():
             found, ledger = url.versions(), run._ledger()
             if cls.marker not in found and {*found} - {WRITER, RECIPE}:
                 raise UsageError(f"{url} holds files and is not a run. Give --out a new or empty folder.")
-            ours = found == ledger.get("downloaded") or (cls.marker in found and run._writer() == ledger.get("name"))
-            if not ours or (cls.marker in found and not run.exists):
+            is_current = found == ledger.get("downloaded") or (
+                cls.marker in found and run._writer() == ledger.get("name")
+            )
+            if not is_current or (cls.marker in found and not run.exists):
                 run._replace_stage(found)
         return run
 
     def update(self, **changes: Any) -> None:
-        """Also uploads: at the start, which proves that the store takes it, and at the end."""
+        """Records the state and uploads it. This runs at the start, to prove write access, and at the end."""
         super().update(**changes)
         self.upload(claim=True)
 
     def is_finished_for(self, recipe: Recipe) -> bool:
-        if self.finished and self._is_ahead():
+        if self.finished and self._has_unsent_changes():
             self.upload()
         return super().is_finished_for(recipe)
 
     def move_aside(self) -> None:
         self.require_idle()
         if names := self.url.versions():
-            places = (Url(f"{self.url}.old-{number}") for number in itertools.count(1))
-            aside = next(place for place in places if not place.versions())
-            if self._is_ahead():
+            candidates = (Url(f"{self.url}.old-{number}") for number in itertools.count(1))
+            aside = next(url for url in candidates if not url.versions())
+            if self._has_unsent_changes():
                 self.upload()
                 names = self.url.versions()
             for name in sorted(names, key=lambda name: name.endswith((bundle.MARKER, self.marker))):
                 with self.url.store() as store:
                     store.cp_file((self.url / name).text, (aside / name).text)
-            # The run's marker goes last, so that what a kill leaves is still a run, and can be restarted.
+            # The run's marker is removed last, so that a killed process leaves a run that can be restarted.
             for name in sorted(names, key=lambda name: (name == self.marker, not name.endswith(bundle.MARKER))):
                 transfers.remove(self.url / name)
             console.say(f"Moved the old run to {aside}.")
-        with self._locked():
+        with self._transfer_lock():
             self._replace_stage({})
 
     def snapshot(self) -> Snapshot:
-        """Quick, since a model's files are never changed in place, and so can be linked."""
+        """Copies the stage. This is quick, as a model's files never change in place and can be hard-linked."""
         folder = self.folder.with_name(f".snapshot-{uuid.uuid4().hex}")
         snapshot = Snapshot(folder, self._versions())
         for name in snapshot.versions:
@@ -97,7 +100,7 @@ class StagedRun(Run):
         """Brings the store up to date. With `claim`, a stage that has not written yet becomes the writer."""
         snapshot = snapshot or self.snapshot()
         try:
-            with self._locked():
+            with self._transfer_lock():
                 self._send(snapshot, claim)
         except StoreError as error:
             raise StoreError(
@@ -128,7 +131,7 @@ class StagedRun(Run):
             storage.write_json(self._ledger_file, ledger)
 
     def _replace_stage(self, found: dict[str, str]) -> None:
-        if self._is_ahead():
+        if self._has_unsent_changes():
             aside = self.folder.replace(self.folder.with_name(f"{self.folder.name}.old-{uuid.uuid4().hex[:8]}"))
             console.warn(f"{self.url} has changed since this machine trained it. What was not uploaded is in {aside}.")
         self._ledger_file.unlink(missing_ok=True)
@@ -138,13 +141,11 @@ class StagedRun(Run):
         if self.marker in found:
             console.say(f"Downloading {self.url} to {self.folder}.")
             with storage.replacing_folder(self.folder) as draft:
-                transfers.download(self.url, [name for name in found if _is_whole(name, found)], draft)
-        storage.write_json(
-            self._ledger_file, {"name": uuid.uuid4().hex, "downloaded": found, "files": self._versions()}
-        )
+                transfers.download(self.url, [name for name in found if _is_fully_uploaded(name, found)], draft)
+        ledger = {"name": uuid.uuid4().hex, "downloaded": found, "files": self._versions()}
+        storage.write_json(self._ledger_file, ledger)
 
-    def _is_ahead(self) -> bool:
-        """Whether the stage has something that was not uploaded."""
+    def _has_unsent_changes(self) -> bool:
         return self.exists and self._versions() != self._ledger().get("files")
 
     def _versions(self) -> dict[str, str]:
@@ -161,21 +162,17 @@ class StagedRun(Run):
         return self.folder.with_name(".ledger.json")
 
     def _ledger(self) -> dict[str, Any]:
-        """The stage's `name`; the objects that were `downloaded`, until it writes; the `files` that the store has."""
+        """Reads the stage's `name`, the objects `downloaded` (until it first writes) and the `files` uploaded."""
         return storage.read_json(self._ledger_file) if self._ledger_file.exists() else {}
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Workers on one machine share the stage."""
-        from filelock import FileLock
-
+    def _transfer_lock(self) -> FileLock:
+        """Workers on one machine share the stage, so they take turns to upload or download it."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_name(".transfer.lock")):
-            yield
+        return FileLock(self.folder.with_name(".transfer.lock"))
 
 
-def _is_whole(name: str, found: dict[str, str]) -> bool:
-    """False for the files of a model whose upload was cut short."""
+def _is_fully_uploaded(name: str, found: dict[str, str]) -> bool:
+    """False for the files of a model whose upload was interrupted, and for the writer's name."""
     parts = name.split("/")
     depth = 2 if parts[0] == "checkpoints" else 1 if parts[0] in ("best", "last", "average") else 0
     return name != WRITER and (len(parts) <= depth or not depth or "/".join([*parts[:depth], bundle.MARKER]) in found)

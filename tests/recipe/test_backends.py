@@ -31,7 +31,7 @@ def test_refusals(tmp_path, monkeypatch, variables, sections, message):
 def test_an_export_from_jax_needs_tensorflow(tmp_path, monkeypatch):
     recipe = write_recipe(tmp_path / "r.yaml", tmp_path / "missing.csv", model=TINY_CONFORMER, export=["tflite"])
     monkeypatch.setenv("KERAS_BACKEND", "jax")
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "tensorflow")
     assert "Train with export=[], and export where it is" in cli("train", recipe, status=2).stderr
 
 

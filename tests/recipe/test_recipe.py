@@ -37,7 +37,7 @@ def test_scalars_are_those_of_yaml_1_2(text, value):
         st.floats(allow_nan=False, allow_infinity=False),
     )
 )
-def test_any_scalar_survives_being_written(value):
+def test_any_scalar_round_trips_through_yaml(value):
     assert yaml12.parse(yaml12.dump({"key": value}), "test") == {"key": value}
 
 
@@ -112,7 +112,7 @@ def test_every_packaged_recipe_is_found_and_valid(name):
     assert load(name).data.test
 
 
-def test_a_range_moves_and_spreads():
+def test_a_range_draws_around_a_centre_that_follows_progress():
     rng, span = np.random.default_rng(0), Span.parse("20:10~2")
     draws = [span.draw(rng, 0.25) for _ in range(500)]
     assert 15.5 <= min(draws) < 15.6
