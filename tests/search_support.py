@@ -1,4 +1,4 @@
-"""What the tests of searches share: made-up frames, and an ARPA reader of their own."""
+"""Shared by the tests of searches: synthetic frames, and an independent ARPA reader."""
 
 import functools
 import string
@@ -6,6 +6,7 @@ import string
 import numpy as np
 
 from kasr.contracts import Normalization
+from kasr.decoding import GreedySearch
 from kasr.inference.ctc.decoder import CtcDecoder
 from kasr.recipe.loading import check_decode
 from kasr.recipe.schema import SpeechDecode
@@ -16,16 +17,17 @@ FRAME_SECONDS = 0.02
 
 
 class Longest(Tokenizer):
-    """Takes the longest token that fits."""
+    """A tokenizer that always takes the longest token that matches."""
 
     def encode(self, text):
-        pieces = [token_bytes(token) for token in self.tokens[:-1]]
-        rest, ids = b" " * any(len(piece) > 1 for piece in pieces) + text.encode(), []
+        spellings = [token_bytes(token) for token in self.tokens[:-1]]
+        start = b" " if any(len(spelling) > 1 for spelling in spellings) else b""
+        rest, ids = start + text.encode(), []
         while rest:
-            if not (fitting := [piece for piece in pieces if rest.startswith(piece)]):
+            if not (fitting := [spelling for spelling in spellings if rest.startswith(spelling)]):
                 return None
-            ids.append(pieces.index(piece := max(fitting, key=len)))
-            rest = rest[len(piece) :]
+            ids.append(spellings.index(spelling := max(fitting, key=len)))
+            rest = rest[len(spelling) :]
         return ids
 
 
@@ -39,8 +41,15 @@ def say(searches, log_probs):
     return search.result(len(log_probs) * FRAME_SECONDS)
 
 
+def greedy(log_probs, tokens, blank_id, frame_seconds, seconds):
+    """Returns the greedy transcript of a whole clip's `log_probs` [T, V]."""
+    search = GreedySearch([token_bytes(token) for token in tokens[:blank_id]], frame_seconds)
+    search.feed(log_probs)
+    return search.result(seconds)
+
+
 def peaks(frames, prob=0.99):
-    """A frame for each character; `_` is the blank."""
+    """Returns log-probabilities with a frame for each character, where `_` is the blank."""
     classes = [*CHARACTERS, "_"]
     probs = np.full((len(frames), len(classes)), (1 - prob) / len(CHARACTERS))
     probs[np.arange(len(frames)), [classes.index(each) for each in frames.replace(" ", "▁")]] = prob
@@ -54,7 +63,7 @@ def arpa_table(path):
 
 
 def reference_log10(path, words):
-    """Of a whole sentence, by the definition of backing off."""
+    """Returns the log10 probability of a whole sentence, computed from the definition of back-off."""
     table, words = arpa_table(path), ("<s>", *words, "</s>")
 
     def score(gram):

@@ -1,6 +1,7 @@
 """The `kasr` command. Subcommands come from the registry, and import heavy modules only when they run."""
 
 import os
+import traceback
 from typing import Any
 
 import click
@@ -51,17 +52,12 @@ class _Commands(click.Group):
             raise  # click ends quietly when the reader of a pipe has gone
         except (KasrError, OSError) as error:
             if console.verbose():
-                import traceback
-
                 traceback.print_exc()
-            click.echo(f"{'' if isinstance(error, Interrupted) else 'Error: '}{_message(error)}", err=True)
+            message = str(error)
+            if isinstance(error, OSError) and error.filename:
+                message = f"{error.filename}: {error.strerror}."
+            click.echo(message if isinstance(error, Interrupted) else f"Error: {message}", err=True)
             ctx.exit(getattr(error, "exit_code", 1))
-
-
-def _message(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
-    return str(error)
 
 
 def _broken(name: str, error: KasrError) -> click.Command:

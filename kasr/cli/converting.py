@@ -14,7 +14,7 @@ from kasr.io import console
 
 
 def _format_flags() -> list[click.Option]:
-    """A flag for each installed exporter."""
+    """Returns a flag for each installed exporter."""
     return [
         click.Option([f"--{name.replace('_', '-')}"], is_flag=True, help=f"Export as {name}.")
         for name in registry.names("exporters")
@@ -25,19 +25,12 @@ def _format_flags() -> list[click.Option]:
 @click.argument("arguments", nargs=-1, metavar="[MODEL] [KEY=VALUE]...")
 @click.option("--int8", is_flag=True, help="Store the weights in 8 bits.")
 @click.option("--max-wer-increase", type=click.FloatRange(min=0), help="For int8, in points.  [default: 1]")
-@click.option("--zip", "packed", is_flag=True, help="Also pack the folder as DIR.zip.")
+@click.option("--zip", is_flag=True, help="Also pack the folder as DIR.zip.")
 @click.option("--data", multiple=True, metavar="DATA", help="Clips to verify on.  [default: the model's dev data]")
 @click.option("--out", metavar="DIR", help="A folder or URL.  [default: RUN/exports/<format>[-int8]]")
 @decoding_flags
 def export(
-    arguments: tuple[str, ...],
-    int8: bool,
-    max_wer_increase: float | None,
-    packed: bool,
-    data: tuple[str, ...],
-    out: str | None,
-    decode: dict[str, Any],
-    **formats: bool,
+    arguments: tuple[str, ...], data: tuple[str, ...], out: str | None, decode: dict[str, Any], **flags: Any
 ) -> None:
     """Convert a model for devices, and verify it.
 
@@ -50,7 +43,7 @@ def export(
     from kasr.recipe.overrides import apply_overrides
     from kasr.runs.resolving import newest_run
 
-    chosen = [name for name in registry.names("exporters") if formats[name.replace("-", "_")]]
+    chosen = [name for name in registry.names("exporters") if flags.pop(name.replace("-", "_"))]
     if len(chosen) != 1:
         raise click.UsageError(f"Choose one format: {', '.join(flag.opts[0] for flag in _format_flags())}.")
     models = [each for each in arguments if "=" not in each or os.path.exists(each) or is_url(each)]
@@ -59,8 +52,7 @@ def export(
     options = apply_overrides({}, parse_overrides(each for each in arguments if each not in models))
     for key in options.keys() & {"name", "out", "data", "model", "format"}:
         raise click.UsageError(f"{key} is not set with KEY=VALUE here. See the options in --help.")
-    flags = {"int8": int8 or None, "zip": packed or None, "max_wer_increase": max_wer_increase}
-    options |= {key: value for key, value in flags.items() if value is not None}
+    options |= {key: value for key, value in flags.items() if value is not None and value is not False}
     if not (model := "".join(models)):
         model = str(newest_run().folder)
         console.say(f"Exporting the newest run, {model}.")

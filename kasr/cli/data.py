@@ -18,58 +18,6 @@ FROM_SCRATCH_HOURS = 10
 
 
 @click.command()
-@click.argument("data")
-@click.option(
-    "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="RECIPE",
-    help="[default: <DATA's name>.yaml]",
-)
-@click.option("--pretrained", is_flag=True, help="Fine-tune published weights, which training will download.")
-def init(data: str, out: Path | None, pretrained: bool) -> None:
-    """Write a recipe sized to your data.
-
-    DATA is a manifest, a corpus folder or CORPUS:SPLIT. The recipe trains unedited.
-    """
-    from kasr.data import measure, read_source
-    from kasr.data.sources import open_corpus
-    from kasr.data.starter import Starter
-    from kasr.io import storage
-
-    name = Path(Path(data).resolve().name.removesuffix(".gz")).stem
-    out = out or Path(re.sub(r"[^\w.-]+", "_", name) + "-pretrained" * pretrained + ".yaml")
-    if os.path.lexists(out):
-        raise UsageError(f"{out} exists, and is left as it is. Give --out another name.")
-    if not os.path.exists(data) and data in registry.names("corpora"):
-        corpus = open_corpus(data)
-        splits = [split for split in corpus.splits_in(corpus.home()) or corpus.splits if split.startswith("train")]
-        data = f"{data}:{splits[0]}" if splits else data
-    dataset = measure(read_source(data, "train"))
-    starter = Starter(data, dataset, out.parent.resolve())
-    offer = starter.best_offer()
-    if pretrained and not offer:
-        raise UsageError("--pretrained: no installed model offers weights to start from.")
-    recipe = starter.recipe(offer if pretrained else None)
-    advice = ""
-    if offer and offer.recommended and not pretrained:
-        advice = f"For far fewer errors on data like this, start from {offer.about}:\n"
-        advice += f"  kasr init {shlex.quote(data)} --pretrained\n"
-        recipe = textwrap.indent(advice, "# ") + "\n" + recipe
-    storage.write_text(out, recipe)
-    if marks := starter.about_marks():
-        console.say(marks)
-    if dataset.problems:
-        console.warn(f"{len(dataset.problems):,} rows cannot be read. `kasr check {data}` lists them.")
-    if offer and pretrained and not offer.recommended:
-        console.warn(f"This data may not suit {offer.about}. init.from can name another model.")
-    if starter.is_speech and not pretrained and dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
-        console.warn(
-            f"{dataset.hours:.2g} hours is little for learning an open vocabulary from scratch. Expect many errors."
-        )
-    click.echo(f"Wrote {out}\n{advice}Next: kasr train {shlex.quote(str(out))}")
-
-
-@click.command()
 @click.argument("corpora", nargs=-1, required=True, metavar="CORPUS[:SPLIT]...")
 @click.option("--mirror", metavar="URL", envvar="KASR_MIRROR", help="Fetch the same file names from here.")
 def download(corpora: tuple[str, ...], mirror: str | None) -> None:
@@ -129,10 +77,60 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
     else:
         for problem in findings.problems:
             click.echo(problem)
-        count, hours = len(findings.problems), f"{findings.hours:.3g} hours, " * bool(findings.hours)
-        click.echo(f"{findings.utterances:,} usable utterances, {hours}{count or 'no'} problem{'s' * (count != 1)}.")
+        hours = f"{findings.hours:.3g} hours, " if findings.hours else ""
+        problems = "1 problem" if len(findings.problems) == 1 else f"{len(findings.problems) or 'no'} problems"
+        click.echo(f"{findings.utterances:,} usable utterances, {hours}{problems}.")
         if findings.dropped_utterances:
-            hours = f", with {findings.dropped_hours:.3g} hours of readable audio" * bool(findings.dropped_hours)
+            hours = f", with {findings.dropped_hours:.3g} hours of readable audio" if findings.dropped_hours else ""
             click.echo(f"Dropped: {findings.dropped_utterances:,}{hours}.")
     if findings.problems:
         raise SystemExit(1)
+
+
+@click.command()
+@click.argument("data")
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), metavar="RECIPE", help="[default: <DATA's name>.yaml]"
+)
+@click.option("--pretrained", is_flag=True, help="Fine-tune published weights, which training will download.")
+def init(data: str, out: Path | None, pretrained: bool) -> None:
+    """Write a recipe sized to your data.
+
+    DATA is a manifest, a corpus folder or CORPUS:SPLIT. The recipe trains unedited.
+    """
+    from kasr.data import measure, read_source
+    from kasr.data.sources import open_corpus
+    from kasr.data.starter import Starter
+    from kasr.io import storage
+
+    name = Path(Path(data).resolve().name.removesuffix(".gz")).stem
+    out = out or Path(re.sub(r"[^\w.-]+", "_", name) + ("-pretrained.yaml" if pretrained else ".yaml"))
+    if os.path.lexists(out):
+        raise UsageError(f"{out} exists, and is left as it is. Give --out another name.")
+    if not os.path.exists(data) and data in registry.names("corpora"):
+        corpus = open_corpus(data)
+        splits = [split for split in corpus.splits_in(corpus.home()) or corpus.splits if split.startswith("train")]
+        data = f"{data}:{splits[0]}" if splits else data
+    dataset = measure(read_source(data, "train"))
+    starter = Starter(data, dataset, out.parent.resolve())
+    offer = starter.best_offer()
+    if pretrained and not offer:
+        raise UsageError("--pretrained: no installed model offers weights to start from.")
+    recipe = starter.recipe(offer if pretrained else None)
+    advice = ""
+    if offer and offer.recommended and not pretrained:
+        advice = f"For far fewer errors on data like this, start from {offer.about}:\n"
+        advice += f"  kasr init {shlex.quote(data)} --pretrained\n"
+        recipe = textwrap.indent(advice, "# ") + "\n" + recipe
+    storage.write_text(out, recipe)
+    if marks := starter.about_marks():
+        console.say(marks)
+    if dataset.problems:
+        console.warn(f"{len(dataset.problems):,} rows cannot be read. `kasr check {data}` lists them.")
+    if offer and pretrained and not offer.recommended:
+        console.warn(f"This data may not suit {offer.about}. init.from can name another model.")
+    if starter.is_speech and not pretrained and dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
+        console.warn(
+            f"{dataset.hours:.2g} hours is little for learning an open vocabulary from scratch. Expect many errors."
+        )
+    click.echo(f"Wrote {out}\n{advice}Next: kasr train {shlex.quote(str(out))}")

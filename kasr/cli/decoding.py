@@ -1,4 +1,4 @@
-"""The flags that choose a search, and the formats of timed words, which several commands share."""
+"""What several commands share: the decoding flags, and the output formats for timed words."""
 
 import dataclasses
 import functools
@@ -13,7 +13,6 @@ from kasr.errors import UsageError, suggest
 if TYPE_CHECKING:
     from kasr.decoding import Transcript
 
-FORMATS = ("text", "json", "srt", "vtt")
 _LM = click.option(
     "--lm", metavar="FILE", help="An ARPA model, KenLM binary or Coqui scorer; `none` drops a stored one."
 )
@@ -23,14 +22,14 @@ _TASK = click.option(
     type=click.Choice(["sign2text", "sign2gloss", "gloss2text", "text2gloss", "text2text"]),
     help="For sign language.  [default: the first that the model and the input allow]",
 )
-_BEAM = click.option("--beam", type=click.IntRange(min=1), metavar="N", help="The search's width.")
+_BEAM = click.option("--beam", type=click.IntRange(min=1), metavar="N", help="The beam width.")
 _ANY = click.option("--decode", multiple=True, metavar="KEY=VALUE", help="Any key of a recipe's decode section.")
 
 Command = Callable[..., None]
 
 
 def _with_flags(flags: Sequence[Any], command: Command) -> Command:
-    """Adds the flags, and hands the command the keys that they set as `decode`."""
+    """Adds the flags to a command, and passes it the `decode` keys that they set as one dict, `decode`."""
 
     @functools.wraps(command)
     def run(decode: tuple[str, ...], **rest: Any) -> None:
@@ -54,8 +53,13 @@ search_flags = functools.partial(_with_flags, (_TASK, _BEAM, _ANY))
 scoring_flags = functools.partial(_with_flags, (_TASK, _LM, _BEAM, _HOTWORD, _ANY))
 
 
+def format_flag(description: str) -> Callable[[Command], Command]:
+    formats = click.Choice(["text", "json", "srt", "vtt"])
+    return click.option("--format", "style", type=formats, default="text", help=description)
+
+
 def formatted(transcript: "Transcript", style: str, file: str, **more: Any) -> str:
-    """With its last line end."""
+    """Returns the transcript in the format `style`, including the final line end."""
     from kasr.decoding.subtitles import subtitles
 
     if style == "json":

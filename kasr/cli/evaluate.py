@@ -41,16 +41,19 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
     click.echo(json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result))
     if out:
         storage.write_json(out, [each.to_json() for part in scores.sets.values() for each in part.ranked()])
-    run = Run(Path(model)) if Run(Path(model)).exists else run_around(Path(model))
-    beside = out if out and not storage.is_stream(out) else None
-    if folder := beside.parent if beside else run and os.access(run.folder, os.W_OK) and run.folder / TRANSLATIONS:
-        label = beside.stem if beside else "evaluate" + f"-{Path(model).name}" * (run != Run(Path(model)))
-        if files := scores.save_texts(folder, label, replace=not beside):
-            console.say(f"Saved the translations and references: {', '.join(map(str, files))}")
+    path, files = Path(model), []
+    run = Run(path) if Run(path).exists else run_around(path)
+    if out and not storage.is_stream(out):
+        files = scores.save_texts(out.parent, out.stem, replace=False)
+    elif run and os.access(run.folder, os.W_OK):
+        label = "evaluate" if run.folder == path else f"evaluate-{path.name}"
+        files = scores.save_texts(run.folder / TRANSLATIONS, label)
+    if files:
+        console.say(f"Saved the translations and references: {', '.join(map(str, files))}")
 
 
 def _holds_results(path: Path) -> bool:
-    """Whether it is empty, or begins as an earlier `--out` does."""
+    """Whether the file is empty, or starts like one that `--out` wrote earlier."""
     with path.open("rb") as file:
         head = file.read(8192)
     return not head or re.match(rb'\[\n  \{\n    "wav_filename": ".*",\n    "src": "', head) is not None

@@ -22,7 +22,7 @@ def lm() -> None:
 @click.option("--model", metavar="MODEL", help="Normalise the text as this model does.")
 @click.option("--order", type=click.IntRange(2, 6), default=3, show_default=True, help="The longest n-gram.")
 @click.option("--prune", metavar="COUNTS", help="Drop n-grams seen this often or less, by length, as in 0,0,1.")
-@click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="Keep only the N commonest words.")
+@click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="Keep only the N most frequent words.")
 @click.option("--ids/--no-ids", default=None, help="Whether each line starts with an ID.  [default: detected]")
 @click.option("--keep-held-out", is_flag=True, help="Also learn the dev and test sentences of MODEL's run.")
 @click.option("--keep-tags", is_flag=True, help="Learn tags such as [noise] as words.")

@@ -24,7 +24,7 @@ from kasr.io import console
     "--tokenize",
     type=click.Choice(["auto", "13a", "none", "intl", "zh", "char"]),
     default="auto",
-    help="sacreBLEU's tokeniser. With none, only spaces divide words, in any script.  [default: by the script]",
+    help="sacreBLEU's tokeniser. With none, only spaces separate words, in any script.  [default: by the script]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def score(

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kasr
-from kasr.cli.decoding import FORMATS, decoding_flags, formatted
+from kasr.cli.decoding import decoding_flags, format_flag, formatted
 from kasr.errors import DataError
-from kasr.io import console, storage
+from kasr.io import console
 from kasr.io.remote import locate
 
 if TYPE_CHECKING:
@@ -25,21 +25,18 @@ STREAM_BLOCK_SECONDS = 0.25
 @click.command()
 @click.argument("model")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(FORMATS),
-    default="text",
-    help="text: the transcript alone. json: an object a line, with word times. srt, vtt: subtitles.",
-)
+@format_flag("text: the transcript alone. json: an object a line, with word times. srt, vtt: subtitles.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write a file here for each FILE."
 )
 @click.option("--stream", is_flag=True, help="Decode as the audio arrives, with partial results on stderr.")
 @click.option(
-    "--rate", type=click.IntRange(1000, 384000), metavar="HZ", help="The rate of raw PCM.  [default: the model's]"
+    "--rate",
+    type=click.IntRange(1000, 384000),
+    metavar="HZ",
+    help="The sample rate of raw PCM.  [default: the model's]",
 )
-@click.option("--channel", type=click.IntRange(min=0), metavar="N", help="Hear only this channel, counted from 0.")
+@click.option("--channel", type=click.IntRange(min=0), metavar="N", help="Use only this channel, counted from 0.")
 @click.option("--nbest", type=click.IntRange(min=1), metavar="N", help="With json, list the N best texts.")
 @decoding_flags
 def transcribe(
@@ -53,19 +50,20 @@ def transcribe(
     nbest: int | None,
     decode: dict[str, Any],
 ) -> None:
-    """Print what audio or video files say, one line each. They may be of any length.
+    """Transcribe audio or video files, one line each. They may be of any length.
 
-    A file that cannot be read is reported and leaves its line empty, so the lines stay in step.
+    A file that cannot be read is reported and leaves its line empty, so that lines still match files.
     With --stream, the FILE - is raw 16-bit mono PCM on standard input, which Ctrl-C ends.
     """
     from kasr.data import Audio
     from kasr.decoding import Transcript
     from kasr.inference import Recognizer
+    from kasr.io import storage
 
     if "-" in files and not stream:
         raise click.UsageError("Standard input is read as a stream. Add --stream.")
     if rate and "-" not in files:
-        raise click.UsageError("--rate is for raw PCM on standard input. Files state their own.")
+        raise click.UsageError("--rate is for raw PCM on standard input. Files record their own sample rate.")
     if channel and "-" in files:
         raise click.UsageError("--channel is for files. Standard input has one channel.")
     if nbest and style != "json":
@@ -78,9 +76,10 @@ def transcribe(
     for file in files:
         try:
             audio = Audio(locate(file), channel=channel)
-            transcript = (
-                _streamed(recognizer, None if file == "-" else audio, rate) if stream else recognizer.transcribe(audio)
-            )
+            if stream:
+                transcript = _streamed(recognizer, None if file == "-" else audio, rate)
+            else:
+                transcript = recognizer.transcribe(audio)
             text = formatted(transcript, style, file)
         except DataError as error:
             click.echo(f"Error: {error}", err=True)
@@ -94,7 +93,31 @@ def transcribe(
         raise SystemExit(1)
 
 
+@click.command()
+@click.argument("model")
+@click.argument("audio")
+@click.argument("text")
+@format_flag("text: start, end, confidence and word, separated by tabs. json, srt, vtt: as for transcribe.")
+def align(model: str, audio: str, text: str, style: str) -> None:
+    """Find when each word of a known transcript is spoken.
+
+    TEXT is a text file, or the transcript itself. The recording may be of any length.
+    """
+    from kasr.io import storage
+
+    if os.path.exists(text) or re.fullmatch(r"\S+\.(txt|lab)", text, re.IGNORECASE):
+        text = storage.read_text(Path(text))
+    transcript = kasr.load(model).align(audio, text)
+    if style == "text":
+        for word in transcript.words:
+            click.echo(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.2f}\t{word.word}")
+    else:
+        click.echo(formatted(transcript, style, audio), nl=False)
+
+
 def _targets(files: tuple[str, ...], out: Path, style: str) -> dict[str, Path]:
+    from kasr.io import storage
+
     owners: dict[Path, str] = {}
     for file in files:
         target = out / f"{'stdin' if file == '-' else Path(file).stem}.{'txt' if style == 'text' else style}"
@@ -106,7 +129,7 @@ def _targets(files: tuple[str, ...], out: Path, style: str) -> dict[str, Path]:
 
 
 def _streamed(recognizer: "Recognizer", audio: "Audio | None", rate: int | None) -> "Transcript":
-    """With no `audio`, of standard input."""
+    """Transcribes `audio` as a stream, or standard input if `audio` is None."""
     from kasr.data.audio import pcm_blocks, read_blocks
 
     if audio:
@@ -122,31 +145,3 @@ def _streamed(recognizer: "Recognizer", audio: "Audio | None", rate: int | None)
             if audio:
                 raise
     return stream.finish()
-
-
-@click.command()
-@click.argument("model")
-@click.argument("audio")
-@click.argument("text")
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(FORMATS),
-    default="text",
-    help="text: start, end, confidence and word, parted by tabs. json, srt, vtt: as for transcribe.",
-)
-def align(model: str, audio: str, text: str, style: str) -> None:
-    """Find when each word of a known transcript is said.
-
-    TEXT is a text file, or the transcript itself. The recording may be of any length.
-    """
-    from kasr.io import storage
-
-    if os.path.exists(text) or re.fullmatch(r"\S+\.(txt|lab)", text, re.IGNORECASE):
-        text = storage.read_text(Path(text))
-    transcript = kasr.load(model).align(audio, text)
-    if style == "text":
-        for word in transcript.words:
-            click.echo(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.2f}\t{word.word}")
-    else:
-        click.echo(formatted(transcript, style, audio), nl=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kasr
-from kasr.cli.decoding import FORMATS, search_flags
+from kasr.cli.decoding import format_flag, search_flags
 from kasr.errors import DataError
 
 if TYPE_CHECKING:
@@ -18,20 +18,16 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(FORMATS),
-    default="text",
-    help="text: the translation alone. json: an object a line, with each word's frames. srt, vtt: subtitles.",
-)
+@format_flag("text: the translation alone. json: an object a line, with each word's frames. srt, vtt: subtitles.")
 @click.option(
     "--heatmaps",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
     help="Draw each sentence's attention here.",
 )
-@click.option("--embedder", metavar="MODEL", help="What turns videos into features.  [default: the model's own]")
+@click.option(
+    "--embedder", metavar="MODEL", help="The model that turns videos into features.  [default: the model's own]"
+)
 @search_flags
 def translate(
     model: str, inputs: tuple[str, ...], style: str, heatmaps: Path | None, embedder: str | None, decode: dict[str, Any]
@@ -50,9 +46,8 @@ def translate(
     if embedder:
         translator = translator.with_embedder(embedder)
     groups = [sentences_in(source, translator, decode.get("task")) for source in inputs]
-    if style in ("srt", "vtt") and (
-        len(groups) > 1 or len(groups[0].names) != 1 or not groups[0].task.startswith("sign")
-    ):
+    is_one_video = len(groups) == 1 and len(groups[0].names) == 1 and groups[0].task.startswith("sign")
+    if style in ("srt", "vtt") and not is_one_video:
         raise click.UsageError("Subtitles are for one video, or its features, at a time.")
     failed = False
     for group in groups:

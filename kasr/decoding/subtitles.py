@@ -14,14 +14,14 @@ from kasr.text import scripts
 LINE_CHARACTERS = 42
 MAX_CUE_SECONDS = 6.0
 PAUSE_SECONDS = 0.8
-#: A CTC model marks a word with a frame or two, so a cue lingers, unless the next one is due.
+#: A CTC model marks a word with a frame or two, so a cue stays this much longer, unless the next one starts.
 LINGER_SECONDS = 0.4
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}$")
 _WIDE, _MARK = regex.compile(r"[\p{ea=W}\p{ea=F}]"), regex.compile(r"\p{Mn}")
 
 
 def subtitles(words: Sequence[Word], style: str, seconds: float | None = None, text: str | None = None) -> str:
-    """`style` is "srt" or "vtt". No cue outlasts `seconds`. The words' `text` shows which have a space before them."""
+    """Formats words as "srt" or "vtt". No cue ends after `seconds`. `text` shows which words follow a space."""
     cues = list(_cues(list(_spaced(words, text))))
     limits = [*(cue[0].start for cue in cues[1:]), float("inf") if seconds is None else seconds]
     blocks = ["WEBVTT\n"] if style == "vtt" else []
@@ -32,24 +32,24 @@ def subtitles(words: Sequence[Word], style: str, seconds: float | None = None, t
         if style == "vtt":
             blocks.append(f"{_time(start, '.')} --> {_time(end, '.')}\n{html.escape(text, quote=False)}\n")
         else:
-            blocks.append(f"{number}\n{_time(start, ',')} --> {_time(end, ',')}\n{_inert(text)}\n")
+            blocks.append(f"{number}\n{_time(start, ',')} --> {_time(end, ',')}\n{_escape_srt(text)}\n")
     return "\n".join(blocks)
 
 
-def _inert(text: str) -> str:
+def _escape_srt(text: str) -> str:
     """SRT has no escapes, so an invisible word joiner breaks up what players would take for a tag or a time."""
     return re.sub(r"<|\{|\\|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
 
 
 def _spaced(words: Sequence[Word], text: str | None) -> Iterator[Word]:
-    """The words with any space before them, and a phrase of a script without spaces cut into characters."""
+    """Yields the words with any leading space. In a script without spaces, a phrase is split into characters."""
     text = scripts.without_optional_spaces(" ".join(word.word for word in words)) if text is None else text
-    place = 0
+    position = 0
     for word in words:
         for part in spread(scripts.written_words(word.word), word.start, word.end, word.confidence):
-            found = max(place, text.find(part.word, place))
-            yield dataclasses.replace(part, word=f" {part.word}") if found > place else part
-            place = found + len(part.word)
+            found = max(position, text.find(part.word, position))
+            yield dataclasses.replace(part, word=f" {part.word}") if found > position else part
+            position = found + len(part.word)
 
 
 def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
@@ -76,7 +76,7 @@ def _lines(cue: Sequence[Word]) -> list[str]:
 
 
 def _width(text: str) -> int:
-    """A Chinese character is as wide as two letters, and a mark adds nothing."""
+    """Returns the display width: a Chinese character is as wide as two letters, and a combining mark adds nothing."""
     return len(text) + len(_WIDE.findall(text)) - len(_MARK.findall(text))
 
 

@@ -1,4 +1,4 @@
-"""What a translator gives: a sentence, the frames that each of its words attends to, and a heat map of that."""
+"""A translator's result: a sentence, the frames that each of its words attends to, and a heat map of the attention."""
 
 import dataclasses
 import io
@@ -18,16 +18,16 @@ from kasr.text import GOES_ON
 
 @dataclass(frozen=True)
 class SignedWord(Word):
-    """`frames` are its first frame of the features, and the one after its last."""
+    """A word with its span of feature `frames`: the first frame, and the one after the last."""
 
     frames: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
 class Translation:
-    """`score` is what the search maximised. `words` are there when the input is signing.
+    """A translated sentence. `score` is what the search maximised. `words` is empty unless the input is signing.
 
-    `attention` [words, columns] says where each word looked: at frames, or else at the tokens in `source`.
+    `attention` [words, columns] is each word's attention over the frames, or else over the tokens in `source`.
     """
 
     text: str
@@ -37,7 +37,7 @@ class Translation:
     source: tuple[str, ...] = ()
 
     def in_reading_order(self) -> list[SignedWord]:
-        """For subtitles. A translation reorders the signs, so its words are given the spans in order of time."""
+        """Returns the words for subtitles. A translation reorders the signs, so the spans are sorted by time."""
         times = sorted((word.start, word.end) for word in self.words)
         return [
             dataclasses.replace(word, start=start, end=end)
@@ -46,15 +46,15 @@ class Translation:
 
 
 def word_places(tokens: Sequence[str]) -> list[slice]:
-    """Which tokens make up each word."""
-    ends = [place + 1 for place, token in enumerate(tokens) if not token.endswith(GOES_ON) or place + 1 == len(tokens)]
+    """Returns, for each word, the slice of `tokens` that makes it up."""
+    ends = [index + 1 for index, token in enumerate(tokens) if not token.endswith(GOES_ON) or index + 1 == len(tokens)]
     return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def attended_spans(attention: np.ndarray) -> list[tuple[int, int]]:
-    """From attention [words, frames]. Each frame goes to the word that attends to it most.
+    """Returns each word's span from attention [words, frames]. A frame goes to the word that attends to it most.
 
-    A word's span is the unbroken run of its frames that holds most of its attention; with none, its peak frame.
+    A word's span is the unbroken run of its frames that holds most of its attention, or its peak frame if it has none.
     """
     owners = attention.argmax(0)
     edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
@@ -67,9 +67,9 @@ def attended_spans(attention: np.ndarray) -> list[tuple[int, int]]:
 
 
 def ordered_spans(attention: np.ndarray) -> list[tuple[int, int]]:
-    """For glosses, which follow the signs: the cut of all frames into spans in order that attention favours most.
+    """Splits all frames into consecutive spans, one for each gloss, since glosses are in the order of the signs.
 
-    That is the one with the largest sum of log-attention. With more words than frames, there is none.
+    The split maximises the sum of log-attention. With more glosses than frames, it falls back on `attended_spans`.
     """
     words, frames = attention.shape
     if words > frames:
@@ -88,14 +88,14 @@ def ordered_spans(attention: np.ndarray) -> list[tuple[int, int]]:
 
 
 def heatmap_path(folder: Path, name: str) -> Path:
-    """A file that does not exist yet."""
+    """Returns a path in `folder` that does not exist yet."""
     stem = re.sub(r"[^\w.-]+", "-", Path(name).name).strip(".-") or "sentence"
-    paths = (folder / f"{stem}{f'-{number}' * (number > 1)}.png" for number in itertools.count(1))
+    paths = (folder / (f"{stem}-{number}.png" if number > 1 else f"{stem}.png") for number in itertools.count(1))
     return next(path for path in paths if not path.exists())
 
 
 def draw_heatmap(translation: Translation, title: str, path: Path) -> None:
-    """Words run down, and frames or source tokens across. Each word's span has a box."""
+    """Draws the attention with a row for each word, a column for each frame or source token, and boxed spans."""
     if translation.attention is None:
         raise UsageError("This model has no attention to draw.")
     require_packages("Drawing a heat map", "matplotlib")
@@ -103,15 +103,16 @@ def draw_heatmap(translation: Translation, title: str, path: Path) -> None:
     from matplotlib.patches import Rectangle
 
     rows, columns = translation.attention.shape
-    figure = Figure(figsize=(9, min(30, 1.6 + 0.28 * rows + 0.8 * bool(translation.source))), layout="constrained")
+    height = 1.6 + 0.28 * rows + (0.8 if translation.source else 0.0)
+    figure = Figure(figsize=(9, min(30, height)), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(translation.attention, "Blues", vmin=0, aspect="auto", extent=(0, columns, rows, 0))
     figure.colorbar(image, label="attention")
     axes.set_title(title, parse_math=False)
     axes.set_yticks([row + 0.5 for row in range(rows)], translation.text.split(), parse_math=False)
     if translation.source:
-        places = [column + 0.5 for column in range(columns)]
-        axes.set_xticks(places, translation.source, rotation=60, ha="right", rotation_mode="anchor", parse_math=False)
+        ticks = [column + 0.5 for column in range(columns)]
+        axes.set_xticks(ticks, translation.source, rotation=60, ha="right", rotation_mode="anchor", parse_math=False)
     else:
         axes.set_xlabel("frame of the features")
     for row, word in enumerate(translation.words):

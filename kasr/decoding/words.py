@@ -1,4 +1,4 @@
-"""What every search gives: words with their times, put together from tokens."""
+"""The result of every search: words with their times, assembled from tokens."""
 
 import copy
 import math
@@ -11,7 +11,7 @@ from kasr.text import scripts
 
 @dataclass(frozen=True)
 class Word:
-    """Times are in seconds. `confidence` is the lowest peak probability among the word's tokens."""
+    """A timed word. Times are in seconds, and `confidence` is the lowest peak probability among its tokens."""
 
     word: str
     start: float
@@ -21,7 +21,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Alternative:
-    """`score` is the text's natural log-probability, plus what the language model and hotwords add."""
+    """An n-best entry. `score` is its natural log-probability, plus what the language model and hotwords add."""
 
     text: str
     score: float
@@ -29,7 +29,7 @@ class Alternative:
 
 @dataclass(frozen=True)
 class Transcript:
-    """`alternatives` is the n-best list, led by `text` itself, if one was asked for."""
+    """A text and its timed words. `alternatives` is the n-best list, if one was requested, starting with `text`."""
 
     text: str
     words: tuple[Word, ...] = ()
@@ -37,45 +37,48 @@ class Transcript:
 
 
 class WordBuilder:
-    """`pieces` are the tokens' bytes, with a space where a word starts. Without spaces, a character is a word."""
+    """Joins tokens into timed words. In a script without spaces, each character is a word.
 
-    def __init__(self, pieces: Sequence[bytes], frame_seconds: float) -> None:
-        self._pieces, self._frame_seconds = pieces, frame_seconds
+    `token_bytes` holds each token's UTF-8 bytes, with a space where a word starts.
+    """
+
+    def __init__(self, token_bytes: Sequence[bytes], frame_seconds: float) -> None:
+        self._token_bytes, self._frame_seconds = token_bytes, frame_seconds
         self._settled = Transcript("")
-        # Each with the space before it, if any. Kept apart, so that a long transcript is not copied for each word.
+        # New words, each with any space before it. They are kept apart so that the transcript is not copied per word.
         self._recent: list[tuple[str, Word]] = []
-        # The word so far: each of its pieces with its first frame, the frame after its last, and its probability.
+        # The unfinished word: each token's bytes, its first frame, the frame after its last, and its probability.
         self._open: tuple[tuple[bytes, int, int, float], ...] = ()
         self._space = ""
 
     def add(self, token: int, first: int, after: int, prob: float) -> None:
-        """A token that lasts from frame `first` to before frame `after`, with its peak probability."""
-        for place, piece in enumerate(self._pieces[token].split(b" ")):
-            if place:
+        """Adds a token that lasts from frame `first` to before frame `after`, with its peak probability."""
+        for index, part in enumerate(self._token_bytes[token].split(b" ")):
+            if index:
                 self._recent += self._open_words(math.inf, "replace")
                 self._open, self._space = (), " "
-            if piece:
-                self._open += ((piece, first, after, prob),)
-                if len(self._open) > 1 and not (piece.isascii() and self._open[-2][0].isascii()):
+            if part:
+                self._open += ((part, first, after, prob),)
+                if len(self._open) > 1 and not (part.isascii() and self._open[-2][0].isascii()):
                     self._close_characters()
 
     def copy(self) -> Self:
-        """A builder that goes on from here, and leaves this one as it is."""
+        """Returns a builder that continues from here without changing this one."""
         self._settled, self._recent = _extended(self._settled, self._recent), []
-        twin = copy.copy(self)
-        twin._recent = []
-        return twin
+        other = copy.copy(self)
+        other._recent = []
+        return other
 
     def transcript(self, seconds: float, final: bool = True) -> Transcript:
-        """No time passes `seconds`. Unless `final`, half a character waits for its other bytes."""
+        """Returns the words so far, with times capped at `seconds`. Unless `final`, a partial character waits."""
         last = self._open_words(seconds, "replace" if final else "ignore")
         return _extended(self._settled, self._recent + last)
 
     def _close_characters(self) -> None:
-        """Closes the open word if the last character begins another. With byte tokens, that takes up to four."""
-        pieces = [each[0] for each in self._open]
-        start = next((place for place in reversed(range(len(pieces))) if pieces[place][0] & 0xC0 != 0x80), 0)
-        before, last = (b"".join(part).decode(errors="ignore") for part in (pieces[:start], pieces[start:]))
+        """Closes the open word if its last character starts a new one. A character may take up to four byte tokens."""
+        parts = [each[0] for each in self._open]
+        start = next((index for index in reversed(range(len(parts))) if parts[index][0] & 0xC0 != 0x80), 0)
+        before, last = (b"".join(side).decode(errors="ignore") for side in (parts[:start], parts[start:]))
         if before and last and len(scripts.words(before + last)) == len(scripts.words(f"{before} {last}")):
             self._open, rest = self._open[:start], self._open[start:]
             self._recent += self._open_words(math.inf, "replace")
@@ -84,17 +87,17 @@ class WordBuilder:
     def _open_words(self, seconds: float, errors: str) -> list[tuple[str, Word]]:
         if not self._open:
             return []
-        pieces, firsts, afters, probs = zip(*self._open, strict=True)
-        text = "".join(b"".join(pieces).decode(errors=errors).split())  # Byte tokens can spell a line end.
+        parts, firsts, afters, probs = zip(*self._open, strict=True)
+        text = "".join(b"".join(parts).decode(errors=errors).split())  # Byte tokens can spell a line end.
         start, end = (min(frame * self._frame_seconds, seconds) for frame in (firsts[0], afters[-1]))
         words = spread(scripts.words(text), start, end, round(min(probs), 4))
-        return [("" if place else self._space, word) for place, word in enumerate(words)]
+        return [("" if index else self._space, word) for index, word in enumerate(words)]
 
 
 def spread(words: Sequence[str], start: float, end: float, confidence: float) -> list[Word]:
-    """Words that share a span equally."""
-    edges = [round(start + (end - start) * place / max(1, len(words)), 3) for place in range(len(words) + 1)]
-    return [Word(word, edges[place], edges[place + 1], confidence) for place, word in enumerate(words)]
+    """Divides the time from `start` to `end` equally among the words."""
+    edges = [round(start + (end - start) * index / max(1, len(words)), 3) for index in range(len(words) + 1)]
+    return [Word(word, edges[index], edges[index + 1], confidence) for index, word in enumerate(words)]
 
 
 def _extended(transcript: Transcript, words: Sequence[tuple[str, Word]]) -> Transcript:

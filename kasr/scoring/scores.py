@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from kasr.errors import DataError
 from kasr.text import scripts
 
 BOOTSTRAP_SAMPLES = 1000
 MAX_WORDS = 200_000
-_PIECE_WORDS = 2000
-#: The metrics for which more is better.
+_SEGMENT_WORDS = 2000
+#: The metrics for which higher is better.
 RISING = ("bleu", "chrf")
 
 
@@ -27,7 +28,7 @@ def show(metric: str, value: float) -> str:
 
 @dataclass(frozen=True)
 class Utterance:
-    """One scored utterance. `loss` is -log P(reference) over `tokens` tokens, where it can be had."""
+    """One scored utterance. `loss` is -log P(reference) over `tokens` tokens, where it is available."""
 
     name: str
     reference: str
@@ -41,7 +42,7 @@ class Utterance:
     speaker: str | None = None
     loss: float | None = None
     tokens: int = 0
-    #: Whether the model was trained on this very clip.
+    #: Whether the model was trained on this same clip.
     trained_on: bool = False
 
     @property
@@ -69,47 +70,46 @@ class Utterance:
 
 
 def compare(name: str, reference: str, hypothesis: str, spaced: bool = False, **details: Any) -> Utterance:
-    """With `spaced`, as for glosses, only spaces divide words, whatever the script."""
-    from rapidfuzz.distance import Levenshtein
-
+    """Scores one hypothesis. With `spaced`, as for glosses, only spaces separate words, whatever the script."""
     reference, hypothesis = " ".join(reference.split()), " ".join(hypothesis.split())
-    said, heard = ((str.split if spaced else scripts.words)(text) for text in (reference, hypothesis))
-    if max(len(said), len(heard)) > MAX_WORDS:
-        raise DataError(f"{name}: this has over {MAX_WORDS:,} words, which is the limit for one utterance. Divide it.")
-    found = aligned(said, heard)
-    pieces = [
+    ref_words, hyp_words = ((str.split if spaced else scripts.words)(text) for text in (reference, hypothesis))
+    if max(len(ref_words), len(hyp_words)) > MAX_WORDS:
+        raise DataError(f"{name}: this has over {MAX_WORDS:,} words, which is the limit for one utterance. Split it.")
+    found = aligned(ref_words, hyp_words)
+    segments = [
         [" ".join(side) if spaced else scripts.without_optional_spaces(" ".join(side)) for side in pair]
-        for pair in _between_anchors(said, heard, found.alignments[0])
+        for pair in _segments(ref_words, hyp_words, found.alignments[0])
     ]
-    edits = sum(Levenshtein.distance(*pair) for pair in pieces)
+    edits = sum(Levenshtein.distance(*pair) for pair in segments)
     characters = len(reference if spaced else scripts.without_optional_spaces(reference))
     counts = found.substitutions, found.deletions, found.insertions
-    return Utterance(name, reference, hypothesis, *counts, edits, len(said), characters, **details)
+    return Utterance(name, reference, hypothesis, *counts, edits, len(ref_words), characters, **details)
 
 
-def aligned(said: Sequence[str], heard: Sequence[str]) -> Any:
+def aligned(reference: Sequence[str], hypothesis: Sequence[str]) -> Any:
     """jiwer's counts and alignment of two lists of words."""
     import jiwer
 
-    return jiwer.process_words(" ".join(said), " ".join(heard))
+    return jiwer.process_words(" ".join(reference), " ".join(hypothesis))
 
 
-def _between_anchors(said: list[str], heard: list[str], chunks: Sequence[Any]) -> Iterator[tuple[list[str], list[str]]]:
-    """A long text, cut inside runs of equal words, since comparing its characters would take quadratic time."""
-    first = second = 0
+def _segments(reference: list[str], hypothesis: list[str], chunks: Any) -> Iterator[tuple[list[str], list[str]]]:
+    """Splits a long text inside runs of equal words, since comparing all its characters would take quadratic time."""
+    ref_start = hyp_start = 0
     for chunk in chunks:
         half = (chunk.ref_end_idx - chunk.ref_start_idx) // 2
-        if chunk.type == "equal" and half >= 2 and chunk.ref_start_idx - first >= _PIECE_WORDS:
-            yield said[first : chunk.ref_start_idx + half], heard[second : chunk.hyp_start_idx + half]
-            first, second = chunk.ref_start_idx + half, chunk.hyp_start_idx + half
-    yield said[first:], heard[second:]
+        if chunk.type == "equal" and half >= 2 and chunk.ref_start_idx - ref_start >= _SEGMENT_WORDS:
+            ref_end, hyp_end = chunk.ref_start_idx + half, chunk.hyp_start_idx + half
+            yield reference[ref_start:ref_end], hypothesis[hyp_start:hyp_end]
+            ref_start, hyp_start = ref_end, hyp_end
+    yield reference[ref_start:], hypothesis[hyp_start:]
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Scores over `details`. Rates are fractions, and can pass 1. `sets` has those of each data set."""
+    """Scores over `details`, and for each data set in `sets`. Error rates are fractions, and can exceed 1."""
 
-    #: What people call the reference and the hypothesis.
+    #: The labels under which the reference and the hypothesis are printed.
     sides: ClassVar[tuple[str, str]] = ("said", "heard")
 
     details: Sequence[Utterance] = field(repr=False)
@@ -154,7 +154,7 @@ class Scores:
 
     @functools.cached_property
     def wer_interval(self) -> tuple[float, float] | None:
-        """The 95% percentile interval of the WER when utterances are drawn again with replacement. One has none."""
+        """The 95% bootstrap percentile interval of the WER over utterances, or None for a single utterance."""
         return self._interval([(each.errors, each.words) for each in self.details])
 
     def _interval(self, pairs: list[tuple[int, int]]) -> tuple[float, float] | None:
@@ -175,7 +175,7 @@ class Scores:
         return {speaker: Scores(groups[speaker]) for speaker in sorted(groups)}
 
     def ranked(self) -> list[Utterance]:
-        """By rising WER, then falling loss."""
+        """Returns the utterances by ascending WER, then by descending loss."""
         return sorted(self.details, key=lambda each: (each.wer, -(each.loss or 0.0)))
 
     def examples(self) -> dict[str, Utterance]:
@@ -188,11 +188,11 @@ class Scores:
         return [self.details[(2 * index + 1) * self.utterances // (2 * count)] for index in range(count)]
 
     def metrics(self) -> dict[str, float | None]:
-        """What training logs, and can monitor."""
+        """Returns the metrics that training logs and can monitor."""
         return {"loss": self.loss, "wer": self.wer, "cer": self.cer}
 
     def save_texts(self, folder: Path, label: str, replace: bool = True) -> list[Path]:
-        """Writes what another scorer would need, if this kind of score calls for that. Returns the files."""
+        """Writes the texts that an external scoring tool would need, if any, and returns the files."""
         return []
 
     def rates(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Scores as text for people."""
+"""Formats scores as readable text."""
 
 from typing import Any
 
@@ -10,64 +10,51 @@ SPEAKERS_SHOWN = 12
 WORDS_SHOWN, DIFFERENCES_SHOWN, CONTEXT_WORDS = 100, 10, 4
 
 
-def headline(name: str, scores: dict[str, Any]) -> str:
-    """It leads with the CER in a script without spaces."""
-    if "characters" in scores and not (scores.get("task") or "").endswith("gloss"):
-        rates = (
+def _headline(name: str, scores: dict[str, Any]) -> str:
+    """Returns a set's overall scores. For a script without spaces, they start with the CER."""
+    task = scores.get("task") or ""
+    text = f"{name}: {task}, " if task else f"{name}: "
+    if "bleu" in scores and not task.endswith("gloss"):
+        orders = " / ".join(f"{scores[f'bleu_{order}']:.2f}" for order in (1, 2, 3))
+        text += (
+            f"BLEU-4 {scores['bleu']:.2f} (BLEU-1 to 3: {orders}), chrF {scores['chrf']:.2f}, "
+            f"OTEM-2 {scores['otem_2']:.4f}, UTEM-4 {scores['utem_4']:.4f}\n"
+            f"  BLEU {scores['signature']}\n  chrF {scores['chrf_signature']}\n  "
+        )
+    if "characters" in scores and not task.endswith("gloss"):
+        text += (
             f"CER {scores['cer']:.2%}{_interval(scores['cer_interval'])}\n  {scores['character_errors']:,} errors in "
             f"{scores['characters']:,} characters of {scores['utterances']:,} utterances"
         )
     else:
-        rates = (
+        text += (
             f"WER {scores['wer']:.2%}{_interval(scores['wer_interval'])}, CER {scores['cer']:.2%}\n"
             f"  {scores['errors']:,} errors in {scores['words']:,} words of {scores['utterances']:,} utterances: "
             f"{scores['substitutions']:,} substitutions, {scores['deletions']:,} deletions, "
             f"{scores['insertions']:,} insertions"
         )
-    return f"{name}: {_translation(scores)}{rates}{_alignment(scores)}{_trained_on(scores)}"
+    if "iou" in scores:
+        text += (
+            f"\n  Alignment: mean IoU {scores['iou']:.3f} (equal-length spans: {scores['equal_spans_iou']:.3f}), "
+            f"complete coverage {scores['complete_coverage']:.1%}"
+        )
+    if scores.get("trained_on") == scores["utterances"] > 0:
+        text += "\n  This is the training data: an overfitting check, which says nothing about new data."
+    elif count := scores.get("trained_on"):
+        text += f"\n  {count:,} of these utterances are in the training data, which makes the score optimistic."
+    return text
 
 
 def _interval(ends: list[float] | None) -> str:
     return f" (95% interval {ends[0]:.2%} to {ends[1]:.2%})" if ends and ends[0] < ends[1] else ""
 
 
-def _trained_on(scores: dict[str, Any]) -> str:
-    if not (count := scores.get("trained_on")):
-        return ""
-    if count == scores["utterances"]:
-        return "\n  This is the training data: an overfitting check, which says nothing about new data."
-    return f"\n  {count:,} of these utterances are in the training data, which flatters the score."
-
-
-def _translation(scores: dict[str, Any]) -> str:
-    if "bleu" not in scores:
-        return ""
-    task = f"{scores['task']}, " if scores["task"] else ""
-    if task.endswith("gloss, "):
-        return task
-    orders = " / ".join(f"{scores[f'bleu_{order}']:.2f}" for order in (1, 2, 3))
-    return (
-        f"{task}BLEU-4 {scores['bleu']:.2f} (BLEU-1 to 3: {orders}), chrF {scores['chrf']:.2f}, "
-        f"OTEM-2 {scores['otem_2']:.4f}, UTEM-4 {scores['utem_4']:.4f}\n"
-        f"  BLEU {scores['signature']}\n  chrF {scores['chrf_signature']}\n  "
-    )
-
-
-def _alignment(scores: dict[str, Any]) -> str:
-    if "iou" not in scores:
-        return ""
-    return (
-        f"\n  Alignment: mean IoU {scores['iou']:.3f} (equal-length spans: {scores['equal_spans_iou']:.3f}), "
-        f"complete coverage {scores['complete_coverage']:.1%}"
-    )
-
-
 def summarize(name: str, scores: dict[str, Any], brief: bool = False) -> str:
-    """Takes `Scores.to_json()`. Unless `brief`, speakers and examples follow each set's rates."""
+    """Formats `Scores.to_json()`. Unless `brief`, speakers and examples follow each set's error rates."""
     if "sets" in scores:
         parts = [summarize(each, values, brief) for each, values in scores["sets"].items()]
-        return "\n".join([*parts, headline("all sets", scores)])
-    lines = [headline(name, scores)]
+        return "\n".join([*parts, _headline("all sets", scores)])
+    lines = [_headline(name, scores)]
     if not brief:
         speakers = sorted(scores["speakers"].items(), key=lambda item: -item[1]["wer"])
         for speaker, rates in speakers[:SPEAKERS_SHOWN]:
@@ -85,20 +72,20 @@ def summarize(name: str, scores: dict[str, Any], brief: bool = False) -> str:
 
 
 def _differences(sides: tuple[str, str], reference: str, hypothesis: str) -> list[str]:
-    """Short texts whole; of long ones, the first differences with a few words around each."""
-    said, heard = scripts.words(reference), scripts.words(hypothesis)
-    if max(len(said), len(heard)) <= WORDS_SHOWN:
+    """Shows short texts in full, and for long ones the first differences with a few words of context."""
+    ref_words, hyp_words = scripts.words(reference), scripts.words(hypothesis)
+    if max(len(ref_words), len(hyp_words)) <= WORDS_SHOWN:
         return [show_pair(sides, reference, hypothesis, "    ")]
 
     def excerpt(words: list[str], start: int, end: int) -> str:
         shown = words[max(0, start - CONTEXT_WORDS) : min(end, start + 3 * CONTEXT_WORDS) + CONTEXT_WORDS]
         return f"... {scripts.without_optional_spaces(' '.join(shown))} ..."
 
-    chunks, lines = [chunk for chunk in aligned(said, heard).alignments[0] if chunk.type != "equal"], []
+    chunks, lines = [chunk for chunk in aligned(ref_words, hyp_words).alignments[0] if chunk.type != "equal"], []
     for chunk in chunks[:DIFFERENCES_SHOWN]:
         pair = (
-            excerpt(said, chunk.ref_start_idx, chunk.ref_end_idx),
-            excerpt(heard, chunk.hyp_start_idx, chunk.hyp_end_idx),
+            excerpt(ref_words, chunk.ref_start_idx, chunk.ref_end_idx),
+            excerpt(hyp_words, chunk.hyp_start_idx, chunk.hyp_end_idx),
         )
         lines += [f"    at word {chunk.ref_start_idx + 1:,}", show_pair(sides, *pair, "      ")]
     if len(chunks) > DIFFERENCES_SHOWN:

@@ -17,12 +17,12 @@ from kasr.text.normalization import describe_tags, dropped_tags
 _BY_LINE = "If the lines have no IDs, --by-line pairs them in order."
 #: In a line this long, one word more or less does not matter.
 _LONG_LINE_WORDS = 50
-#: What no word of a sentence looks like.
+#: Matches what looks like an utterance ID, and not like a word of a sentence.
 _ID = re.compile(r".*[\d_/\\].*|\w+[.:-]\w.*|[A-Za-z]")
 
 
 def read_transcripts(path: Path, known: Collection[str] = (), ids: bool | None = None) -> dict[str, str]:
-    """By ID. Where most lines have a tab, the ID is all that precedes it. With `ids` false, by line number."""
+    """Reads transcripts by ID, or by line number if `ids` is false. If most lines have a tab, it ends the ID."""
     if ids is False:
         return {f"line {number}": line for number, line in numbered_lines(path)}
     # A BOM inside a line is where a file with no last line end was joined to the next.
@@ -31,9 +31,9 @@ def read_transcripts(path: Path, known: Collection[str] = (), ids: bool | None =
     tabbed = 2 * sum("\t" in line for _, line in lines) >= max(1, len(lines))
     transcripts: dict[str, str] = {}
     for number, line in lines:
-        whole = line in known or (tabbed and "\t" not in line and not _ID.fullmatch(line.split()[0]))
+        only_id = line in known or (tabbed and "\t" not in line and not _ID.fullmatch(line.split()[0]))
         by_tab = "\t" in line and (tabbed or line.partition("\t")[0].strip() in known)
-        name, *text = [line] if whole else line.split("\t" if by_tab else None, 1)
+        name, *text = [line] if only_id else line.split("\t" if by_tab else None, 1)
         if (name := name.strip()) in transcripts:
             raise DataError(f"{path}:{number}: the ID '{name}' is there twice. Give each line its own ID. {_BY_LINE}")
         transcripts[name] = "".join(text)
@@ -73,22 +73,22 @@ def score_files(
         if tags := dropped_tags(texts.values(), rules):
             console.say(f"{path}: {describe_tags(tags, '--keep-tags')}")
 
-    def tidy(text: str) -> str:
+    def normalized(text: str) -> str:
         return normalize(clean_phoenix(text) if phoenix else text, rules)
 
     rows, spaced = [(name, text, hypotheses.get(name, "")) for name, text in references.items()], tokenize == "none"
-    if not any(tidy(text) for text in references.values()):
+    if not any(normalized(text) for text in references.values()):
         raise DataError(f"{reference}: there are no words to score against.")
     if as_translations:
-        sentences = [compare_all(name, [text], found, tidy=tidy, spaced=spaced) for name, text, found in rows]
+        sentences = [compare_all(name, [text], found, tidy=normalized, spaced=spaced) for name, text, found in rows]
         return TranslationScores(sentences, tokenize=tokenize, lowercase=rules.case != "keep")
-    return Scores([compare(name, tidy(text), tidy(found), spaced) for name, text, found in rows])
+    return Scores([compare(name, normalized(text), normalized(found), spaced) for name, text, found in rows])
 
 
 def _pair_lines(files: dict[Path, dict[str, str]]) -> None:
     """Drops blank lines at the end, and requires that both files have all the others."""
     count = max(
-        (place for lines in files.values() for place, text in enumerate(lines.values(), 1) if text.strip()), default=0
+        (number for lines in files.values() for number, text in enumerate(lines.values(), 1) if text.strip()), default=0
     )
     for path, lines in files.items():
         if len(lines) < count:

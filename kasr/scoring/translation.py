@@ -1,4 +1,7 @@
-"""Scores of translations: BLEU and chrF through sacreBLEU, over- and under-translation, and alignment."""
+"""Scores of translations: BLEU and chrF through sacreBLEU, over- and under-translation, and alignment.
+
+The alignment measures, of how well words' frame spans overlap reference spans, are kasr's own; see docs/signs.md.
+"""
 
 import dataclasses
 import functools
@@ -17,12 +20,27 @@ from kasr.io import storage
 from kasr.scoring.scores import Scores, Utterance, compare
 from kasr.text import scripts
 
+#: A hypothesis and its references.
 Pair = tuple[str, Sequence[str]]
+#: A first frame, and the frame after the last.
+FrameSpan = tuple[float, float]
+
+_PHOENIX_RULES = (
+    (r"(?<!\S)__[^_\s]*__(?!\S)", ""),  # __ON__, __EMOTION__ and the like are not signs.
+    (r"\b(?:loc|cl)-", ""),
+    (r"-PLUSPLUS\b", ""),
+    (r"\b([A-Z]+)RAUM\b", r"\1"),
+    (r"\s+", " "),
+    (r"\b(WIE) (AUSSEHEN)\b", r"\1-\2"),
+    # Finger-spelled letters make one word.
+    (r"(?<![^\s+])([A-Z]|SCH|NN) (?=[A-Z](?![^\s+]))", r"\1+"),
+    (r"(?<![^\s+])([A-Z]) (?=NN(?![^\s+]))", r"\1+"),
+)
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """One sentence. `iou` and `equal_spans_iou` are sums over its words."""
+    """How well one sentence's frame spans match the reference's. `iou` and `equal_spans_iou` are sums over words."""
 
     words: int
     iou: float
@@ -32,31 +50,16 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Sentence(Utterance):
-    """Its `reference` is the normalised one that needs the fewest edits. BLEU takes the texts as they were written."""
+    """A scored translation. `reference` is the normalised one with the fewest edits; BLEU uses the raw texts."""
 
     references: tuple[str, ...] = ()
     output: str = ""
     overlap: Overlap | None = None
 
 
-def compare_all(
-    name: str,
-    references: Sequence[str],
-    hypothesis: str,
-    overlap: Overlap | None = None,
-    tidy: Callable[[str], str] = str,
-    **details: Any,
-) -> Sentence:
-    """`tidy` normalises both sides for the error rates."""
-    compared = (compare(name, tidy(each), tidy(hypothesis), **details) for each in references)
-    written = tuple(" ".join(each.splitlines()) for each in references)
-    nearest = dataclasses.asdict(min(compared, key=lambda each: each.errors))
-    return Sentence(**nearest, references=written, output=hypothesis, overlap=overlap)
-
-
 @dataclass(frozen=True, repr=False)
 class TranslationScores(Scores):
-    """BLEU and chrF go from 0 to 100; the rest are fractions."""
+    """Scores of translations. BLEU and chrF range from 0 to 100, and the others are fractions."""
 
     sides: ClassVar[tuple[str, str]] = ("reference", "output")
 
@@ -100,7 +103,7 @@ class TranslationScores(Scores):
             stem = re.sub(r"[^\w.-]+", "_", Path(name).name) + f".{scores.task}"
             hypotheses, references = scores._streams
             files[folder / f"{stem}.{label}.txt"] = hypotheses
-            files |= {folder / f"{stem}.ref{place or ''}.txt": lines for place, lines in enumerate(references)}
+            files |= {folder / f"{stem}.ref{index or ''}.txt": lines for index, lines in enumerate(references)}
         written = []
         for path, lines in files.items():
             content = "".join(f"{line}\n" for line in lines).encode()
@@ -116,7 +119,7 @@ class TranslationScores(Scores):
 
     @functools.cached_property
     def _tokenizer(self) -> str:
-        """13a sees a sentence without spaces as one word. `zh` divides only Chinese characters."""
+        """Chooses sacreBLEU's tokeniser. 13a takes unspaced text for one word, and `zh` splits only Chinese."""
         references = [each.references[0] for each in self.details]
         if self.tokenize != "auto" or not scripts.is_unspaced(references):
             return self.tokenize.replace("auto", "13a")
@@ -128,7 +131,7 @@ class TranslationScores(Scores):
     def _streams(self) -> tuple[list[str], list[list[str]]]:
         """A sentence with fewer references than others repeats its own, which changes no score."""
         rows = [each.references for each in self.details]
-        references = [[row[place % len(row)] for row in rows] for place in range(max(map(len, rows)))]
+        references = [[row[index % len(row)] for row in rows] for index in range(max(map(len, rows)))]
         return [each.output for each in self.details], references
 
     @functools.cached_property
@@ -149,29 +152,44 @@ class TranslationScores(Scores):
         return {"chrf": metric.corpus_score(*self._streams).score, "chrf_signature": str(metric.get_signature())}
 
 
+def compare_all(
+    name: str,
+    references: Sequence[str],
+    hypothesis: str,
+    overlap: Overlap | None = None,
+    tidy: Callable[[str], str] = str,
+    **details: Any,
+) -> Sentence:
+    """Scores a hypothesis against its nearest reference. `tidy` normalises both sides for the error rates."""
+    compared = (compare(name, tidy(each), tidy(hypothesis), **details) for each in references)
+    written = tuple(" ".join(each.splitlines()) for each in references)
+    nearest = dataclasses.asdict(min(compared, key=lambda each: each.errors))
+    return Sentence(**nearest, references=written, output=hypothesis, overlap=overlap)
+
+
 def otem(pairs: Sequence[Pair], orders: int = 2) -> float:
-    """Over-translation (Yang et al. 2018): the share of n-grams that are repeated too often. Lower is better."""
+    """Over-translation (Yang et al. 2018): the fraction of n-grams that are repeated too often. Lower is better."""
 
     def counts(hypothesis: Counter[Any], references: list[Counter[Any]]) -> tuple[int, int]:
         excesses = ([count - max(each[gram], 1) for each in references] for gram, count in hypothesis.items())
         return sum(min((n for n in each if n > 0), default=0) for each in excesses), hypothesis.total()
 
     found, expected = _lengths(pairs)
-    return math.exp(max(0, 1 - expected / max(1, found))) * _mean_share(pairs, orders, counts)
+    return math.exp(max(0, 1 - expected / max(1, found))) * _mean_fraction(pairs, orders, counts)
 
 
 def utem(pairs: Sequence[Pair], orders: int = 4) -> float:
-    """Under-translation: the share of the references' n-grams that are missed. Lower is better."""
+    """Under-translation: the fraction of the references' n-grams that are missed. Lower is better."""
 
     def counts(hypothesis: Counter[Any], references: list[Counter[Any]]) -> tuple[int, int]:
         return min((each - hypothesis).total() for each in references), max(each.total() for each in references)
 
     found, expected = _lengths(pairs)
-    return math.exp(max(0, 1 - found / max(1, expected))) * _mean_share(pairs, orders, counts)
+    return math.exp(max(0, 1 - found / max(1, expected))) * _mean_fraction(pairs, orders, counts)
 
 
 def _lengths(pairs: Sequence[Pair]) -> tuple[int, int]:
-    """Words in the hypotheses, and in the references nearest in length (the shorter on a tie)."""
+    """Counts the words in the hypotheses, and in the references nearest in length (the shorter on a tie)."""
     found = expected = 0
     for hypothesis, references in pairs:
         words = len(hypothesis.split())
@@ -180,11 +198,11 @@ def _lengths(pairs: Sequence[Pair]) -> tuple[int, int]:
     return found, expected
 
 
-def _mean_share(pairs: Sequence[Pair], orders: int, counts: Any) -> float:
+def _mean_fraction(pairs: Sequence[Pair], orders: int, counts: Any) -> float:
     product = 1.0
     for order in range(1, orders + 1):
         parts = [counts(_grams(text, order), [_grams(each, order) for each in others]) for text, others in pairs]
-        product *= sum(part for part, _ in parts) / max(1, sum(whole for _, whole in parts))
+        product *= sum(part for part, _ in parts) / max(1, sum(total for _, total in parts))
     return product ** (1 / orders)
 
 
@@ -193,14 +211,10 @@ def _grams(text: str, order: int) -> Counter[Any]:
     return Counter(tuple(words[start : start + order]) for start in range(len(words) - order + 1))
 
 
-#: A first frame, and the frame after the last.
-FrameSpan = tuple[float, float]
-
-
 def overlap(found: Sequence[FrameSpan], expected: Sequence[FrameSpan], frames: int) -> Overlap:
-    """The control cuts the `frames` into equal spans, one for each word in turn."""
+    """Compares found with expected spans. As a control, it also splits the `frames` equally among the words."""
     words = len(expected)
-    equal = [(place * frames / words, (place + 1) * frames / words) for place in range(words)]
+    equal = [(index * frames / words, (index + 1) * frames / words) for index in range(words)]
     pairs = list(zip(found, expected, strict=True))
     covered = all(ours[0] <= theirs[0] and theirs[1] <= ours[1] for ours, theirs in pairs)
     return Overlap(words, sum(_iou(*pair) for pair in pairs), sum(map(_iou, equal, expected)), covered)
@@ -211,21 +225,8 @@ def _iou(first: FrameSpan, second: FrameSpan) -> float:
     return shared / (first[1] - first[0] + second[1] - second[0] - shared)
 
 
-_RULES = (
-    (r"(?<!\S)__[^_\s]*__(?!\S)", ""),  # __ON__, __EMOTION__ and the like are no signs.
-    (r"\b(?:loc|cl)-", ""),
-    (r"-PLUSPLUS\b", ""),
-    (r"\b([A-Z]+)RAUM\b", r"\1"),
-    (r"\s+", " "),
-    (r"\b(WIE) (AUSSEHEN)\b", r"\1-\2"),
-    # Finger-spelled letters make one word.
-    (r"(?<![^\s+])([A-Z]|SCH|NN) (?=[A-Z](?![^\s+]))", r"\1+"),
-    (r"(?<![^\s+])([A-Z]) (?=NN(?![^\s+]))", r"\1+"),
-)
-
-
 def clean_phoenix(glosses: str) -> str:
-    """In either case. A gloss that is repeated counts once."""
-    for pattern, replacement in _RULES:
+    """Cleans up glosses, in upper or lower case, as PHOENIX-2014T's evaluation does. A repeated gloss counts once."""
+    for pattern, replacement in _PHOENIX_RULES:
         glosses = re.sub(pattern, replacement, glosses, flags=re.IGNORECASE)
     return " ".join(gloss for gloss, _ in itertools.groupby(glosses.split()))

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from search_support import CHARACTERS, decoder, peaks, reference_log10, say
+from search_support import CHARACTERS, decoder, greedy, peaks, reference_log10, say
 
 import kasr
-from kasr.decoding.ctc.greedy import greedy
 from kasr.errors import UsageError
 
 TOKENS = {
@@ -45,10 +44,12 @@ def random_frames(seed, frames, tokens, sharpness=1.5):
 
 def every_text(log_probs, tokens):
     """The probability of each sequence of words, which are bytes."""
-    pieces = [bytes.fromhex(token[3:5]) if token[0] == "<" else token.replace("▁", " ").encode() for token in tokens]
+    token_bytes = [
+        bytes.fromhex(token[3:5]) if token[0] == "<" else token.replace("▁", " ").encode() for token in tokens
+    ]
     totals = defaultdict(float)
     for path in itertools.product(range(len(tokens) + 1), repeat=len(log_probs)):
-        text = b"".join(pieces[token] for token, _ in itertools.groupby(path) if token < len(tokens))
+        text = b"".join(token_bytes[token] for token, _ in itertools.groupby(path) if token < len(tokens))
         totals[tuple(text.split())] += math.exp(log_probs[np.arange(len(path)), path].sum())
     return totals
 
@@ -63,14 +64,14 @@ def assert_ranks(transcript, scores, count):
 
 
 @given(seeds, st.sampled_from(list(TOKENS)), st.integers(1, 4))
-def test_it_equals_exhaustive_search(seed, kind, frames):
+def test_beam_search_equals_exhaustive_search(seed, kind, frames):
     log_probs = random_frames(seed, frames, TOKENS[kind])
     scores = {words: math.log(total) for words, total in every_text(log_probs, TOKENS[kind]).items()}
     assert_ranks(say(decoder(TOKENS[kind], nbest=8, **UNPRUNED), log_probs), scores, 8)
 
 
 @given(seeds, st.sampled_from(list(TOKENS)), st.booleans(), st.sampled_from([[], ["a ab"], ["a a", "aa", "a"]]))
-def test_it_equals_exhaustive_search_with_a_language_model_and_hotwords(tiny_lm, seed, kind, closed, hotwords):
+def test_a_language_model_and_hotwords_match_exhaustive_search(tiny_lm, seed, kind, closed, hotwords):
     tokens = TOKENS[kind]
     hotwords = [phrase for phrase in hotwords if decoder(tokens).tokenizer.encode(phrase)]
     log_probs = random_frames(seed, 4, tokens)
@@ -102,10 +103,10 @@ def test_recombination_keeps_the_best_text(tiny_lm, seed):
 
 
 @given(seeds, st.sampled_from(list(TOKENS)), st.integers(1, 30), st.booleans())
-def test_how_the_frames_are_divided_changes_nothing(tiny_lm, seed, kind, size, hot):
+def test_chunk_size_does_not_affect_the_result(tiny_lm, seed, kind, size, hot):
     log_probs = random_frames(seed, 40, TOKENS[kind], 8)
     log_probs = np.insert(log_probs, [20] * 40, [*[-6] * len(TOKENS[kind]), 0], axis=0)
-    searches = decoder(TOKENS[kind], lm=tiny_lm, beam=8, nbest=3, hotwords=["a"] * hot)
+    searches = decoder(TOKENS[kind], lm=tiny_lm, beam=8, nbest=3, hotwords=["a"] if hot else [])
     search = searches.search()
     for start in range(0, len(log_probs), size):
         search.feed(log_probs[start : start + size])
@@ -128,15 +129,15 @@ def test_times_and_confidences_are_those_of_greedy_search(frames, prob):
     assert say(decoder(CHARACTERS, beam=16), log_probs) == expected
 
 
-def unsure(frames, place, other, prob):
-    """`other` has `prob` in one frame, which leaves the rest to the peak."""
+def ambiguous(frames, place, other, prob):
+    """Returns frames in which the character `other` has the probability `prob` in frame `place`."""
     log_probs = peaks(frames, 1 - 1e-7)
     log_probs[place, [log_probs[place].argmax(), CHARACTERS.index(other)]] = np.log([1 - prob, prob])
     return log_probs
 
 
 def test_a_language_model_corrects_a_word_whatever_its_case():
-    path, log_probs = build("the cat sat\nthe cat ran\n"), unsure("the_ kat_ sat", 5, "c", 0.1)
+    path, log_probs = build("the cat sat\nthe cat ran\n"), ambiguous("the_ kat_ sat", 5, "c", 0.1)
     head, _, rest = path.read_text().partition("-grams:")
     path.with_name("upper.arpa").write_text(
         head + "-grams:" + rest.upper().replace("GRAMS", "grams").replace("END", "end")
@@ -168,10 +169,10 @@ def test_hotwords_over_silence_give_no_text(tokens, weight):
     assert say(decoder(tokens, hotwords=["ab", "a ab"], hotword_weight=weight), silence).text == ""
 
 
-def test_a_hotword_phrase_counts_only_when_whole():
+def test_a_hotword_phrase_counts_only_when_complete():
     searches = decoder(CHARACTERS, hotwords=["New York"])
-    assert say(searches, unsure("in_ nev york", 6, "w", 0.001)).text == "in new york"
-    assert say(searches, unsure("in_ nev yard", 6, "w", 0.001)).text == "in nev yard"
+    assert say(searches, ambiguous("in_ nev york", 6, "w", 0.001)).text == "in new york"
+    assert say(searches, ambiguous("in_ nev yard", 6, "w", 0.001)).text == "in nev yard"
     with pytest.raises(UsageError, match="cannot spell the hotword 'R2-D2'"):
         decoder(CHARACTERS, hotwords=["R2-D2"]).search()
 
@@ -184,7 +185,7 @@ def test_a_closed_vocabulary_gives_only_its_words(tmp_path_factory, frames, prob
     assert set(found.text.split()) <= {"cat", "sat", "at"}
 
 
-def test_a_closed_search_goes_on_after_a_word_that_it_lacks():
+def test_a_closed_vocabulary_search_continues_after_an_unknown_word():
     path, log_probs = build("the cat sat\n"), peaks("the_ _zebra_ _sat_ _the_ ca", 0.999)
     assert say(decoder(CHARACTERS, lm=path), log_probs).text == "the zebra sat the ca"
     closed = decoder(CHARACTERS, lm=path, vocabulary="closed")
@@ -193,7 +194,7 @@ def test_a_closed_search_goes_on_after_a_word_that_it_lacks():
 
 @pytest.mark.parametrize("option", [{"cutoff_top_n": 1}, {"cutoff_prob": 0.85}, {"beam_threshold": 2}])
 def test_each_kind_of_pruning_drops_the_weaker_token(option):
-    log_probs = unsure("cat", 0, "k", 0.1)
+    log_probs = ambiguous("cat", 0, "k", 0.1)
     assert [each.text for each in say(decoder(CHARACTERS, nbest=2), log_probs).alternatives] == ["cat", "kat"]
     assert [each.text for each in say(decoder(CHARACTERS, nbest=2, **option), log_probs).alternatives] == ["cat"]
 

@@ -97,7 +97,7 @@ def test_a_million_words(real_data):
         assert np.exp(scores[1]).sum() == pytest.approx(1, abs=1e-4)
 
 
-def test_pruning_and_the_cap_drop_what_they_say(tmp_path):
+def test_prune_and_max_words_drop_the_expected_ngrams(tmp_path):
     Path("text").write_text("a b\na b\na c\nd a b\nc\n")
     cli("lm", "build", "text", "--out", "lm.arpa", "--order", 2, "--prune", "0,1", "--max-words", 3)
     expected = "<unk>,<s>,</s>,a,b,c,<s> a,a b,b </s>,c </s>"
@@ -152,7 +152,7 @@ def assert_is_the_reference(model):
     ids=["gzip", "prose", "windows", "utf-16", "markers"],
 )
 @pytest.mark.parametrize("large", [False, True])
-def test_arpa_as_others_write_it(change, large, monkeypatch):
+def test_arpa_variants_from_other_toolkits_are_read(change, large, monkeypatch):
     monkeypatch.setattr(kenlm, "LARGE", 1 if large else 10**9)
     Path("lm").write_bytes(change((REFERENCE / "lm.arpa").read_bytes()))
     assert_is_the_reference(open_language_model(Path("lm")))
@@ -168,7 +168,7 @@ def test_arpa_as_others_write_it(change, large, monkeypatch):
         (lambda data: b"the cat sat\n", "run `kasr lm build`"),
     ],
 )
-def test_a_damaged_arpa_is_named(change, message):
+def test_damage_to_an_arpa_file_is_reported(change, message):
     Path("lm").write_bytes(change((REFERENCE / "lm.arpa").read_bytes()))
     with pytest.raises(KasrError, match=message):
         open_language_model(Path("lm"))

@@ -60,7 +60,9 @@ def test_a_wide_beam_equals_exhaustive_search(seed, limit, exponent):
 def test_a_beam_of_one_is_greedy(seed, limit):
     tokens = ()
     while END not in tokens:
-        allowed = [END] if len(tokens) == limit else WORDS + [END] * bool(tokens)
+        allowed = [*WORDS, END] if tokens else WORDS
+        if len(tokens) == limit:
+            allowed = [END]
         tokens += (max(allowed, key=log_probs(seed, tokens).__getitem__),)
     assert search([seed], [limit], 1, 2.0)[0].tokens == tokens
 

@@ -22,12 +22,12 @@ def distance(left, right):
 
 
 @given(st.lists(st.tuples(SENTENCE, SENTENCE), min_size=1, max_size=6).filter(lambda pairs: pairs[0][0]))
-def test_rates_are_summed_edits_over_summed_lengths(pairs):
+def test_error_rates_are_summed_edits_over_summed_lengths(pairs):
     scores = Scores([compare("", *pair) for pair in pairs])
-    said, heard = map(list, zip(*pairs, strict=True))
+    reference, hypothesis = map(list, zip(*pairs, strict=True))
     assert scores.errors == sum(distance(a.split(), b.split()) for a, b in pairs)
-    assert scores.wer == pytest.approx(jiwer.wer(said, heard))
-    assert scores.cer == pytest.approx(sum(distance(a, b) for a, b in pairs) / sum(map(len, said)))
+    assert scores.wer == pytest.approx(jiwer.wer(reference, hypothesis))
+    assert scores.cer == pytest.approx(sum(distance(a, b) for a, b in pairs) / sum(map(len, reference)))
 
 
 def test_the_interval_matches_the_binomial_one_for_single_words():
@@ -38,7 +38,9 @@ def test_the_interval_matches_the_binomial_one_for_single_words():
 
 def test_speakers_and_examples():
     rows = [("a b", "a b", "ann"), ("a b", "x y z", "bob"), ("a b", "a", "ann")]
-    result = Scores([compare("", said, heard, speaker=speaker) for said, heard, speaker in rows]).to_json()
+    result = Scores(
+        [compare("", reference, hypothesis, speaker=speaker) for reference, hypothesis, speaker in rows]
+    ).to_json()
     assert {name: rates["wer"] for name, rates in result["speakers"].items()} == {"ann": 0.25, "bob": 1.5}
     assert [example["hypothesis"] for example in result["examples"].values()] == ["a b", "a", "x y z"]
     assert (result["substitutions"], result["deletions"], result["insertions"]) == (2, 1, 1)

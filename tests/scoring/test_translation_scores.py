@@ -77,7 +77,7 @@ def test_every_word_gets_frames_inside_the_sentence(words, frames, seed):
 
 
 @given(st.integers(1, 4), st.integers(0, 4), st.integers(0, 99))
-def test_spans_of_glosses_are_the_best_of_all_cuts_in_order(words, spare, seed):
+def test_gloss_spans_are_the_best_of_all_ordered_splits(words, spare, seed):
     frames = words + spare
     attention = np.random.default_rng(seed).dirichlet(np.ones(frames), words)
     cuts = [list(itertools.pairwise([0, *cut, frames])) for cut in itertools.combinations(range(1, frames), words - 1)]

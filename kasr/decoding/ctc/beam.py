@@ -18,10 +18,10 @@ from kasr.decoding.words import Alternative, Transcript, WordBuilder
 
 #: A hash of the finished words, the unfinished one, and the last token.
 Key: TypeAlias = tuple[int, bytes, int]
-#: None, or the trace before, a token, the frame where it was said, and its probability there.
+#: A linked list: None, or the previous trace, a token, the frame that emitted it, and its probability there.
 Trace: TypeAlias = Any
 
-#: A hotword can only be heard this close to a frame whose best class is part of a word.
+#: A hotword is only recognised within this time of a frame whose best class is part of a word.
 SPEECH_REACH_SECONDS = 0.3
 _RECOMBINE_EVERY = 16
 _LOWEST = -100.0
@@ -29,32 +29,32 @@ _BLOCK = 1024
 
 
 class _Hypothesis:
-    """`blank` and `token` are its probability with the last frame being either. The guide's factors are in them."""
+    """A prefix. `blank` and `token` are its probabilities of ending in each, including the scorer's factors."""
 
-    __slots__ = ("blank", "key", "outlook", "state", "token", "total", "trace")
+    __slots__ = ("blank", "key", "look_ahead", "state", "token", "total", "trace")
 
-    def __init__(self, key: Key, blank: float, token: float, state: State, outlook: float, trace: Trace) -> None:
+    def __init__(self, key: Key, blank: float, token: float, state: State, look_ahead: float, trace: Trace) -> None:
         self.key, self.blank, self.token, self.total = key, blank, token, blank + token
-        self.state, self.outlook, self.trace = state, outlook, trace
+        self.state, self.look_ahead, self.trace = state, look_ahead, trace
 
 
 _total = attrgetter("total")
 
 
 class BeamSearch:
-    """`pieces` are the tokens' bytes, with a space where a word starts; the class after them is the blank.
+    """`token_bytes` holds each token's bytes, with a space where a word starts. The blank is the class after them.
 
     Hypotheses more than `threshold` below the best, in natural logarithms, are dropped, and tokens more
     than `token_threshold` below a frame's best are not tried, unless a hotword has them or the vocabulary
-    is closed. With `threshold` None, nothing is dropped but by `beam` and the two cutoffs. How the frames
-    are divided changes nothing.
+    is closed. With `threshold` None, only `beam` and the two cutoffs prune. How the frames are
+    split into chunks does not affect the result.
     """
 
     def __init__(
         self,
-        pieces: Sequence[bytes],
+        token_bytes: Sequence[bytes],
         frame_seconds: float,
-        guide: LanguageModelScorer | None = None,
+        scorer: LanguageModelScorer | None = None,
         *,
         beam: int,
         nbest: int = 1,
@@ -63,32 +63,32 @@ class BeamSearch:
         cutoff_top_n: int | None = None,
         cutoff_prob: float = 1.0,
     ) -> None:
-        self._guide = guide = guide or LanguageModelScorer()
-        self._words = WordBuilder(pieces, frame_seconds)
+        self._scorer = scorer = scorer or LanguageModelScorer()
+        self._words = WordBuilder(token_bytes, frame_seconds)
         # Where every token is a whole word, it need not wait for the next to be scored.
-        whole = all(piece.startswith(b" ") for piece in pieces)
-        self._pieces = [piece + b" " * whole for piece in pieces]
-        self._may_end = [guide.may_end_word(piece) for piece in self._pieces]
-        self._blank_id = len(pieces)
-        self._is_speech = np.array([bool(piece.strip()) for piece in pieces] + [False])
+        whole_words = all(spelling.startswith(b" ") for spelling in token_bytes)
+        self._token_bytes = [spelling + b" " if whole_words else spelling for spelling in token_bytes]
+        self._may_end = [scorer.may_end_word(spelling) for spelling in self._token_bytes]
+        self._blank_id = len(token_bytes)
+        self._is_speech = np.array([bool(spelling.strip()) for spelling in token_bytes] + [False])
         self._width, self._nbest = beam, nbest
         wide = math.inf if threshold is None else threshold
         # A closed vocabulary meets its dead ends too late to go back, and few of the extra tokens survive it.
-        narrow = wide if threshold is None or guide.closed else min(threshold, token_threshold)
-        self._share, self._token_share = math.exp(-wide), math.exp(-narrow)
-        self._floors = np.full(len(pieces) + 1, -narrow)
-        if guide.boosts:
-            self._floors[[guide.in_hotword(piece) for piece in pieces] + [True]] = -wide
-        self._top_n, self._cutoff_prob = min(cutoff_top_n or len(pieces) + 1, len(pieces) + 1), cutoff_prob
+        narrow = wide if threshold is None or scorer.closed else min(threshold, token_threshold)
+        self._min_ratio, self._min_token_ratio = math.exp(-wide), math.exp(-narrow)
+        self._floors = np.full(len(token_bytes) + 1, -narrow)
+        if scorer.boosts:
+            self._floors[[scorer.in_hotword(spelling) for spelling in token_bytes] + [True]] = -wide
+        self._top_n, self._cutoff_prob = min(cutoff_top_n or len(token_bytes) + 1, len(token_bytes) + 1), cutoff_prob
 
-        self._beam = [_Hypothesis((0, b"", -1), 1.0, 0.0, guide.start, 1.0, None)]
+        self._beam = [_Hypothesis((0, b"", -1), 1.0, 0.0, scorer.start, 1.0, None)]
         self._scale = 0.0  # the logarithm of what the beam has been divided by
-        self._only = -1  # the class that the last frame had to itself, if any
+        self._only = -1  # the last frame's only candidate class, if it had just one
         self._steps = self._frames = 0
         # Each frame's best class and its probability, from which the tokens get their extent.
         self._best, self._peaks = array("i"), array("f")
-        self._reach = math.ceil(SPEECH_REACH_SECONDS / frame_seconds) if guide.boosts else 0
-        self._waiting = np.zeros((0, len(pieces) + 1), np.float32)
+        self._reach = math.ceil(SPEECH_REACH_SECONDS / frame_seconds) if scorer.boosts else 0
+        self._waiting = np.zeros((0, len(token_bytes) + 1), np.float32)
 
     def feed(self, log_probs: np.ndarray) -> None:
         """Takes the next frames, [T, V]."""
@@ -100,14 +100,14 @@ class BeamSearch:
             self._search(len(self._waiting) - self._reach)
 
     def result(self, seconds: float, final: bool = True) -> Transcript:
-        """The best text of the first `seconds`. If `final`, no frames follow, and the last word is scored."""
+        """Returns the best transcript of the first `seconds`. If `final`, no frames follow: the last word is scored."""
         if final:
             self._search(len(self._waiting))
         endings = self._endings() if final else [(self._beam[0].total, self._beam[0].trace)]
         transcripts = []
         for _, trace in endings[: self._nbest]:
             words = self._words.copy()
-            self._spell(trace, words)
+            self._add_tokens(trace, words)
             transcripts.append(words.transcript(seconds, final))
         if self._nbest == 1 or not final:
             return transcripts[0]
@@ -132,8 +132,8 @@ class BeamSearch:
                 continue
             frame, before = self._frames + row, self._beam[0].total
             found, best = self._extend(candidates, frame)
-            if best <= before * self._token_share:
-                # The guide forbids or punishes all that sounded likely, so the other tokens get their turn.
+            if best <= before * self._min_token_ratio:
+                # The scorer forbids or penalises every likely token, so the other tokens are tried too.
                 order = np.argsort(-block[row], kind="stable")[: max(self._top_n, 40)].tolist()
                 candidates = [(token, math.exp(block[row, token])) for token in {*order, self._blank_id}]
                 (found, best), only = self._extend(sorted(candidates, key=lambda pair: -pair[1]), frame), -1
@@ -144,9 +144,9 @@ class BeamSearch:
     def _silent(self, count: int) -> np.ndarray:
         """Which of the next frames have no speech within reach."""
         first, frames = max(0, self._frames - self._reach), np.arange(self._frames, self._frames + count)
-        heard = np.concatenate([[0], np.cumsum(self._is_speech[np.asarray(self._best[first:])])])
-        edges = np.clip([frames - self._reach - first, frames + self._reach + 1 - first], 0, len(heard) - 1)
-        return heard[edges[0]] == heard[edges[1]]
+        speech = np.concatenate([[0], np.cumsum(self._is_speech[np.asarray(self._best[first:])])])
+        edges = np.clip([frames - self._reach - first, frames + self._reach + 1 - first], 0, len(speech) - 1)
+        return speech[edges[0]] == speech[edges[1]]
 
     def _candidates(self, block: np.ndarray, peaks: np.ndarray) -> Iterator[list[tuple[int, float]]]:
         """For each frame, the classes to try and their probabilities relative to the first, likeliest first."""
@@ -165,64 +165,64 @@ class BeamSearch:
 
     def _extend(self, candidates: list[tuple[int, float]], frame: int) -> tuple[dict[Key, _Hypothesis], float]:
         """The hypotheses after one more frame, and the highest total among them."""
-        guide, beam, share, probs = self._guide, self._beam, self._share, dict(candidates)
+        scorer, beam, min_ratio, probs = self._scorer, self._beam, self._min_ratio, dict(candidates)
         blank_prob = probs.pop(self._blank_id, 0.0)
         found: dict[Key, _Hypothesis] = {}
         best = 0.0
         for old in beam:
             blank, repeated = old.total * blank_prob, old.token * probs.get(old.key[2], 0.0)
             if blank or repeated:
-                found[old.key] = _Hypothesis(old.key, blank, repeated, old.state, old.outlook, old.trace)
+                found[old.key] = _Hypothesis(old.key, blank, repeated, old.state, old.look_ahead, old.trace)
                 if blank + repeated > best:
                     best = blank + repeated
         for token, prob in probs.items():
-            piece, may_end, heard = self._pieces[token], self._may_end[token], prob * self._peaks[frame]
+            spelling, may_end, peak = self._token_bytes[token], self._may_end[token], prob * self._peaks[frame]
             for old in beam:
-                if old.total * prob <= best * share:
+                if old.total * prob <= best * min_ratio:
                     break
                 history, partial, last = old.key
-                gain, state = (old.blank if token == last else old.total) * prob / old.outlook, old.state
+                gain, state = (old.blank if token == last else old.total) * prob / old.look_ahead, old.state
                 if not gain:
                     continue
-                partial += piece
+                partial += spelling
                 if may_end:
-                    words, partial = guide.split(partial)
+                    words, partial = scorer.split(partial)
                     for word in words:
-                        state, factor = guide.advance(state, word)
+                        state, factor = scorer.advance(state, word)
                         gain, history = gain * factor, hash((history, word))
-                outlook = guide.outlook(state[1], partial)
-                gain *= outlook
-                if gain <= best * share:
+                look_ahead = scorer.look_ahead(state[1], partial)
+                gain *= look_ahead
+                if gain <= best * min_ratio:
                     continue
                 key = history, partial, token
                 if (new := found.get(key)) is None:
-                    new = found[key] = _Hypothesis(key, 0.0, gain, state, outlook, (old.trace, token, frame, heard))
+                    new = found[key] = _Hypothesis(key, 0.0, gain, state, look_ahead, (old.trace, token, frame, peak))
                 else:
                     if gain > new.total:
-                        new.trace = old.trace, token, frame, heard
+                        new.trace = old.trace, token, frame, peak
                     new.token += gain
                     new.total += gain
                 if new.total > best:
                     best = new.total
         return found, best
 
-    def _prune(self, found: dict[Key, _Hypothesis], best: float, quiet: bool) -> None:
-        floor = best * self._share
+    def _prune(self, found: dict[Key, _Hypothesis], best: float, blank_only: bool) -> None:
+        floor = best * self._min_ratio
         beam = sorted([each for each in found.values() if each.total > floor], key=_total, reverse=True)
         self._steps += 1
-        if self._share and len(beam) > 1 and (quiet or not self._steps % _RECOMBINE_EVERY):
+        if self._min_ratio and len(beam) > 1 and (blank_only or not self._steps % _RECOMBINE_EVERY):
             beam = self._recombined(beam)
         self._beam = beam = beam[: self._width]
         if not 1e-10 < best < 1e10:
             self._scale += math.log(best)
             for each in beam:
                 each.blank, each.token, each.total = each.blank / best, each.token / best, each.total / best
-        if quiet and len(beam) == 1 and not beam[0].key[1]:  # Nothing can change these words any more.
-            self._spell(beam[0].trace, self._words)
+        if blank_only and len(beam) == 1 and not beam[0].key[1]:  # Nothing can change these words any more.
+            self._add_tokens(beam[0].trace, self._words)
             beam[0].trace = None
 
     def _recombined(self, beam: list[_Hypothesis]) -> list[_Hypothesis]:
-        """The best few of those that differ only in words that the guide has forgotten."""
+        """Keeps the `nbest` best of the hypotheses that differ only in words outside the scorer's context."""
         counts: dict[tuple[State, bytes, int], int] = {}
         kept = []
         for each in beam:
@@ -233,35 +233,35 @@ class BeamSearch:
         return kept
 
     def _endings(self) -> list[tuple[float, Trace]]:
-        """The probability and trace of each text, best first. Different tokens may spell the same one."""
-        guide = self._guide
+        """Returns the probability and trace of each text, best first. Different tokens may spell the same text."""
+        scorer = self._scorer
         texts: dict[int, tuple[float, Trace]] = {}
         for each in self._beam:
-            (history, partial, _), state, total = each.key, each.state, each.total / each.outlook
+            (history, partial, _), state, total = each.key, each.state, each.total / each.look_ahead
             if partial:
-                state, factor = guide.advance(state, partial)
+                state, factor = scorer.advance(state, partial)
                 total, history = total * factor, hash((history, partial))
-            if total := total * guide.end(state):
+            if total := total * scorer.end(state):
                 earlier, trace = texts.get(history, (0.0, each.trace))
                 texts[history] = earlier + total, trace
         if texts:
             return sorted(texts.values(), key=lambda ending: -ending[0])
-        # A closed vocabulary, and each hypothesis stops inside a word: the best goes without it.
-        trace, left = self._beam[0].trace, len(self._beam[0].key[1])
-        while trace and left > 0:
-            trace, left = trace[0], left - len(self._pieces[trace[1]])
+        # With a closed vocabulary, every hypothesis may end inside a word. The best is returned without that word.
+        trace, remaining = self._beam[0].trace, len(self._beam[0].key[1])
+        while trace and remaining > 0:
+            trace, remaining = trace[0], remaining - len(self._token_bytes[trace[1]])
         return [(self._beam[0].total, trace)]
 
-    def _spell(self, trace: Trace, words: WordBuilder) -> None:
+    def _add_tokens(self, trace: Trace, words: WordBuilder) -> None:
         """Adds the tokens, each lasting as long as it is the best class, as in greedy search."""
-        said = []
+        emitted = []
         while trace:
-            said.append(trace[1:])
+            emitted.append(trace[1:])
             trace = trace[0]
-        said.reverse()
+        emitted.reverse()
         best, after = self._best, 0
-        for place, (token, frame, prob) in enumerate(said):
-            limit = said[place + 1][1] if place + 1 < len(said) else len(best)
+        for index, (token, frame, prob) in enumerate(emitted):
+            limit = emitted[index + 1][1] if index + 1 < len(emitted) else len(best)
             first = frame + (best[frame] != token and frame + 1 < limit and best[frame + 1] == token)
             if best[first] == token:
                 while first > after and best[first - 1] == token:

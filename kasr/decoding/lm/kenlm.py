@@ -27,7 +27,7 @@ _MAX_CONTEXTS = 20_000
 
 
 def open_language_model(path: Path, alphabet: Sequence[bytes] = ()) -> LanguageModel:
-    """Any of the formats, told by content. `alphabet` is the acoustic model's, which a scorer may refer to."""
+    """Opens any format, detected by content. `alphabet` is the acoustic model's, which a Coqui scorer may need."""
     if not path.is_file():
         raise UsageError(f"{path}: no such language model. Correct the path, or make one with `kasr lm build`.")
     with path.open("rb") as file:
@@ -50,7 +50,7 @@ def alphabet_beside(scorer: Path) -> Path | None:
 
 
 class KenLm(LanguageModel):
-    """`words` must be listed first, as flashlight-text can be asked about no others."""
+    """A model that KenLM reads. It needs all `words` in advance, as flashlight-text can be asked about no others."""
 
     def __init__(self, path: Path, order: int, words: Sequence[bytes]) -> None:
         try:
@@ -92,7 +92,7 @@ def _open_binary(path: Path, data: mmap.mmap, alphabet: Sequence[bytes]) -> Lang
     order, has_words, count = struct.unpack_from(f"<B11x?{_COUNTS_AT - _ORDER_AT - 13}xQ", data, _ORDER_AT)
     scorer = data.rfind(_SCORER)
     if has_words:
-        # The words come last, each ended by a zero, and `<unk>` leads them.
+        # The words come last, each ended by a zero, starting with `<unk>`.
         end = len(data) if scorer < 0 else scorer
         words = data[data.rfind(UNKNOWN + b"\0", 0, end) : end].split(b"\0")[:-1]
         if len(words) < count:
@@ -112,7 +112,7 @@ def _open_binary(path: Path, data: mmap.mmap, alphabet: Sequence[bytes]) -> Lang
 
 
 def _open_scorer(path: Path, order: int, data: mmap.mmap, at: int, alphabet: Sequence[bytes]) -> KenLm:
-    """A scorer spells its words in an alphabet that it does not hold. The right one gives words that it knows."""
+    """A Coqui scorer does not store its alphabet, so each candidate is tried until the model knows the words."""
     spellings = _read_spellings(data, at + len(_SCORER) + struct.calcsize("<?dd"))
     if data[at + len(_SCORER)]:
         alphabets: list[Sequence[bytes]] = [[bytes([byte]) for byte in range(1, 256)]]
@@ -131,7 +131,7 @@ def _open_scorer(path: Path, order: int, data: mmap.mmap, at: int, alphabet: Seq
 
 
 def _read_spellings(data: mmap.mmap, at: int) -> list[tuple[int, ...]]:
-    """The paths of an OpenFst const automaton, each as places in the alphabet."""
+    """Returns the paths of an OpenFst const automaton, each as indices into the alphabet."""
     if struct.unpack_from("<I", data, at)[0] != _FST_MAGIC:
         raise ValueError("no automaton")
     at += 4

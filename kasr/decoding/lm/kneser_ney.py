@@ -35,14 +35,14 @@ class _Level:
 class KneserNey:
     """`prune[n]` drops the (n + 1)-grams seen that often or less; its last value holds for longer ones.
 
-    `max_words` keeps the commonest words, and drops every n-gram that has another. What is dropped
+    `max_words` keeps the most frequent words, and drops n-grams with any other. What is dropped
     gives its probability to the back-off, so each context still sums to one.
     """
 
     def __init__(
         self, sentences: Iterable[Sequence[str]], order: int, prune: Sequence[int] = (), max_words: int | None = None
     ) -> None:
-        self._words, ids = _number(sentences)
+        self._words, ids = _encode(sentences)
         self.sentences = int((ids == BEGIN).sum())
         self.running_words = len(ids) - 2 * self.sentences
         if not self.sentences:
@@ -67,7 +67,7 @@ class KneserNey:
         return [self._words[index] for index in np.flatnonzero(self._levels[0].kept)[len(MARKERS) :]]
 
     def write(self, path: Path) -> None:
-        """As ARPA, gzipped if the name ends in `.gz`."""
+        """Writes the model as ARPA, gzipped if the name ends in `.gz`."""
         data = b"".join(part.encode() for part in self._arpa())
         storage.write_bytes(path, gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
 
@@ -105,17 +105,16 @@ class KneserNey:
                     earlier = each.prefix[earlier]
                 back_offs = np.zeros(len(rows)) if level.back_off is None else np.log10(level.back_off[rows])
                 grams = map(" ".join, zip(*columns[::-1], strict=True))
+                entries = zip(log_probs[rows].tolist(), grams, back_offs.tolist(), strict=True)
                 yield "".join(
                     f"{log_prob:.6f}\t{gram}\t{back_off:.6f}\n" if back_off else f"{log_prob:.6f}\t{gram}\n"
-                    for log_prob, gram, back_off in zip(
-                        log_probs[rows].tolist(), grams, back_offs.tolist(), strict=True
-                    )
+                    for log_prob, gram, back_off in entries
                 )
         yield "\n\\end\\\n"
 
 
-def _number(sentences: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray]:
-    """The words, and the text as their ids, with each sentence between its markers."""
+def _encode(sentences: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray]:
+    """Returns the vocabulary, and the text as word ids with each sentence between its markers."""
     numbers: dict[str, int] = defaultdict(lambda: len(numbers), {word: index for index, word in enumerate(MARKERS)})
     ids = array("i")
     for sentence in sentences:
@@ -131,20 +130,20 @@ def _count(ids: np.ndarray, size: int, limits: Sequence[int], max_words: int | N
         kept[len(MARKERS) + np.argsort(-counts[len(MARKERS) :], kind="stable")[max_words:]] = False
     kept[: len(MARKERS)] = True
     levels = [_Level(words, root, root, counts, words == BEGIN, kept)]
-    # The row of the n-gram that ends at each place in the text, or -1 where the sentence is too young.
+    # The row of the n-gram that ends at each position in the text, or -1 too near the start of a sentence.
     rows = ids.astype(np.int64)
     for limit in limits[1:]:
-        places = np.flatnonzero((rows[:-1] >= 0) & (ids[1:] != BEGIN)) + 1
-        if not len(places):
+        positions = np.flatnonzero((rows[:-1] >= 0) & (ids[1:] != BEGIN)) + 1
+        if not len(positions):
             break
         keys, first, inverse, counts = np.unique(
-            rows[places - 1] * size + ids[places], return_index=True, return_inverse=True, return_counts=True
+            rows[positions - 1] * size + ids[positions], return_index=True, return_inverse=True, return_counts=True
         )
-        prefix, suffix, below = keys // size, rows[places[first]], levels[-1]
+        prefix, suffix, below = keys // size, rows[positions[first]], levels[-1]
         kept = (counts > limit) & below.kept[prefix] & below.kept[suffix]
         levels.append(_Level(keys % size, prefix, suffix, counts, below.opens_sentence[prefix], kept))
         rows = np.full(len(ids), -1)
-        rows[places] = inverse
+        rows[positions] = inverse
     return levels
 
 

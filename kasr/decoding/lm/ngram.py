@@ -17,18 +17,18 @@ from kasr.io.lines import numbered_lines
 
 BEGIN, END, UNKNOWN = b"<s>", b"</s>", b"<unk>"
 LN_10 = math.log(10)
-#: What KenLM gives an unknown word, in log10, when a model does not say.
+#: What KenLM gives an unknown word, in log10, when a model has no `<unk>`.
 MISSING = -100.0
 
 Context: TypeAlias = tuple[bytes, ...]
 
 
 class LanguageModel(ABC):
-    """Probabilities are natural logarithms."""
+    """A back-off n-gram model. Its log-probabilities are natural logarithms."""
 
     path: Path
     order: int
-    #: Each word's own probability, the three markers included.
+    #: Each word's unigram log-probability, the three markers included.
     unigrams: dict[bytes, float]
     #: The weight and the word bonus, if the file has them.
     weights: tuple[float, float] | None = None
@@ -38,11 +38,11 @@ class LanguageModel(ABC):
 
     @abstractmethod
     def log_prob(self, context: Context, word: bytes) -> float:
-        """Of a word of `unigrams`, after fewer than `order` others."""
+        """Returns the log-probability of a word in `unigrams` after a context of fewer than `order` words."""
 
 
 class Arpa(LanguageModel):
-    """An ARPA file in 16 bytes an n-gram: sorted 64-bit hashes, and two floats for each."""
+    """An ARPA model, held in 16 bytes per n-gram: a sorted 64-bit hash and two floats."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.unigrams = path, {}
@@ -67,23 +67,25 @@ class Arpa(LanguageModel):
     def log_prob(self, context: Context, word: bytes) -> float:
         total = 0.0
         for skipped in range(len(context)):
-            if (place := self._find((*context[skipped:], word))) is not None:
-                return (total + self._log_probs[place]) * LN_10
-            if (place := self._find(context[skipped:])) is not None:
-                total += self._back_offs[place]
+            if (index := self._find((*context[skipped:], word))) is not None:
+                return (total + self._log_probs[index]) * LN_10
+            if (index := self._find(context[skipped:])) is not None:
+                total += self._back_offs[index]
         return total * LN_10 + self.unigrams[word]
 
     def _find(self, words: Context) -> int | None:
         key = hash(words)
-        place = bisect.bisect_left(self._hashes, key)
-        return place if place < len(self._hashes) and self._hashes[place] == key else None
+        index = bisect.bisect_left(self._hashes, key)
+        return index if index < len(self._hashes) and self._hashes[index] == key else None
 
 
 class ArpaReader:
     """Reads the header at once. Iterating gives each n-gram, its probability and its back-off, in log10."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lines = path, enumerate(_lines(path), 1)
+        # A model's words need not be UTF-8: those of byte tokens are not.
+        lines = numbered_lines(path, any_bytes=True)
+        self._path, self._lines = path, ((number, line.encode(errors="surrogateescape")) for number, line in lines)
         self.counts: list[int] = []
         # Some toolkits write prose first.
         if not any(line.strip() == b"\\data\\" for _, line in self._lines):
@@ -137,8 +139,3 @@ class ArpaReader:
     def _damaged(self, number: int, expected: str, line: bytes) -> KasrError:
         found = line.strip()[:60].decode(errors="replace")
         return KasrError(f"{self._path}:{number}: expected {expected}, found {found!r}. Correct the line.")
-
-
-def _lines(path: Path) -> Iterator[bytes]:
-    """A model's words need not be UTF-8: those of byte tokens are not."""
-    return (line.encode(errors="surrogateescape") for _, line in numbered_lines(path, any_bytes=True))

@@ -1,4 +1,4 @@
-"""What steers a beam search besides the sound: a language model, a closed vocabulary, and hotwords."""
+"""Scores a beam search's hypotheses by a language model, a closed vocabulary and hotwords."""
 
 import codecs
 import functools
@@ -14,7 +14,7 @@ from kasr.text import scripts
 #: have if they are unknown, up to `TYPICAL_WORD`.
 State: TypeAlias = tuple[Context, Context, int]
 
-#: An unknown word's whole cost grows in proportion past this many letters, or words run together would pay only once.
+#: Past this many letters an unknown word's cost grows with its length, or words run together would pay only once.
 TYPICAL_WORD = 6
 _CACHED = 20_000
 _LIMIT = 120.0  # Keeps the product of a few factors within a float's range.
@@ -50,35 +50,30 @@ class LanguageModelScorer:
         self._allowed = lexicon or (lm.vocabulary if lm and closed else None)
         phrases = {tuple(self.split(phrase.encode() + b" ")[0]) for phrase in hotwords}
         self._phrases = {phrase: hotword_weight * len(b"".join(phrase).decode()) for phrase in phrases}
-        self._hot = Vocabulary({word: 0.0 for phrase in phrases for word in phrase})
-        self._hot_text = b" ".join(self._hot.log_probs)
-        # Part of a phrase is lent its share of the bonus, so that it outlives pruning.
-        self._loans: dict[bytes, float] = {}
+        self._hotwords = Vocabulary({word: 0.0 for phrase in phrases for word in phrase})
+        self._hotword_text = b" ".join(self._hotwords.log_probs)
+        # A prefix of a phrase gets a proportional part of the bonus in advance, so that it survives pruning.
+        self._partial_bonuses: dict[bytes, float] = {}
         for phrase, bonus in self._phrases.items():
             text = b" ".join(phrase)
             for size in range(1, len(text) + 1):
-                self._loans[text[:size]] = max(self._loans.get(text[:size], -math.inf), bonus * size / len(text))
+                self._partial_bonuses[text[:size]] = max(
+                    self._partial_bonuses.get(text[:size], -math.inf), bonus * size / len(text)
+                )
         self._starts = {phrase[:size] for phrase in phrases for size in range(1, len(phrase))}
-        self.start: State = (self._cut((BEGIN,)), (), 0)
+        self.boosts, self.closed = bool(self._phrases), self._allowed is not None
+        self.start: State = (self._truncated((BEGIN,)), (), 0)
         self.advance = functools.lru_cache(_CACHED)(self._advance)
-        self.outlook = functools.lru_cache(_CACHED)(self._outlook)
+        self.look_ahead = functools.lru_cache(_CACHED)(self._look_ahead)
 
-    @property
-    def boosts(self) -> bool:
-        return bool(self._phrases)
+    def in_hotword(self, token: bytes) -> bool:
+        return token.strip() in self._hotword_text
 
-    @property
-    def closed(self) -> bool:
-        return self._allowed is not None
-
-    def in_hotword(self, piece: bytes) -> bool:
-        return piece.strip() in self._hot_text
-
-    def may_end_word(self, piece: bytes) -> bool:
-        return self._by_character or b" " in piece or (self._unspaced and not piece.isascii())
+    def may_end_word(self, token: bytes) -> bool:
+        return self._by_character or b" " in token or (self._unspaced and not token.isascii())
 
     def split(self, text: bytes) -> tuple[list[bytes], bytes]:
-        """The finished words of `text`, and the start of the next."""
+        """Splits `text` into its finished words and the start of the next one."""
         if self._by_character:
             characters, used = codecs.utf_8_decode(text, "replace", False)
             return [character.encode() for character in characters if character != " "], text[used:]
@@ -86,22 +81,22 @@ class LanguageModelScorer:
             characters, used = codecs.utf_8_decode(text, "replace", False)
             if scripts.has_unspaced(characters):
                 found = [word.encode() for word in scripts.ngram_words(characters)]
-                going_on = not characters.endswith(" ") and not scripts.has_unspaced(characters[-1])
-                return (found[:-1], found[-1] + text[used:]) if going_on else (found, text[used:])
+                unfinished = not characters.endswith(" ") and not scripts.has_unspaced(characters[-1])
+                return (found[:-1], found[-1] + text[used:]) if unfinished else (found, text[used:])
         *words, rest = text.split(b" ")
         return [word for word in words if word], rest
 
     def end(self, state: State) -> float:
-        """The factor for stopping here."""
+        """Returns the factor for ending the sentence in this state."""
         model = self._lm and self._lm.model
         if model and model.scores_the_end and model.unigrams.get(END, -math.inf) > -_LIMIT:
             return _factor(self._weight * model.log_prob(state[0], END))
         return 1.0
 
     def _advance(self, state: State, word: bytes) -> tuple[State, float]:
-        """The state after a finished word, and its factor."""
+        """Returns the state after a finished word, and that word's factor."""
         context, recent, run = state
-        listed = word in self._hot.log_probs or (self._allowed is not None and word in self._allowed.log_probs)
+        listed = word in self._hotwords.log_probs or (self._allowed is not None and word in self._allowed.log_probs)
         if self._allowed and not listed:
             return state, 0.0
         score = self._bonus
@@ -116,7 +111,7 @@ class LanguageModelScorer:
                 if unknown:
                     log_prob -= self._penalty + self._overlong(_letters(word))
                 score += self._weight * log_prob
-                context = self._cut((*context, name))
+                context = self._truncated((*context, name))
             run = min(TYPICAL_WORD, run + _letters(word)) if spelled else 0
         if self._phrases:
             tails = [(*recent[skipped:], word) for skipped in range(len(recent) + 1)]
@@ -124,14 +119,14 @@ class LanguageModelScorer:
             recent = next((tail for tail in tails if tail in self._starts), ())
         return (context, recent, run), _factor(score)
 
-    def _outlook(self, recent: Context, partial: bytes) -> float:
-        """An estimate of the factor to come, for an unfinished word or phrase. It only affects pruning."""
+    def _look_ahead(self, recent: Context, partial: bytes) -> float:
+        """Estimates the factor that an unfinished word or phrase will get. It only affects pruning."""
         score = 0.0
         if self._phrases:
             tails = (b" ".join((*recent[skipped:], partial)) for skipped in range(len(recent) + 1))
-            score = max(self._loans.get(tail, 0.0) for tail in tails)
+            score = max(self._partial_bonuses.get(tail, 0.0) for tail in tails)
         if partial:
-            listed = any(words and words.best_from(partial) is not None for words in (self._allowed, self._hot))
+            listed = any(words and words.best_from(partial) is not None for words in (self._allowed, self._hotwords))
             if self._allowed and not listed:
                 return 0.0
             score += self._bonus
@@ -142,11 +137,11 @@ class LanguageModelScorer:
         return _factor(score)
 
     def _overlong(self, letters: int) -> float:
-        """What unknown letters cost beyond the first few."""
+        """Returns the extra cost of an unknown word's letters beyond `TYPICAL_WORD`."""
         typical = self._penalty - (self._lm.unknown if self._lm else 0.0)
         return typical * max(0.0, letters / TYPICAL_WORD - 1)
 
-    def _cut(self, context: Context) -> Context:
+    def _truncated(self, context: Context) -> Context:
         return context[max(0, len(context) + 1 - self._lm.model.order) :] if self._lm else ()
 
 

@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _SAMPLE = 300
 
 
 class Vocabulary:
-    """Sorted words with their own log-probabilities, so that those with a common start lie together."""
+    """Words and their unigram log-probabilities, sorted so that words with a common prefix are adjacent."""
 
     def __init__(self, log_probs: dict[bytes, float]) -> None:
         self.log_probs = log_probs
@@ -28,52 +28,52 @@ class Vocabulary:
         return all(word.isascii() or len(scripts.ngram_words(word.decode())) == 1 for word in self._words)
 
     def best_from(self, start: bytes) -> float | None:
-        """The log-probability of the likeliest word that starts so, if any does."""
+        """Returns the log-probability of the likeliest word with the prefix `start`, if there is one."""
         first = bisect.bisect_left(self._words, start)
         after = bisect.bisect_left(self._words, start + b"\xff", first)  # UTF-8 never has that byte
         return float(self._values[first:after].max()) if after > first else None
 
 
 class MatchedModel:
-    """`tidy` is the acoustic model's normalisation, so an upper-case model serves a lower-case one.
+    """A language model, with its words respelled by `normalize`, the acoustic model's text normalisation.
 
-    Where several words become the same, the likeliest stands for them.
+    An upper-case model thus serves a lower-case one. Where several words become the same, the likeliest stands for all.
     """
 
-    def __init__(self, model: LanguageModel, tidy: Callable[[str], str], can_spell: Callable[[str], bool]) -> None:
+    def __init__(self, model: LanguageModel, normalize: Callable[[str], str], can_spell: Callable[[str], bool]) -> None:
         self.model = model
-        own = {word: value for word, value in model.unigrams.items() if word not in (BEGIN, END, UNKNOWN)}
-        ranked = sorted(own, key=own.__getitem__)
+        unigrams = {word: value for word, value in model.unigrams.items() if word not in (BEGIN, END, UNKNOWN)}
+        ranked = sorted(unigrams, key=unigrams.__getitem__)
         #: From the acoustic model's spelling to the language model's.
-        self.names = {tidy(word.decode(errors="replace")).encode(): word for word in ranked}
+        self.names = {normalize(word.decode(errors="replace")).encode(): word for word in ranked}
         self.names = {spelling: word for spelling, word in self.names.items() if len(spelling.split()) == 1}
         if not any(can_spell(word.decode()) for word in reversed(self.names)):
             self.names = _in_one_case(self.names, can_spell)
         self._check(ranked[::-1], can_spell)
-        self.vocabulary = Vocabulary({spelling: own[word] for spelling, word in self.names.items()})
-        # A closed model gives `<unk>` no probability, or next to none. Its rarest word is then the measure.
+        self.vocabulary = Vocabulary({spelling: unigrams[word] for spelling, word in self.names.items()})
+        # A closed model gives `<unk>` no probability, or next to none. Its rarest word then stands in for it.
         self.has_unknown = model.unigrams[UNKNOWN] > -50 * LN_10
-        rarest = next((own[word] for word in ranked if own[word] > -50 * LN_10), 0.0)
+        rarest = next((unigrams[word] for word in ranked if unigrams[word] > -50 * LN_10), 0.0)
         self.unknown = model.unigrams[UNKNOWN] if self.has_unknown else rarest
 
     def _check(self, commonest: list[bytes], can_spell: Callable[[str], bool]) -> None:
         spellings = {word: spelling.decode() for spelling, word in self.names.items()}
         if not any(can_spell(spellings[word]) for word in commonest if word in spellings):
             raise UsageError(
-                f"{self.model.path}: the acoustic model can spell none of its words, such as {_shown(commonest)}. "
+                f"{self.model.path}: the acoustic model can spell none of its words, such as {_examples(commonest)}. "
                 "Build one from text in this model's language, with `kasr lm build --model`."
             )
         sample = [word for word in commonest if word in spellings][:_SAMPLE]
-        lost = [word for word in sample if not can_spell(spellings[word])]
-        if 2 * len(lost) > len(sample):
+        unspellable = [word for word in sample if not can_spell(spellings[word])]
+        if 2 * len(unspellable) > len(sample):
             console.warn(
-                f"{self.model.path}: the acoustic model cannot spell {len(lost)} of its {len(sample)} commonest "
-                f"words, such as {_shown(lost)}."
+                f"{self.model.path}: the acoustic model cannot spell {len(unspellable)} of its {len(sample)} "
+                f"commonest words, such as {_examples(unspellable)}."
             )
 
 
 def _in_one_case(names: dict[bytes, bytes], can_spell: Callable[[str], bool]) -> dict[bytes, bytes]:
-    """For an acoustic model that keeps case, yet only ever saw one."""
+    """Changes the spellings to the one case that the acoustic model saw, if its normalisation keeps case."""
     for change in (str.lower, str.upper):
         changed = {change(spelling.decode()).encode(): word for spelling, word in names.items()}
         if any(can_spell(spelling.decode()) for spelling in changed):
@@ -81,5 +81,5 @@ def _in_one_case(names: dict[bytes, bytes], can_spell: Callable[[str], bool]) ->
     return names
 
 
-def _shown(words: Iterable[bytes]) -> str:
-    return some_of(repr(word.decode(errors="replace")) for word, _ in zip(words, range(3), strict=False))
+def _examples(words: list[bytes]) -> str:
+    return some_of(repr(word.decode(errors="replace")) for word in words[:3])
