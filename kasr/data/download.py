@@ -1,8 +1,8 @@
-"""Fetches a corpus's archive, resuming where an earlier try stopped, checks it, and unpacks it."""
+"""Fetches a corpus's archive, resuming where an earlier attempt stopped, checks it, and unpacks it."""
 
 import hashlib
 import http.client
-import shutil
+import os
 import tarfile
 import urllib.error
 import urllib.parse
@@ -43,7 +43,11 @@ def download(source: str, mirror: str | None = None) -> Path:
     partial = data_root() / ".downloads" / f"{name}-{file_name}"
     _fetch(f"{mirror.rstrip('/')}/{file_name}" if mirror else archive.url, partial, archive.size)
     try:
-        _check_digest(partial, archive)
+        if archive.sha256:
+            with partial.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if digest != archive.sha256:
+                raise DataError(f"expected the SHA-256 {archive.sha256}, found {digest}.")
         with storage.replacing_folder(target) as draft:
             _unpack(partial, archive, draft)
     except DataError as error:
@@ -55,67 +59,54 @@ def download(source: str, mirror: str | None = None) -> Path:
 
 def _fetch(url: str, partial: Path, expected_size: int) -> None:
     partial.parent.mkdir(parents=True, exist_ok=True)
-    have = partial.stat().st_size if partial.exists() else 0
-    console.say(f"{'Resuming' if have else 'Downloading'} {url} (about {console.format_size(expected_size)})")
+    received = partial.stat().st_size if partial.exists() else 0
+    console.say(f"{'Resuming' if received else 'Downloading'} {url} (about {console.format_size(expected_size)})")
     again = "Run the same command again to resume."
     try:
-        request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+        request = urllib.request.Request(url, headers={"Range": f"bytes={received}-"} if received else {})
         with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
             if response.status != http.HTTPStatus.PARTIAL_CONTENT:
-                have = 0  # The server ignored the range and starts over.
+                received = 0  # The server ignored the range and starts over.
             length = response.headers.get("Content-Length")
-            total = have + int(length) if length else None
+            total = received + int(length) if length else None
             with (
-                partial.open("ab" if have else "wb") as file,
+                partial.open("ab" if received else "wb") as file,
                 console.progress("Downloading", total or expected_size) as update,
             ):
                 while block := response.read(BLOCK_BYTES):
-                    have += file.write(block)
-                    update(have, console.format_size(have))
+                    received += file.write(block)
+                    update(received, console.format_size(received))
     except urllib.error.HTTPError as error:
-        if have and error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # The file is whole already.
+        if received and error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # The file is already complete.
         raise DataError(f"{url}: the server answered {error.code}. Try later, or use --mirror.") from error
     except ValueError as error:
-        raise UsageError(f"{url}: this is not an address. Give --mirror one such as https://host/path.") from error
+        raise UsageError(f"{url}: this is not a URL. Give --mirror one such as https://host/path.") from error
     except (OSError, http.client.HTTPException) as error:
         raise DataError(f"{url}: the download failed ({getattr(error, 'reason', error)}). {again}") from error
-    if total and have < total:
-        raise DataError(f"{url}: the connection closed after {have:,} of {total:,} bytes. {again}")
-
-
-def _check_digest(path: Path, archive: Archive) -> None:
-    if archive.sha256:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if digest != archive.sha256:
-            raise DataError(f"expected the SHA-256 {archive.sha256}, found {digest}.")
+    if total and received < total:
+        raise DataError(f"{url}: the connection closed after {received:,} of {total:,} bytes. {again}")
 
 
 def _unpack(path: Path, archive: Archive, folder: Path) -> None:
-    """Writes plain files alone, never links, so nothing can land outside `folder`."""
-    audio_files, left = 0, max(MIN_UNPACKED_LIMIT, MAX_EXPANSION * path.stat().st_size)
+    """Extracts regular files only, never links. tarfile's `data` filter refuses any path that leaves `folder`."""
+    audio_files, size = 0, path.stat().st_size
+    budget = max(MIN_UNPACKED_LIMIT, MAX_EXPANSION * size)
     try:
-        with (
-            path.open("rb") as raw,
-            tarfile.open(fileobj=raw, mode="r:*") as tar,
-            console.progress("Unpacking", path.stat().st_size) as update,
-        ):
+        with path.open("rb") as raw, tarfile.open(fileobj=raw) as tar, console.progress("Unpacking", size) as update:
             for member in tar:
                 name = PurePosixPath(member.name)
-                if name.is_absolute() or ".." in name.parts or set("\\:") & set(member.name):
-                    raise DataError(f"'{member.name}' points outside the archive.")
-                if (left := left - member.size - tarfile.BLOCKSIZE) < 0:
+                if (budget := budget - member.size - tarfile.BLOCKSIZE) < 0:
                     raise DataError(f"it unpacks to over {MAX_EXPANSION} times its size, which no corpus does.")
-                content = tar.extractfile(member) if member.isfile() else None
-                if content and name.parent.is_relative_to(archive.inner):
-                    target = folder / name.relative_to(archive.inner)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    with target.open("wb") as file:
-                        shutil.copyfileobj(content, file)
+                if member.isfile() and name.parent.is_relative_to(archive.inner):
+                    # Normalised, since the filter checks only where a path ends, and tarfile makes every folder on it.
+                    relative = os.path.normpath(name.relative_to(archive.inner))
+                    tar.extract(member.replace(name=relative), folder, set_attrs=False, filter="data")
                     audio_files += name.suffix in AUDIO_SUFFIXES
                 update(raw.tell())
+    except tarfile.FilterError as error:
+        raise DataError(f"'{member.name}' points outside the archive.") from error
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise DataError("this is not a whole tar archive.") from error
+        raise DataError("this is not a complete tar archive.") from error
     if not audio_files or archive.audio_files not in (None, audio_files):
         raise DataError(f"expected {archive.audio_files or 'some'} audio files, found {audio_files}.")

@@ -80,7 +80,7 @@ def test_a_broken_download_resumes(server, tmp_path, ranges):
     server.cut = None
     cli("download", "librispeech:dev-clean")
     assert "already there" in cli("download", "librispeech:dev-clean").stderr
-    assert server.requests == [("/dev-clean.tar.gz", 0), ("/dev-clean.tar.gz", 100_000 * ranges)]
+    assert server.requests == [("/dev-clean.tar.gz", 0), ("/dev-clean.tar.gz", 100_000 if ranges else 0)]
     assert {name: (tmp_path / "data" / name).read_bytes() for name in FILES} == FILES
     assert read_source("librispeech:dev-clean", "dev").records[0].text == "HELLO"
 
@@ -98,6 +98,12 @@ def test_nothing_is_unpacked_outside_its_folder(server, tmp_path):
     cli("download", "librispeech:dev-clean")
     assert not (tmp_path / "escaped.txt").exists()
     assert not (tmp_path / "data" / CHAPTER / "link").is_symlink()
+
+
+def test_a_path_that_leaves_the_folder_and_returns_creates_nothing_outside(server, tmp_path):
+    server.offer(tar(FILES | {"LibriSpeech/dev-clean/../stray/../.dev-clean.partial/a.txt": b"x"}))
+    cli("download", "librispeech:dev-clean")
+    assert [path.name for path in (tmp_path / "data/LibriSpeech").iterdir()] == ["dev-clean"]
 
 
 def test_an_archive_without_a_checksum_is_counted(server):
