@@ -1,4 +1,4 @@
-"""Transcripts to tokens and back."""
+"""Normalises transcripts, and converts them to tokens and back."""
 
 from kasr.text.joint import GOES_ON, SPECIALS
 from kasr.text.normalization import normalize

@@ -1,4 +1,4 @@
-"""One vocabulary for glosses and text, in subword-nmt's form: a piece that a word goes on from ends in `@@`."""
+"""One vocabulary for glosses and text, in subword-nmt's form: every piece but a word's last ends in `@@`."""
 
 import functools
 import io
@@ -21,7 +21,7 @@ from kasr.text.tokenizer import Tokenizer, read_tokens
 
 PAD, UNKNOWN, END = 0, 1, 2
 SPECIALS = ("<pad>", "<unk>", "<eos>")
-#: Begins the source of extra translation text, which is not in glosses.
+#: The tag that begins the source side of extra translation text, which is ordinary text rather than glosses.
 EXTRA = "<aug>"
 GOES_ON, WORD_END = "@@", "</w>"
 CODES_FILE = "codes.txt"
@@ -42,11 +42,11 @@ class JointTokenizer(Tokenizer):
         self._joined_end = _HEADER in codes[:1]  # Before 0.2, the end of a word was a symbol of its own.
         pairs = [tuple(line.split(" ")) for line in codes if not line.startswith("#version")]
         self._ranks = {pair: rank for rank, pair in reversed(list(enumerate(pairs)))}
-        self._plain = functools.lru_cache(100_000)(self._word)
+        self._cached = functools.lru_cache(100_000)(self._word)
 
     def encode(self, text: str, rng: np.random.Generator | None = None, dropout: float = 0.0) -> list[int]:
-        """What the tokens cannot spell is `<unk>`. With `rng`, each possible merge is skipped at that rate."""
-        words = (self._word(word, rng, dropout) if rng and dropout else self._plain(word) for word in text.split())
+        """What the tokens cannot spell becomes `<unk>`. With `rng`, a merge is skipped with probability `dropout`."""
+        words = (self._word(word, rng, dropout) if rng and dropout else self._cached(word) for word in text.split())
         return list(itertools.chain.from_iterable(words))
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -65,15 +65,15 @@ class JointTokenizer(Tokenizer):
         pieces = [*word[:-1], word[-1] + WORD_END] if self._joined_end else [*word, WORD_END]
         while True:
             pairs = enumerate(itertools.pairwise(pieces))
-            ranked = [(self._ranks[pair], place) for place, pair in pairs if pair in self._ranks]
+            ranked = [(self._ranks[pair], position) for position, pair in pairs if pair in self._ranks]
             if rng:
                 ranked = list(itertools.compress(ranked, rng.random(len(ranked)) >= dropout))
             if not ranked:
                 return [*pieces[:-1], *filter(None, [pieces[-1].removesuffix(WORD_END)])]
             best, free = min(ranked)[0], 0
-            for rank, place in ranked:
-                if rank == best and place >= free:
-                    pieces[place : place + 2], free = [pieces[place] + pieces[place + 1], ""], place + 2
+            for rank, position in ranked:
+                if rank == best and position >= free:
+                    pieces[position : position + 2], free = [pieces[position] + pieces[position + 1], ""], position + 2
             pieces = list(filter(None, pieces))
 
     def _matched(self, piece: str, end: str) -> list[int]:
@@ -105,7 +105,7 @@ class JointBpe(Text):
     @model_validator(mode="before")
     @classmethod
     def _keep_punctuation(cls, values: object) -> object:
-        """Glosses have hyphens, so another key of `normalize` must not bring the default for speech along."""
+        """Glosses have hyphens, so setting another key of `normalize` must not restore the defaults for speech."""
         if isinstance(values, dict) and isinstance(values.get("normalize"), dict):
             return values | {"normalize": {"punctuation": "keep", "tags": "keep"} | values["normalize"]}
         return values
@@ -142,7 +142,7 @@ def _read_codes(path: Path) -> list[str]:
 
 
 def _fields(path: Path) -> list[tuple[int, list[str]]]:
-    """To subword-nmt, a no-break space is a letter."""
+    """Each line's number and fields. Only spaces and tabs separate, since subword-nmt keeps no-break spaces."""
     lines = numbered_lines(path, any_bytes=path.name == CODES_FILE)
     return [(number, fields) for number, line in lines if (fields := re.findall(r"[^ \t]+", line))]
 

@@ -1,4 +1,4 @@
-"""The one tidying of text that training targets and scoring references both go through."""
+"""The text normalisation that both training targets and scoring references go through."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from kasr.contracts import Normalization
 from kasr.text.scripts import UNSPACED
 from kasr.text.tokenizer import WORD_START
 
-#: What annotators put for noises and unclear speech, and language models for the ends of a sentence.
+#: The tags that transcribers write for noises and unclear speech, and that language models use for sentence ends.
 TAG = re.compile(r"(\[[^\[\]\s][^\[\]]{0,60}\]|\{[^{}\s][^{}]{0,60}\}|<[^<>\s\d=](?:[^<>]{0,59}[^<>\s])?>)")
 _CURLY = "\N{RIGHT SINGLE QUOTATION MARK}"
 _INVISIBLE = "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}\N{WORD JOINER}"
@@ -35,31 +35,26 @@ _BESIDE_UNSPACED = regex.compile(rf"(?<={UNSPACED}\p{{M}}*)\0+|\0+(?={UNSPACED})
 
 
 def normalize(text: str, rules: Normalization) -> str:
-    """`text` with single spaces. docs/recipes.md has the rules."""
+    """Normalises `text`, and separates its words by single spaces. docs/recipes.md has the rules."""
     if rules.version == 1:
         return _as_in_version_1(text, rules)
     parts = TAG.split(text.translate(_ALWAYS))
     parts[::2] = [_without_punctuation(_cased(part, rules), rules) for part in parts[::2]]
     parts[1::2] = [_cased(tag, rules) if rules.tags == "keep" else "\0" for tag in parts[1::2]]
     text = "".join(parts)
-    if "\0" in text:  # It marks what was removed, which leaves a space only in scripts that have spaces.
+    if "\0" in text:  # NUL marks what was removed, which leaves a space only in scripts that have spaces.
         text = (text if text.isascii() else _BESIDE_UNSPACED.sub("", text)).replace("\0", " ")
     return " ".join(text.split())
 
 
 def dropped_tags(texts: Iterable[str], rules: Normalization) -> list[str]:
-    """Every tag that `normalize` drops from them."""
+    """Every tag that `normalize` drops from the texts."""
     return [tag for text in texts for tag in TAG.findall(text)] if rules.version > 1 and rules.tags == "remove" else []
 
 
 def describe_tags(tags: list[str], remedy: str) -> str:
     examples = ", ".join(list(dict.fromkeys(tags))[:3])
-    return f"Dropped {len(tags):,} tag{'s' * (len(tags) > 1)} such as {examples}. {remedy} keeps them."
-
-
-def marks_in(letters: str) -> str:
-    """The punctuation among them."""
-    return "".join(dict.fromkeys(regex.findall(r"\p{P}", letters)))
+    return f"Dropped {len(tags):,} {'tags' if len(tags) > 1 else 'tag'} such as {examples}. {remedy} keeps them."
 
 
 def _cased(text: str, rules: Normalization) -> str:
@@ -92,7 +87,7 @@ def _removable(keep: str) -> regex.Pattern:
 
 
 def _as_in_version_1(text: str, rules: Normalization) -> str:
-    """What models of kasr 0.1.0 were trained with, and so are scored with."""
+    """The normalisation that models of kasr 0.1.0 were trained with, and so are still scored with."""
     text = unicodedata.normalize(rules.form, text.translate(_ALWAYS))
     if rules.case != "keep":
         text = unicodedata.normalize(rules.form, text.lower() if rules.case == "lower" else text.upper())

@@ -18,7 +18,7 @@ def has_unspaced(text: str) -> bool:
 
 
 def is_unspaced(texts: Iterable[str]) -> bool:
-    """Whether most of their words are characters of scripts without spaces."""
+    """Whether most words of the texts are characters of scripts without spaces."""
     balance = 0
     for text in texts:
         found = words(text)
@@ -27,17 +27,17 @@ def is_unspaced(texts: Iterable[str]) -> bool:
 
 
 def words(text: str) -> list[str]:
-    """What lies between spaces; and in a script without them, each grapheme: a letter with its marks."""
+    """Splits text at spaces and, in a script without spaces, into graphemes: letters with their combining marks."""
     return _WORD.findall(text) if has_unspaced(text) else text.split()
 
 
 def ngram_words(text: str) -> list[str]:
-    """The same, but with each mark apart, since a search scores a letter before it knows what marks follow."""
+    """Like `words`, but with each combining mark separate, since beam search scores a letter before its marks."""
     return _NGRAM_WORD.findall(text) if has_unspaced(text) else text.split()
 
 
 def without_optional_spaces(text: str) -> str:
-    """Beside a script without spaces, a space is a matter of style."""
+    """Removes the spaces next to a script without spaces, where they are only a matter of style."""
     return _SPACE_BESIDE.sub("", text) if has_unspaced(text) else text
 
 

@@ -19,7 +19,7 @@ MAX_SENTENCES = 300_000
 
 
 class _Pieces(Tokenizer):
-    """SentencePiece's ids less one: its piece 0, the unknown, is never a target and so gets no class."""
+    """The ids are SentencePiece's minus one. Its piece 0, the unknown piece, is never a target and gets no class."""
 
     def __init__(self, model: bytes) -> None:
         import sentencepiece

@@ -14,7 +14,7 @@ from kasr.contracts import Normalization, Text
 from kasr.errors import KasrError, UsageError
 from kasr.io import storage
 from kasr.recipe import absolute
-from kasr.text.normalization import TAG, marks_in
+from kasr.text.normalization import TAG
 from kasr.text.tokenizer import BLANK, WORD_START, Tokenizer, read_tokens
 
 
@@ -31,8 +31,13 @@ class _Lookup(Tokenizer):
             return None
 
 
-def _spelled(tokens: Sequence[str]) -> Tokenizer:
-    """Cuts text into characters, but keeps a label of several whole."""
+class _Everything:
+    def __contains__(self, character: object) -> bool:
+        return character != "\0"
+
+
+def _character_tokenizer(tokens: Sequence[str]) -> Tokenizer:
+    """A tokenizer that splits text into characters, but keeps labels of several characters intact."""
     longer = sorted((token for token in tokens if len(token) > 1), key=len, reverse=True)
     pattern = re.compile("|".join([*map(re.escape, longer), "."]), re.DOTALL)
     return _Lookup(tokens, lambda text: pattern.findall(text.replace(" ", WORD_START)))
@@ -43,7 +48,7 @@ def _words(text: str) -> Iterable[str]:
 
 
 class Characters(Text):
-    """One token a character: those of `alphabet`, or else all that the training text has.
+    """One token per character: those of `alphabet`, or else all that the training text has.
 
     `alphabet` is a string, a list of labels, or the path of a `.txt` file, whose labels are then stored.
     """
@@ -53,7 +58,9 @@ class Characters(Text):
     @model_validator(mode="before")
     @classmethod
     def _read_alphabet(cls, values: Any, info: ValidationInfo) -> Any:
-        alphabet = values.get("alphabet") if isinstance(values, dict) else None
+        if not isinstance(values, dict):
+            return values
+        alphabet, rules = values.get("alphabet"), values.get("normalize", {})
         if isinstance(alphabet, str) and alphabet.lower().endswith(".txt"):
             try:
                 labels = read_alphabet(Path(absolute(alphabet, info)))
@@ -63,12 +70,7 @@ class Characters(Text):
             plain = len(letters) == len(labels) and not letters.lower().endswith(".txt")
             values = values | {"alphabet": (alphabet := letters if plain else labels)}
         stored = (info.context or {}).get("stored")
-        if (
-            alphabet
-            and not stored
-            and isinstance(alphabet, str | list)
-            and isinstance(rules := values.get("normalize", {}), dict)
-        ):
+        if alphabet and not stored and isinstance(alphabet, str | list) and isinstance(rules, dict):
             values = values | {"normalize": rules_that_keep(list(map(str, alphabet))) | rules}
         return values
 
@@ -81,31 +83,14 @@ class Characters(Text):
         else:
             labels = (unicodedata.normalize(self.normalize.form, label) for label in self.alphabet)
         tokens = list(dict.fromkeys(label.strip() or WORD_START for label in labels))
-        return _spelled([WORD_START] * (WORD_START not in tokens) + tokens)
+        return _character_tokenizer(tokens if WORD_START in tokens else [WORD_START, *tokens])
 
     def load(self, folder: Path) -> Tokenizer:
-        return _spelled(read_tokens(folder)[:-1])
-
-
-def rules_that_keep(labels: Sequence[str]) -> dict[str, str]:
-    """The normalisation under which every one of these labels can occur."""
-    rules, letters = {}, "".join(labels)
-    if letters != letters.lower():
-        rules["case"] = "upper" if letters == letters.upper() else "keep"
-    if any(map(TAG.fullmatch, labels)) or any({*pair} <= {*labels} for pair in ("[]", "<>", "{}")):
-        rules["tags"] = "keep"
-    if marks := marks_in("".join(label for label in labels if not TAG.fullmatch(label))):
-        rules["keep"] = marks
-    return rules
-
-
-class _Everything:
-    def __contains__(self, character: object) -> bool:
-        return character != "\0"
+        return _character_tokenizer(read_tokens(folder)[:-1])
 
 
 class Bytes(Text):
-    """One token a UTF-8 byte, from 1 to 255, which spells any script with few classes."""
+    """One token per UTF-8 byte, from 1 to 255, which spells any script with few classes."""
 
     def fit(self, texts: Sequence[str]) -> Tokenizer:
         def token(byte: int) -> str:
@@ -120,13 +105,25 @@ class Bytes(Text):
 
 
 class Words(Text):
-    """One token a word of the training text. It learns fastest, but can say no other word."""
+    """One token per word of the training text. It learns fastest, but can output no other word."""
 
     def fit(self, texts: Sequence[str]) -> Tokenizer:
         return _Lookup(sorted({word for text in texts for word in _words(text)}), _words)
 
     def load(self, folder: Path) -> Tokenizer:
         return _Lookup(read_tokens(folder)[:-1], _words)
+
+
+def rules_that_keep(labels: Sequence[str]) -> dict[str, str]:
+    """The normalisation under which every one of these labels can occur."""
+    rules, letters = {}, "".join(labels)
+    if letters != letters.lower():
+        rules["case"] = "upper" if letters == letters.upper() else "keep"
+    if any(map(TAG.fullmatch, labels)) or any({*pair} <= {*labels} for pair in ("[]", "<>", "{}")):
+        rules["tags"] = "keep"
+    if marks := regex.findall(r"\p{P}", "".join(label for label in labels if not TAG.fullmatch(label))):
+        rules["keep"] = "".join(dict.fromkeys(marks))
+    return rules
 
 
 def from_tokens(tokens: Sequence[str], classes: int) -> tuple[Text, Tokenizer]:
@@ -147,11 +144,11 @@ def from_tokens(tokens: Sequence[str], classes: int) -> tuple[Text, Tokenizer]:
     rules = Normalization.model_validate(rules_that_keep([token.replace(WORD_START, "") for token in listed]))
     if all(token.startswith(WORD_START) and token != WORD_START for token in listed):
         return Words(name="word", normalize=rules), _Lookup(listed, _words)
-    return Characters(name="char", normalize=rules), _spelled(listed)
+    return Characters(name="char", normalize=rules), _character_tokenizer(listed)
 
 
 def read_alphabet(path: Path) -> list[str]:
-    """One label a line. `#` starts a comment, `\\#` is a hash, and a line of one space is the space."""
+    """One label per line. `#` starts a comment, `\\#` is a hash, and a line of one space is the space."""
     labels: dict[str, int] = {}
     for number, line in enumerate(storage.read_text(path).split("\n"), 1):
         if not line or line.startswith("#"):
@@ -163,5 +160,5 @@ def read_alphabet(path: Path) -> list[str]:
             raise KasrError(f"{path}:{number}: {label!r} is on line {labels[label]} already. Remove one of them.")
         labels.setdefault(label, number)
     if not labels:
-        raise KasrError(f"{path}: there are no labels in it. Write one a line.")
+        raise KasrError(f"{path}: there are no labels in it. Write one per line.")
     return list(labels)

@@ -1,4 +1,4 @@
-"""What all tokenizers share. Tokens of every kind become text the same way, so devices need one rule."""
+"""The base class of tokenizers. All kinds of token are decoded the same way, so devices need only one rule."""
 
 import re
 from abc import ABC, abstractmethod

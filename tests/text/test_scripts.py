@@ -89,7 +89,7 @@ def test_removing_punctuation_never_splits_one_of_unicodes_words(text):
             assert " " not in (found := normalize(word, Normalization())) and "\u0307" not in found
 
 
-def test_an_alphabets_marks_stay_while_commas_go():
+def test_an_alphabets_punctuation_is_kept_while_commas_are_removed():
     text = choose("tokenizers", {"name": "char", "alphabet": "avmtker':"}, "text")
     assert normalize("'ava ma, ta' ke:ra.", text.normalize) == "'ava ma ta' ke:ra"
 
@@ -99,7 +99,7 @@ def test_a_stored_model_keeps_its_normalisation():
     assert normalize("a·b [c]", model.text.normalize) == "a b c"
 
 
-def test_scores_ignore_case_punctuation_and_tags_rightly():
+def test_scores_ignore_case_punctuation_and_tags_correctly():
     assert score("1 İzmir Işık", "1 izmir ışık", "--language", "tr", "--json")["wer"] == 0
     assert score("1 今天下雨，我不出门。", "1 今天下雨 我不出门", "--ignore-punctuation", "--json")["cer"] == 0
     pair = "1 five [noise] eight <unk> {cough}", "1 five eight"
@@ -168,7 +168,7 @@ def test_subwords_are_joined_and_phoenix_is_cleaned_up():
 
 
 @pytest.mark.parametrize("options", [{}, {"beam": 8}])
-def test_times_and_cues_go_by_character(options):
+def test_times_and_cues_are_per_character(options):
     transcript = say(decoder(HANZI, **options), frames(HANZI, with_pauses(SENTENCES), 0.999))
     assert transcript.text == "".join(SENTENCES)
     assert [(word.word, word.start) for word in transcript.words[3:5]] == [("雨", 0.6), ("我", 2.8)]
@@ -212,7 +212,7 @@ def test_a_numeral_takes_only_the_sound_beside_its_neighbour():
     assert max(word.end - word.start for word in (six, nine)) < 1
 
 
-def test_ngrams_go_by_character_and_a_stream_settles_as_it_goes():
+def test_ngrams_are_per_character_and_a_stream_finalises_text_incrementally():
     Path("zh.txt").write_text("\n".join(SENTENCES), "utf-8")
     kasr.build_lm("zh.txt", "zh.arpa")
     assert ("今", "天", "下") in arpa_table(Path("zh.arpa").absolute())
