@@ -1,4 +1,4 @@
-"""From manifests and corpora to NumPy batches. Nothing here imports Keras."""
+"""Reads manifests and corpora, and turns them into NumPy batches. Nothing here imports Keras."""
 
 from kasr.data.audio import read_audio, wav_bytes
 from kasr.data.cache import ClipCache, cache_folder

@@ -1,4 +1,4 @@
-"""Reading audio, whole or in blocks, from a file or from raw PCM in a pipe; and writing WAV."""
+"""Reads audio from a file or from raw PCM in a pipe, all at once or in blocks, and writes WAV."""
 
 import io
 import itertools
@@ -27,7 +27,7 @@ _FILE_HEADER = re.compile(
 
 
 def read_audio(audio: Audio, rate: int) -> np.ndarray:
-    """Mono, at `rate`. It waits for a store that fails, since hours of training may hang on this one clip."""
+    """Mono samples at the sample rate `rate`. An object store's outage is waited out, so that training survives it."""
     for seconds in OUTAGE_WAITS:
         try:
             return convert(*decode(audio), rate)
@@ -40,13 +40,13 @@ def read_audio(audio: Audio, rate: int) -> np.ndarray:
 
 
 def decode(audio: Audio) -> tuple[np.ndarray, int]:
-    """[N, channels] at the file's own rate. It gives no warnings, since checking the data has given them."""
+    """Samples [N, channels] and their sample rate. It prints no warnings, since the data check has printed them."""
     playback = Playback(audio)
     return np.concatenate(list(blocks_of(playback, _BLOCK_SECONDS, warn=False))), playback.rate
 
 
 def read_blocks(audio: Audio, seconds: float) -> tuple[int, float | None, Iterator[np.ndarray]]:
-    """The file's own rate, the clip's length as the header has it, and blocks [N, channels] of `seconds`."""
+    """The file's sample rate, the clip's duration according to the header, and blocks [N, channels] of `seconds`."""
     playback = Playback(audio)
     blocks = blocks_of(playback, seconds)
     blocks = itertools.chain([next(blocks)], blocks)
@@ -54,23 +54,23 @@ def read_blocks(audio: Audio, seconds: float) -> tuple[int, float | None, Iterat
 
 
 def blocks_of(playback: Playback, seconds: float, warn: bool = True) -> Iterator[np.ndarray]:
-    """The clip's own channels, checked. Only the last block may be shorter."""
-    waiting, count = [], 0
-    for piece in playback:
-        waiting.append(piece)
-        count, size = count + len(piece), max(1, round(seconds * playback.rate))
+    """Blocks of the clip's selected channels, with their scale checked. Only the last block may be shorter."""
+    pending, count = [], 0
+    for chunk in playback:
+        pending.append(chunk)
+        count, size = count + len(chunk), max(1, round(seconds * playback.rate))
         if count >= size:
-            samples = np.concatenate(waiting)
+            samples = np.concatenate(pending)
             for start in range(0, count - size + 1, size):
-                yield _wanted(playback.audio, samples[start : start + size])
-            waiting, count = [samples[count - count % size :]], count % size
+                yield _select_channels(playback.audio, samples[start : start + size])
+            pending, count = [samples[count - count % size :]], count % size
     if count:
-        yield _wanted(playback.audio, np.concatenate(waiting))
+        yield _select_channels(playback.audio, np.concatenate(pending))
     if warn and playback.warnings:
         console.warn(f"{playback.audio}: {some_of(dict.fromkeys(playback.warnings), 3, '; ')}.")
 
 
-def _wanted(audio: Audio, samples: np.ndarray) -> np.ndarray:
+def _select_channels(audio: Audio, samples: np.ndarray) -> np.ndarray:
     if audio.channel is not None:
         channels = np.atleast_1d(audio.channel)
         if channels.max() >= samples.shape[1]:
@@ -84,23 +84,23 @@ def _wanted(audio: Audio, samples: np.ndarray) -> np.ndarray:
 def pcm_blocks(pipe: io.BufferedIOBase) -> Iterator[np.ndarray]:
     """Mono 16-bit little-endian samples, each block as soon as it arrives."""
     data = pipe.read(8)
-    if data >= b"\xff\xe0":  # MP3 and AAC begin so, but a sample may too.
+    if data >= b"\xff\xe0":  # This is the sync word of MP3 and AAC, but it is also a valid sample.
         data += pipe.read(_PCM_HEAD_BYTES)
-    if _FILE_HEADER.match(data) or (data >= b"\xff\xe0" and _decodes(data)):
+    if _FILE_HEADER.match(data) or (data >= b"\xff\xe0" and _is_compressed_audio(data)):
         raise DataError(
             "Standard input is an audio file, but must be raw 16-bit mono PCM. Name the file instead, "
             "convert it with `ffmpeg -i FILE -f s16le -ac 1 -ar 16000 -`, or record with `arecord -t raw -f S16_LE`."
         )
     while len(data) > 1 or len(data := data + pipe.read1(8192)) > 1 or len(data := data + pipe.read(1)) > 1:
-        whole = len(data) // 2 * 2
-        yield np.frombuffer(data[:whole], "<i2")
-        data = data[whole:]
+        end = len(data) // 2 * 2
+        yield np.frombuffer(data[:end], "<i2")
+        data = data[end:]
     if data:
         console.warn("Standard input ended in the middle of a sample. Is it 16-bit PCM?")
 
 
-def _decodes(data: bytes) -> bool:
-    """Whether it begins with two sound frames of a compressed format."""
+def _is_compressed_audio(data: bytes) -> bool:
+    """Whether the bytes begin with two valid frames of MP3 or AAC."""
     file = Window(io.BytesIO(data), 0, len(data))
     try:
         with opened(file, "", {"format_whitelist": "mp3,aac"}) as container:

@@ -1,5 +1,6 @@
-"""Which utterances make up each batch: a pure function of the seed and the epoch."""
+"""Chooses the utterances of each batch, as a pure function of the seed and the epoch."""
 
+import functools
 import math
 import threading
 from abc import ABC, abstractmethod
@@ -11,18 +12,18 @@ import numpy as np
 from kasr.data.records import Record
 from kasr.recipe import Recipe, Train
 
-BUCKET_SPREAD = 1.15  # Clips that differ by more than this share a batch only when a bucket would run short.
-BUCKET_BATCHES = 32  # Enough to shuffle among. A large corpus so gets narrow buckets, and little padding.
+BUCKET_SPREAD = 1.15  # Clips whose lengths differ by a larger factor are batched together only to fill a batch.
+BUCKET_BATCHES = 32  # This is enough for shuffling, and gives a large corpus narrow buckets with little padding.
 OUTLIER = 10  # times the median length
 SAMPLED_BATCHES = 128
 
 Batch = dict[str, np.ndarray]
-#: From an epoch and an example's index to how many times as long augmentation will make it.
+#: Maps an epoch and an example's index to the factor by which augmentation will lengthen the example.
 Stretch = Callable[[int, int], float]
 
 
 class BatchPlan:
-    """Every epoch has each utterance once, and the same number of batches."""
+    """Every epoch uses each utterance once, and has the same number of batches."""
 
     def __init__(self, sizes: Sequence[float], options: Train, stretch: Stretch | None = None) -> None:
         """`sizes` are in the unit of the budget: seconds or tokens."""
@@ -38,38 +39,34 @@ class BatchPlan:
         self.steps_per_epoch = -(-self.batches_per_epoch // options.accumulate)
         outlier = len(lengths) and lengths.max() > OUTLIER * np.median(lengths)
         self._outlier = by_length[0] if outlier else None
-        self._latest: dict[int, list[np.ndarray]] = {}
+        self._cached_draw = functools.lru_cache(2)(self._draw)
 
     def epoch(self, epoch: int) -> list[np.ndarray]:
         with self._lock:  # The loader's threads all reach a new epoch at once, and some are still in the old one.
-            if epoch not in self._latest:
-                self._latest = {each: self._latest[each] for each in list(self._latest)[-1:]} | {
-                    epoch: self._draw(epoch)
-                }
-            return self._latest[epoch]
+            return self._cached_draw(epoch)
 
     def step(self, step: int) -> list[np.ndarray]:
         """The batches of one update, counting from 0. An epoch's last update may have fewer than the rest."""
-        epoch, place = divmod(step, self.steps_per_epoch)
+        epoch, index = divmod(step, self.steps_per_epoch)
         count = self._options.accumulate
-        return self.epoch(epoch)[place * count : (place + 1) * count]
+        return self.epoch(epoch)[index * count : (index + 1) * count]
 
     def largest(self) -> list[tuple[int, int]]:
         """The step and part of the first epoch's batch with the most data, and of that with the longest example."""
-        rows, longest = self._extents()
+        rows, longest = self._batch_shapes()
         chosen = {int(np.argmax(rows * longest)), int(np.lexsort([rows, longest])[-1])}
         return [divmod(index, self._options.accumulate) for index in sorted(chosen)]
 
     def sample(self, steps: int) -> dict[tuple[int, int], float]:
-        """Steps and parts that span the batches of so many steps, each with how many of those it stands for."""
-        rows, longest = self._extents()
+        """A representative sample of the batches of `steps` steps: (step, part) to how many batches it stands for."""
+        rows, longest = self._batch_shapes()
         order = np.lexsort([longest, -rows])
         groups = np.array_split(order, min(len(order), SAMPLED_BATCHES))
         counts = {int(group[len(group) // 2]): float(len(group)) for group in groups}
-        # Rare batches need a shape too, so the largest with about each number of rows is added.
+        # Rare batches need a shape too, so the largest batch is added for each approximate number of rows.
         extremes = {round(8 * math.log2(rows[index])): int(index) for index in np.lexsort([longest, rows])}
         counts = dict.fromkeys([*extremes.values(), int(order[-1])], 1.0) | counts
-        # Augmentation differs by the epoch, so all batches of several are taken if they are few.
+        # Augmentation differs between epochs, so several epochs are sampled if each has few batches.
         epochs = min(max(1, 2 * SAMPLED_BATCHES // len(order)), -(-steps // self.steps_per_epoch))
         parts, repeats = self._options.accumulate, steps / self.steps_per_epoch / epochs
         return {
@@ -78,7 +75,7 @@ class BatchPlan:
             for index, count in counts.items()
         }
 
-    def _extents(self) -> tuple[np.ndarray, np.ndarray]:
+    def _batch_shapes(self) -> tuple[np.ndarray, np.ndarray]:
         batches = self.epoch(0)
         return np.array([len(each) for each in batches]), np.array([self._lengths[each].max() for each in batches])
 
@@ -89,25 +86,25 @@ class BatchPlan:
         batches = []
         for members, size in self._buckets:
             members = rng.permutation(members) if shuffled else members
-            # In a full bucket the lengths are so close that augmentation alone decides, and so shuffles, this order.
+            # A full bucket's lengths are so close that sorting by augmented length still gives a random order.
             if shuffled and self._stretch and not self._options.batch_size and len(members) == size * BUCKET_BATCHES:
                 stretched = self._lengths[members] * [self._stretch(epoch, index) for index in members.tolist()]
                 members = members[np.argsort(stretched, kind="stable")]
             batches += np.split(members, range(size, len(members), size))
         if shuffled:
             batches = [batches[index] for index in rng.permutation(len(batches))]
-            if not epoch and self._outlier is not None:  # If it is too much for the memory, the first step shows it.
+            if not epoch and self._outlier is not None:  # If the outlier runs out of memory, the first step fails.
                 batches.sort(key=lambda batch: self._outlier not in batch)
             return batches
         return batches[::-1] if order == "shortest_first" else batches
 
 
 class Batches(ABC):
-    """Padded NumPy batches, each a pure function of its place in the run. An example has a `record`."""
+    """Padded NumPy batches, each a pure function of its step. Every example must have a `record`."""
 
     #: The shape and type of each array that `load` gives. `lengths` and `seconds` have a value for each example.
     specs: dict[str, tuple[tuple[int | None, ...], str]]
-    #: Maps a function over a batch's examples. Training gives it threads.
+    #: Maps a function over a batch's examples. Training replaces it with a thread pool's `map`.
     each: Callable[..., Iterable[Any]] = map
 
     def __init__(
@@ -119,16 +116,17 @@ class Batches(ABC):
 
     @abstractmethod
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> Batch:
-        """One replica's share of one of a step's batches. An empty share is one row of length 0."""
+        """One replica's shard of one of a step's batches. An empty shard is one row of length 0."""
 
     def prepare(self) -> None:  # noqa: B027
-        """Computes what depends on the weights that `fit` starts from."""
+        """Computes anything that depends on the weights that `fit` starts from."""
 
     def take_skipped(self, step: int) -> list[Record]:
         """The examples that augmentation left too short for their text in this step."""
         return []
 
     def share(self, step: int, part: int, replica: int, replicas: int) -> list[int]:
+        """The indices of the examples in one replica's shard of a batch."""
         batches = self.plan.step(step)
         return batches[part][replica::replicas].tolist() if part < len(batches) else []
 
@@ -136,14 +134,13 @@ class Batches(ABC):
         return min(1.0, step / max(1, self.total_steps - 1))
 
 
-def _buckets(indices: np.ndarray, falling: np.ndarray, budget: float) -> list[tuple[np.ndarray, int]]:
+def _buckets(indices: np.ndarray, descending: np.ndarray, budget: float) -> list[tuple[np.ndarray, int]]:
     """(members, batch size), longest first. Any batch from a bucket fits the budget, padding included."""
     buckets, start = [], 0
     while start < len(indices):
-        size = max(1, int(budget / falling[start]))
-        similar = int(
-            np.count_nonzero(falling[start : start + size * BUCKET_BATCHES] * BUCKET_SPREAD >= falling[start])
-        )
+        size = max(1, int(budget / descending[start]))
+        candidates = descending[start : start + size * BUCKET_BATCHES]
+        similar = int(np.count_nonzero(candidates * BUCKET_SPREAD >= descending[start]))
         count = max(size, similar // size * size)
         buckets.append((indices[start : start + count], size))
         start += count

@@ -20,16 +20,21 @@ from kasr.io.remote import Location, Url, version_of
 from kasr.recipe import Data
 from kasr.version import __version__
 
+#: File times can be this coarse, so a file that is more recent could change again and keep its version.
+SETTLED_SECONDS = 2.0
+#: A remote folder is listed once this many of its files have been looked up, since one request lists a thousand.
+LIST_AFTER = 8
+
 
 def cache_folder(data: Data) -> Path | None:
-    """Where a recipe's cache lies; None unless it is on disk."""
+    """The folder of a recipe's cache, or None unless the cache is on disk."""
     if data.cache != "disk":
         return None
     return data.cache_dir or storage.cache_folder("features")
 
 
 class ClipCache:
-    """In memory, or on disk under `folder`. A changed file or `settings` never find an old entry."""
+    """A cache in memory, or on disk under `folder`. A change to a file or to `settings` invalidates its entries."""
 
     def __init__(self, compute: Callable[..., np.ndarray], settings: str, folder: Path | None) -> None:
         self._compute, self._settings, self._folder = compute, settings, folder
@@ -38,7 +43,7 @@ class ClipCache:
 
     def __call__(self, clip: Audio | Video, *more: int) -> np.ndarray:
         if (version := self._versions.key(clip)) is None:
-            return self._compute(clip, *more)  # which says what is wrong with the file
+            return self._compute(clip, *more)  # This raises the error that explains what is wrong with the file.
         key = hashlib.sha256(ascii((self._settings, version, more)).encode()).hexdigest()
         if self._folder is None:
             if key not in self._memory:
@@ -46,7 +51,7 @@ class ClipCache:
             return self._memory[key]
 
         path = self._folder / key[:2] / f"{key[2:]}.npy"
-        with contextlib.suppress(OSError, ValueError, EOFError):  # A damaged entry is made again.
+        with contextlib.suppress(OSError, ValueError, EOFError):  # A damaged entry is recomputed.
             return np.load(path, allow_pickle=False)
         array, buffer = self._compute(clip, *more), io.BytesIO()
         np.save(buffer, array)
@@ -54,35 +59,29 @@ class ClipCache:
         return array
 
 
-#: File systems count time in steps of up to this, so a younger file could change again and look the same.
-SETTLED_SECONDS = 2.0
-#: A remote folder is listed once so many of its files have been asked for, since a request lists a thousand.
-LIST_AFTER = 8
-
-
 class Versions:
-    """A remote file's version is asked for once; a local one's every time."""
+    """Looks up file versions: once for a remote file, and every time for a local one."""
 
     def __init__(self) -> None:
         self._known: dict[Url, dict[str, str]] = {}
-        self._asked: Counter[Url] = Counter()
+        self._lookups: Counter[Url] = Counter()
 
     def of(self, path: Location) -> str | None:
-        """None if there is no such file."""
+        """The file's version, or None if there is no such file."""
         try:
             return self._remote(path) if isinstance(path, Url) else version_of(path)
         except (OSError, ValueError):
             return None
 
     def settled(self, path: Location) -> str | None:
-        """The same, but also None for a file that has only just been written."""
+        """The file's version, or None if it is missing or has only just been written."""
         if (version := self.of(path)) is None or isinstance(path, Url):
             return version
         age = time.time() - int(version.rpartition(" ")[2]) / 1e9
         return None if abs(age) < SETTLED_SECONDS else version
 
     def key(self, clip: Audio | Video | FeatureFile, settled: bool = False) -> bytes | None:
-        """A digest of a clip's place and its files' versions. None if one is missing or, with `settled`, too young."""
+        """A digest of a clip and its files' versions. None if a file is missing or, with `settled`, too recent."""
         try:
             files = [clip.path] if isinstance(clip, Audio | FeatureFile) else files_of(clip)
         except DataError:
@@ -97,8 +96,8 @@ class Versions:
         folder = url.parent
         known = self._known.setdefault(folder, {})
         if url.name not in known:
-            self._asked[folder] += 1
-            if self._asked[folder] == LIST_AFTER:
+            self._lookups[folder] += 1
+            if self._lookups[folder] == LIST_AFTER:
                 with contextlib.suppress(StoreError):  # Some buckets may be read, but not listed.
                     known |= folder.versions(deep=False)
         if url.name not in known:

@@ -28,12 +28,12 @@ class Clips:
     dev: np.ndarray
     test: np.ndarray
     left_out: np.ndarray
-    #: Whether it began under format 1, which trained on every listed row. It goes on doing so.
+    #: Whether the run began under format 1, which trained on every listed row. It still does so when it resumes.
     format_1: bool = False
 
     @classmethod
     def read(cls, run: Path) -> Self | None:
-        """None for a run of format 1, and for one that has not started."""
+        """A run's stored clips, or None for a run of format 1 or one that has not started."""
         if not (run / FILE).exists():
             return None
         try:
@@ -44,7 +44,7 @@ class Clips:
 
     @classmethod
     def around(cls, model: Path | None) -> Self | None:
-        """Those of the run that a model or an export lies in."""
+        """The clips of the run whose folder contains this model or export, if there is one."""
         run = model and run_around(model)
         return cls.read(run.folder) if run else None
 
@@ -55,13 +55,10 @@ class Clips:
 
 
 def rows_of(records: Iterable[Record], rules: Normalization) -> np.ndarray:
-    return np.fromiter(
-        (
-            (each.identity or 0, digest_of(*(normalize(text, rules) for text in each.targets.values())))
-            for each in records
-        ),
-        ROW,
-    )
+    def row(record: Record) -> tuple[int, int]:
+        return record.identity or 0, digest_of(*(normalize(text, rules) for text in record.targets.values()))
+
+    return np.fromiter(map(row, records), ROW)
 
 
 def identities(records: Sequence[Record]) -> np.ndarray:
@@ -69,13 +66,9 @@ def identities(records: Sequence[Record]) -> np.ndarray:
 
 
 def among(records: Sequence[Record], known: np.ndarray) -> np.ndarray:
-    """Which of them have one of the `known` identities. Silence is no clip in particular."""
+    """A mask of the records whose identity is in `known`. Silent clips have the identity 0, and never match."""
     own = identities(records)
     return np.isin(own, known) & (own != 0)
-
-
-def same_rows(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.array_equal(np.sort(first), np.sort(second))
 
 
 def records_in(sets: Iterable[Dataset]) -> list[Record]:

@@ -1,4 +1,4 @@
-"""What a corpus plugin provides."""
+"""The interface of a corpus plugin."""
 
 import os
 from abc import ABC, abstractmethod
@@ -13,9 +13,9 @@ from kasr.io import storage
 
 @dataclass(frozen=True)
 class Archive:
-    """A tar file to download. The members under `inner` land in `target`, below the corpus's folder.
+    """A tar file to download. The members under `inner` are extracted to `target`, below the corpus's folder.
 
-    It is checked by `sha256` or, where its host gives no stable bytes, by its count of `audio_files`.
+    It is checked by `sha256` or, if its host does not always serve the same bytes, by its count of `audio_files`.
     """
 
     url: str
@@ -35,11 +35,11 @@ def data_root() -> Path:
 class Corpus(ABC):
     """A corpus in its own layout."""
 
-    #: Its folder under `$KASR_DATA`.
+    #: The name of the corpus's folder under `$KASR_DATA`.
     folder_name: ClassVar[str]
     #: Each split, and where to download it from.
     splits: ClassVar[Mapping[str, Archive | None]]
-    #: The splits that only repeat rows of others. A folder gives them when they are named, and not otherwise.
+    #: The splits that only repeat rows of others. They are read from a folder only when they are named.
     subsets: ClassVar[Collection[str]] = ()
 
     def home(self) -> Path:

@@ -15,13 +15,13 @@ MAX_TRAINING_SECONDS = 300
 
 
 def blank(record: Record, text: str, keep_empty: bool = False) -> Problem | None:
-    """What is missing from a row whose normalised transcript is `text`: its sound, or its words."""
+    """The problem with a row that is silent, or whose normalised transcript `text` is empty."""
     if text and record.identity == 0:
         return record.problem(f"{record.id} is silent. Record it again, or remove the row.")
     if not text and not keep_empty:
         cause = "has only punctuation or tags" if record.text.strip() else "is empty"
         return record.problem(
-            f"the transcript of {record.id} {cause}. Fill it in, or set data.keep_empty if nothing is said."
+            f"the transcript of {record.id} {cause}. Fill it in, or set data.keep_empty if it has no speech."
         )
     return None
 
@@ -30,7 +30,7 @@ def overlong(record: Record) -> Problem | None:
     if record.seconds <= MAX_TRAINING_SECONDS:
         return None
     return record.problem(
-        f"{record.id} lasts {record.seconds:,.0f} s, and a clip to train on at most {MAX_TRAINING_SECONDS:,}. "
+        f"{record.id} lasts {record.seconds:,.0f} s, and the limit for training is {MAX_TRAINING_SECONDS:,} s. "
         "List its utterances, each with offset and duration."
     )
 
@@ -47,7 +47,7 @@ def duplicates(records: Sequence[Record]) -> list[Problem]:
 
 
 def overlap(training: Sequence[Record], scored: Sequence[Record]) -> dict[int, Record]:
-    """By `id` of a training row, the row to score that is the same clip, or shares most of one with it."""
+    """Maps the `id()` of a training row to the evaluation row that is the same clip, or mostly overlaps it."""
     found = {id(record): other for record, other in _same_clips(training, scored)}
     segments = defaultdict(list)
     for other in scored:
@@ -68,14 +68,14 @@ def place_of(record: Record) -> str:
 def _same_clips(records: Sequence[Record], others: Sequence[Record]) -> Iterator[tuple[Record, Record]]:
     """Each of `records` with the first of `others` that has its identity, unless that is itself."""
     known, firsts = np.unique(identities(others), return_index=True)
-    places = np.searchsorted(known, identities(records))
+    positions = np.searchsorted(known, identities(records))
     for index in np.flatnonzero(among(records, known)).tolist():
-        if records is not others or firsts[places[index]] != index:
-            yield records[index], others[firsts[places[index]]]
+        if records is not others or firsts[positions[index]] != index:
+            yield records[index], others[firsts[positions[index]]]
 
 
 def _span(record: Record) -> tuple[object, float, float] | None:
-    """Its recording, and where in that it starts and ends."""
+    """The record's recording, and the record's start and end time in it."""
     clip = record.inputs.get("audio") or record.inputs.get("video")
     if isinstance(clip, Audio):
         return (os.path.abspath(str(clip)), clip.channel), clip.offset, clip.offset + record.seconds

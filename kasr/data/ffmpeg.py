@@ -1,4 +1,4 @@
-"""The one decoder, for audio and video alike: FFmpeg, through PyAV."""
+"""Decodes audio and video with FFmpeg, through PyAV. There is no other decoder."""
 
 import contextlib
 import struct
@@ -11,15 +11,15 @@ from kasr.data.containers import Window
 from kasr.errors import DataError
 from kasr.io import console
 
-#: What a file may hold less than its header states: a frame or two, and the encoder's delay.
+#: A file may be this much shorter than its header states: a frame or two, and the encoder's delay.
 SHORTFALL_SECONDS = 0.25
-#: FFmpeg guesses the length of these from their bit rate, unless a header has it.
+#: FFmpeg guesses the duration of these formats from their bit rate, unless a header states it.
 _GUESSED_LENGTH = ("mp3", "aac", "ac3", "eac3", "amr", "wav", "w64", "mpeg", "mpegts", "ogg", "h264", "hevc")
 
 
 @contextlib.contextmanager
-def opened(file: Window, refusal: str, options: Mapping[str, str] | None = None) -> Iterator[Any]:
-    """PyAV's container. If FFmpeg cannot read it, `refusal` is the error's message."""
+def opened(file: Window, message: str, options: Mapping[str, str] | None = None) -> Iterator[Any]:
+    """Opens a PyAV container. If FFmpeg cannot read the file, this raises `DataError` with `message`."""
     # A playlist posing as a recording must not make FFmpeg open anything else.
     options = {"protocol_whitelist": "none", **(options or {})}
     try:
@@ -29,7 +29,7 @@ def opened(file: Window, refusal: str, options: Mapping[str, str] | None = None)
         raise_failure(file)
         if console.verbose():
             console.say(f"FFmpeg: {error}")
-        raise DataError(refusal) from error
+        raise DataError(message) from error
 
 
 def raise_failure(file: Window) -> None:
@@ -40,14 +40,14 @@ def raise_failure(file: Window) -> None:
 
 
 class Frames:
-    """A stream's frames from wherever its container stands. Damaged packets are skipped and counted."""
+    """A stream's frames from its container's current position. Damaged packets are skipped and counted."""
 
     def __init__(self, stream: Any, file: Window, name: object) -> None:
         self.stream, self._file, self._name = stream, file, name
         self.damaged = self._overtrimmed = 0
         self._began = False
         container = stream.container
-        #: When playing starts, and for how long the header says that it goes on.
+        #: The start time of playback, and the duration that the header states.
         self.origin: float = (container.start_time or 0) / av.time_base
         self.stated: float | None = container.duration / av.time_base if (container.duration or 0) > 0 else None
 
@@ -61,7 +61,7 @@ class Frames:
                     last = end if last is None else max(last, end)
                 if packet.stream is self.stream:
                     if (self.stream.container.format.name, self.stream.codec_context.name) == ("ogg", "vorbis"):
-                        self._keep_end(packet)
+                        self._undo_overtrimming(packet)
                     try:
                         yield from ((frame, packet) for frame in packet.decode())
                     except av.FFmpegError:
@@ -69,13 +69,13 @@ class Frames:
         except av.FFmpegError:
             self.damaged += 1
         raise_failure(self._file)
-        if last is not None and self.stated and last < self.stated - self._slack() and self._states_length():
+        if last is not None and self.stated and last < self.stated - self._tolerance() and self._states_length():
             raise DataError(
                 f"{self._name}: the file ends after {last:.2f} of {self.stated:.2f} s, so it is truncated. "
                 "Copy it again."
             )
 
-    def _keep_end(self, packet: Any) -> None:
+    def _undo_overtrimming(self, packet: Any) -> None:
         """In a file of one page, FFmpeg counts the first packet, which has no sound, and so trims too much."""
         if packet.pts == 0 and not self._began:
             self._overtrimmed = packet.duration
@@ -86,8 +86,8 @@ class Frames:
             skip.update(struct.pack("<IIH", start, max(0, end - self._overtrimmed), reasons))
             packet.set_sidedata(skip)
 
-    def _slack(self) -> float:
-        """A container need not say how long its last picture is shown."""
+    def _tolerance(self) -> float:
+        """How many seconds may be missing. A container need not state how long its last video frame is shown."""
         rates = [each.guessed_rate for each in self.stream.container.streams.video if each.guessed_rate]
         return max([SHORTFALL_SECONDS, *(1.5 / float(rate) for rate in rates)])
 
@@ -95,6 +95,5 @@ class Frames:
         kind = self.stream.container.format.name
         if kind == "mp3":  # A guess never needs more bytes than there are.
             return (self.stated or 0) * (self.stream.bit_rate or 0) / 8 > 1.02 * self._file.size
-        return kind not in _GUESSED_LENGTH and not kind.startswith(
-            ("mov", "avi")
-        )  # `parts_of` has counted their bytes.
+        # For MP4 and AVI, `parts_of` has already checked the size in bytes.
+        return kind not in _GUESSED_LENGTH and not kind.startswith(("mov", "avi"))

@@ -45,7 +45,7 @@ def with_rows_stored(sections: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_sources(data: Any, role: str) -> list[Any]:
-    """One source, several, or rows; as a list of sources. An item of a list of sources may itself be rows."""
+    """Turns one source, several sources, or rows into a list of sources. An item of a list may itself be rows."""
     if _is_source(data):
         return [data]
     if isinstance(data, Mapping) or not isinstance(data, Iterable):
@@ -60,7 +60,7 @@ def as_sources(data: Any, role: str) -> list[Any]:
 
 
 def _is_source(item: Any) -> bool:
-    """A path, or the mapping that names parallel files."""
+    """Whether the item is a path, or a mapping that names parallel files."""
     if isinstance(item, Mapping):
         return bool(item.keys() & {"source", "target"}) and not item.keys() & {"audio", "text", "gloss"}
     return isinstance(item, str | os.PathLike)
@@ -118,7 +118,7 @@ def _absolute(path: Any) -> str:
 
 
 def _samples(audio: Any, row: Mapping[str, Any]) -> tuple[np.ndarray, int]:
-    """From a dict, from the decoder of `datasets` 4 that acts like one, or from an array beside `sampling_rate`."""
+    """Samples and sample rate from a dict, a dict-like decoder of `datasets` 4, or an array with `sampling_rate`."""
     if isinstance(audio, Mapping):
         samples, rate = audio["array"], audio.get("sampling_rate")
     elif hasattr(audio, "get_all_samples"):
@@ -133,12 +133,8 @@ def _samples(audio: Any, row: Mapping[str, Any]) -> tuple[np.ndarray, int]:
 
 
 def _float_wav(samples: np.ndarray, rate: int) -> bytes:
-    """A mono WAV file that keeps every bit, which the standard library cannot write."""
+    """A mono WAV file of 32-bit floats, which loses no precision. The standard library cannot write one."""
     data = samples.astype("<f4").tobytes()
+    riff = struct.pack("<4sI4s", b"RIFF", 36 + len(data), b"WAVE")
     layout = struct.pack("<4sIHHIIHH", b"fmt ", 16, 3, 1, rate, 4 * rate, 4, 32)
-    return (
-        struct.pack("<4sI4s", b"RIFF", 36 + len(data), b"WAVE")
-        + layout
-        + struct.pack("<4sI", b"data", len(data))
-        + data
-    )
+    return riff + layout + struct.pack("<4sI", b"data", len(data)) + data

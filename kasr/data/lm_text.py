@@ -22,20 +22,15 @@ from kasr.recipe.paths import names_corpus
 from kasr.runs import integrity
 
 _DATA_SUFFIXES = (".csv", ".json", ".jsonl", ".ndjson", ".tar", ".parquet")
-#: Such as 103-1240-0000 or utt12: not a plain number, nor an ordinal.
+#: An utterance ID such as 103-1240-0000 or utt12, but not a plain number or an ordinal.
 _ID = re.compile(r"[A-Za-z][\w.-]*\d[\w.-]*|\d+[_-][\w.-]+|0\d+")
-_LINES_THAT_TELL = 1000
+_SAMPLE_LINES = 1000
 
 
 def read_sentences(source: str | os.PathLike[str], ids: bool | None = None) -> Iterator[str | Record]:
-    """A line of text, or a row of DATA. `ids` says whether each line starts with an ID; by default, if all look so."""
-    path = Path(source)
-    if (
-        not path.exists()
-        and not is_url(source)
-        and not names_corpus(str(source))
-        and not Path(str(source).rpartition(":")[0] or path).exists()
-    ):
+    """Yields lines of text, or rows of DATA. `ids` is whether each line starts with an ID; None detects that."""
+    path, before_split = Path(source), str(source).rpartition(":")[0]
+    if not (path.exists() or is_url(source) or names_corpus(str(source)) or os.path.exists(before_split)):
         raise DataError(f"{source}: no such file. Give a text file, a manifest, or CORPUS:SPLIT such as an4:train.")
     if path.exists() and not path.is_dir() and not path.name.lower().removesuffix(".gz").endswith(_DATA_SUFFIXES):
         table = Table(path)
@@ -51,7 +46,7 @@ def read_sentences(source: str | os.PathLike[str], ids: bool | None = None) -> I
 
 
 def _without_ids(path: Path, lines: Iterator[str], ids: bool | None) -> Iterator[str]:
-    head = list(itertools.islice(lines, _LINES_THAT_TELL))
+    head = list(itertools.islice(lines, _SAMPLE_LINES))
     if ids is None:
         firsts = [line.split(maxsplit=1)[0] for line in head]
         if ids := len(set(firsts)) == len(firsts) > 1 and all(map(_ID.fullmatch, firsts)):
@@ -64,23 +59,23 @@ class HeldOutFilter:
     """Lets a dev or test sentence pass only as often as the training data has it too."""
 
     def __init__(self, clips: Clips | None) -> None:
-        self.dropped, self._left = 0, Counter[int]()
+        self.dropped, self._allowance = 0, Counter[int]()
         if clips:
             scored = np.concatenate([clips.dev, clips.test])
             held = scored["text"][~np.isin(scored["clip"], clips.train["clip"])]
-            self._left.update(dict.fromkeys(held.tolist(), 0))
-            self._left.update(clips.train["text"][np.isin(clips.train["text"], held)].tolist())
+            self._allowance.update(dict.fromkeys(held.tolist(), 0))
+            self._allowance.update(clips.train["text"][np.isin(clips.train["text"], held)].tolist())
 
     def __bool__(self) -> bool:
-        return bool(self._left)
+        return bool(self._allowance)
 
     def allows(self, sentence: str) -> bool:
-        """Takes normalised text."""
-        if not self._left or (digest := digest_of(sentence)) not in self._left:
+        """Whether a normalised sentence may be used. Each call counts against the sentence's allowance."""
+        if not self._allowance or (digest := digest_of(sentence)) not in self._allowance:
             return True
-        self._left[digest] -= 1
-        self.dropped += self._left[digest] < 0
-        return self._left[digest] >= 0
+        self._allowance[digest] -= 1
+        self.dropped += self._allowance[digest] < 0
+        return self._allowance[digest] >= 0
 
 
 def row_digest(record: Record) -> int:
@@ -88,15 +83,15 @@ def row_digest(record: Record) -> int:
 
 
 def remember_rows(lm: Path, digests: Sequence[int]) -> None:
-    """Notes in the user's cache which rows of DATA a language model was built from, if any."""
+    """Records in the user's cache which rows of DATA a language model was built from, if any."""
     with contextlib.suppress(KasrError, OSError):
         if digests:
-            storage.write_bytes(_note_of(lm), np.array(digests, "<u8").tobytes(), durable=False)
+            storage.write_bytes(_rows_file(lm), np.array(digests, "<u8").tobytes(), durable=False)
         else:
-            _note_of(lm).unlink(missing_ok=True)
+            _rows_file(lm).unlink(missing_ok=True)
 
 
-def _note_of(lm: Path) -> Path:
+def _rows_file(lm: Path) -> Path:
     return storage.cache_folder("language-models") / f"{lm.stat().st_size}-{integrity.checksum(lm)}"
 
 
@@ -104,8 +99,10 @@ def require_fair_tuning(lm: Path, records: Sequence[Record], clips: Clips) -> No
     """Refuses to tune on the run's test clips, or on held-out rows that the language model has learnt."""
     unseen = [record for record, seen in zip(records, among(records, clips.train["clip"]), strict=True) if not seen]
     if count := int((among(unseen, clips.test["clip"]) & ~among(unseen, clips.dev["clip"])).sum()):
-        raise UsageError(f"{count:,} of these rows are the run's test data, so tuning would flatter it. Give dev data.")
-    learnt = set(np.fromfile(note, "<u8").tolist()) if (note := _note_of(lm)).exists() else set()
+        raise UsageError(
+            f"{count:,} of these rows are the run's test data, so tuning would bias scores. Give dev data."
+        )
+    learnt = set(np.fromfile(file, "<u8").tolist()) if (file := _rows_file(lm)).exists() else set()
     if leaked := [record for record in unseen if row_digest(record) in learnt]:
         raise UsageError(
             f"{lm} was built from rows that it would be tuned on, such as {leaked[0].id}, so it would be trusted too "

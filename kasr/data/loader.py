@@ -4,6 +4,7 @@ import functools
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,32 +14,29 @@ from kasr.data.preparation import Example, output_frames
 from kasr.data.records import Audio, Record
 from kasr.recipe import Recipe
 
-#: A clip, its labels, its augmentations' random numbers, and its seconds before augmentation.
-Row = tuple[np.ndarray, list[int], np.ndarray, float]
-
 
 @dataclass(frozen=True)
 class Augmented:
     clip: np.ndarray
     labels: list[int]
     draws: np.ndarray
-    #: The places in `augment` of the items whose chance came up.
+    #: The indices in `augment` of the augmentations that were applied.
     chosen: list[int]
     #: Whether the clip is still long enough for its text.
     fits: bool
 
 
 def padded_length(length: int) -> int:
-    """Rounds up to one of eight lengths an octave.
+    """Rounds up to one of eight lengths between each power of two and the next.
 
-    Both oneDNN and cuDNN prepare their kernels anew for each shape, which costs more than the padding.
+    Both oneDNN and cuDNN prepare their kernels again for each shape, which costs more than the padding.
     """
     unit = 1 << max(0, length.bit_length() - 4)
     return max(1, -(-length // unit) * unit)
 
 
 def pad_rows(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Rows [T, ...] stacked with zeros after each, and their lengths. The result is at least one long."""
+    """Stacks rows [T, ...] with zero padding at the end, and gives their lengths. The padded T is at least 1."""
     lengths = np.array([len(row) for row in rows], np.int32)
     padded = np.zeros((len(rows), padded_length(int(lengths.max())), *rows[0].shape[1:]), rows[0].dtype)
     for target, row in zip(padded, rows, strict=True):
@@ -87,8 +85,14 @@ class Loader(Batches):
 
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
         indices = self.share(step, part, replica, replicas)
-        rows = [row for row in self.each(self._row, indices, [step] * len(indices)) if row]
-        empty: Row = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(sum(self.draw_counts.values())), 0.0)
+        augment = functools.partial(self.augment, epoch=step // self.plan.steps_per_epoch, progress=self.progress(step))
+        rows = []
+        for index, row in zip(indices, self.each(augment, indices), strict=True):
+            if row.fits:
+                rows.append((row.clip, row.labels, row.draws, self.examples[index].record.seconds))
+            else:
+                self._skipped.setdefault(step, set()).add(index)
+        empty: Any = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(sum(self.draw_counts.values())), 0.0)
         clips, labels, draws, seconds = zip(*(rows or [empty]), strict=True)
         inputs, lengths = pad_rows(clips)
         padded_labels, label_lengths = pad_rows([np.array(row, np.int32) for row in labels])
@@ -106,11 +110,11 @@ class Loader(Batches):
         example, recipe = self.examples[index], self.recipe
         clip, draws, chosen = self.read(example.record.audio), [np.zeros(0)], []
         rng, labels = _generator(recipe, epoch, index), example.labels
-        for place, augmentation in enumerate(recipe.augment):
+        for position, augmentation in enumerate(recipe.augment):
             if rng.uniform() >= augmentation.p:
-                draws.append(np.zeros(self.draw_counts.get(place, 0)))
+                draws.append(np.zeros(self.draw_counts.get(position, 0)))
                 continue
-            chosen.append(place)
+            chosen.append(position)
             if isinstance(augmentation, TensorAugmentation):
                 draws.append(
                     augmentation.draw(rng, progress, self._timeline(augmentation.stage, example.frames_needed))
@@ -122,20 +126,13 @@ class Loader(Batches):
         fits = self.stage != "samples" or output_frames(recipe, len(clip)) >= example.frames_needed
         return Augmented(clip, labels, np.concatenate(draws).astype(np.float32), chosen, fits)
 
-    def _row(self, index: int, step: int) -> Row | None:
-        augmented = self.augment(index, step // self.plan.steps_per_epoch, self.progress(step))
-        if not augmented.fits:
-            self._skipped.setdefault(step, set()).add(index)
-            return None
-        return augmented.clip, augmented.labels, augmented.draws, self.examples[index].record.seconds
-
 
 def _generator(recipe: Recipe, epoch: int, index: int) -> np.random.Generator:
     return np.random.default_rng([recipe.train.seed, epoch, index, 1])
 
 
 def first_stretch(recipe: Recipe) -> Stretch | None:
-    """What the first augmentation does to a clip's length. A later one's draws depend on running those before it."""
+    """How the first augmentation changes a clip's length. Later ones cannot be predicted without running it."""
     first = recipe.augment[0] if recipe.augment else None
     if not isinstance(first, WaveformAugmentation) or type(first).stretch is WaveformAugmentation.stretch:
         return None
@@ -148,7 +145,7 @@ def first_stretch(recipe: Recipe) -> Stretch | None:
 
 
 def timeline(recipe: Recipe, stage: Stage, frames_needed: int) -> Timeline:
-    """The time axis at `stage` of a clip whose transcript needs so many frames out of the model."""
+    """The time axis at `stage` of a clip whose transcript needs `frames_needed` output frames."""
     rate, lengths = recipe.features.sample_rate, range(2**31)
     if stage == "samples":
         return Timeline(rate, bisect_left(lengths, frames_needed, 1, key=functools.partial(output_frames, recipe)))

@@ -15,9 +15,9 @@ from kasr.io.remote import Location, locate
 PATH_KEYS = ("wav_filename", "audio_filepath", "audio_filename")
 TEXT_KEYS = ("transcript", "text")
 SPEAKER_KEYS = ("speaker", "speaker_id", "client_id")
-#: With Common Voice's and Hugging Face's names, which count where the others are absent.
+#: These add Common Voice's and Hugging Face's column names, which are used if the others are absent.
 ANY_PATH, ANY_TEXT = (*PATH_KEYS, "path", "audio_file", "file_name"), (*TEXT_KEYS, "sentence", "transcription")
-#: What a duration may be off by, if it is written as 2, as 2.0, or with a fraction.
+#: The tolerance for a stated duration that is written as 2, as 2.0, or with a fraction.
 _ROUNDING_SECONDS = (1.0, 0.55, 0.15)
 _AUDIO_THEN_TEXT = re.compile(
     r'"?(?P<name>[^"]+?\.(wav|flac|mp3|ogg|opus|m4a|sph|aiff?|au))"? *(?P<delimiter>[,;\t|])(?P<text>.*)', re.IGNORECASE
@@ -25,7 +25,7 @@ _AUDIO_THEN_TEXT = re.compile(
 
 
 class _Base:
-    """Paths count from the manifest. Until one is found there, they may count from the working folder, as NeMo's do."""
+    """Paths are relative to the manifest. Until a file is found there, the working folder is tried too, as in NeMo."""
 
     def __init__(self, folder: Location) -> None:
         self._folder, self._settled = folder, not isinstance(folder, Path)
@@ -46,7 +46,7 @@ def read_manifest(path: Location, needs_text: bool = True) -> Iterator[Record | 
 def speech_records(
     table: Table, needs_text: bool = True, find: Callable[[str, Row], Audio] | None = None
 ) -> Iterator[Record | Problem]:
-    """`find` gives the audio that a row names, if that is no file near the manifest."""
+    """The table's rows. `find` locates the audio that a row names, if that is not a plain file."""
     path, file, folder, clips = table.path, str(table.path), table.path.parent, None
     if table.is_json:
         rows = table.json_rows()
@@ -69,21 +69,23 @@ def speech_records(
             raise ValueError(f"the row has no transcript. Fill in {' or '.join(TEXT_KEYS)}.")
         name = name.strip().replace("\\", "/")
         if find:
-            whole = find(name, row)
+            recording = find(name, row)
         elif clips and "/" not in name:
-            whole = Audio(clips / (name if "." in name else f"{name}.mp3"))  # The first releases left the suffix out.
+            recording = Audio(
+                clips / (name if "." in name else f"{name}.mp3")
+            )  # The first releases left the suffix out.
         else:
-            whole = Audio(base.locate(name))
+            recording = Audio(base.locate(name))
         offset, duration = segment_in(row)
-        audio = Audio(whole.path, offset or 0.0, duration, _channel(row.get("channel_selector")), whole.member)
+        audio = Audio(recording.path, offset or 0.0, duration, _channel(row.get("channel_selector")), recording.member)
         stated = _stated_seconds(row.get("duration")) if is_json and offset is None else None
-        return [Record.speech(audio, text.strip(), file=file, line=line, stated_seconds=stated, **described(row))]
+        return [Record.speech(audio, text.strip(), file=file, line=line, stated_seconds=stated, **metadata_in(row))]
 
     return records_of(rows, path, read)
 
 
-def described(row: Row) -> dict[str, Any]:
-    """The fields of a record that any kind of row may give."""
+def metadata_in(row: Row) -> dict[str, Any]:
+    """The speaker, language and split, which a row of any format may give."""
     speaker, language = (sys.intern(str(_first(row, keys) or "").strip()) for keys in (SPEAKER_KEYS, ("locale",)))
     return {"speaker": speaker or None, "language": language or None, "split": split_in(row)}
 
@@ -95,7 +97,7 @@ def segment_in(row: Row) -> tuple[float | None, float | None]:
     start, end = (
         seconds_in(_first(row, (f"{edge}_realigned", edge, f"{edge}_time")), edge, -1) for edge in ("start", "end")
     )
-    if (start is None or start < 0) and (end is None or end < 0):  # PHOENIX writes -1 for the whole.
+    if (start is None or start < 0) and (end is None or end < 0):  # PHOENIX writes -1 for the entire recording.
         return None, None
     start = max(0.0, start or 0.0)
     if end is None or end < 0:
@@ -108,8 +110,8 @@ def segment_in(row: Row) -> tuple[float | None, float | None]:
 def _stated_seconds(value: Any) -> tuple[float, float] | None:
     if not (seconds := seconds_in(value, "duration", -1)) or seconds < 0:
         return None
-    slack = _ROUNDING_SECONDS[0 if str(value).strip().isdecimal() else 1 if seconds.is_integer() else 2]
-    return seconds - slack, seconds + slack
+    tolerance = _ROUNDING_SECONDS[0 if str(value).strip().isdecimal() else 1 if seconds.is_integer() else 2]
+    return seconds - tolerance, seconds + tolerance
 
 
 def _channel(selector: Any) -> int | tuple[int, ...] | None:
@@ -125,7 +127,7 @@ def _channel(selector: Any) -> int | tuple[int, ...] | None:
 
 
 def is_manifest(table: Table) -> bool:
-    """Whether its first lines list audio, whatever the file is called."""
+    """Whether the table's first lines look like a manifest, whatever the file is called."""
     columns = [set(header.columns) for header in table.possible_headers()]
     keys = [table.json_keys] if table.head and table.head[0][1].lstrip().startswith("{") else columns
     return _is_headerless(table) or any(
@@ -174,7 +176,4 @@ def _find_header(table: Table, needs_text: bool) -> Header:
 
 
 def _first(row: Row, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        if row.get(key) is not None:
-            return row[key]
-    return None
+    return next((row[key] for key in keys if row.get(key) is not None), None)

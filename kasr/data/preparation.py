@@ -1,4 +1,4 @@
-"""Everything that training needs from a recipe's data, and all that is wrong with it."""
+"""Prepares a recipe's speech data for training, and collects every problem in it."""
 
 import hashlib
 import operator
@@ -6,13 +6,15 @@ import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
 
 from kasr.data import splits
-from kasr.data.clips import Clips, records_in, same_rows
+from kasr.data.clips import Clips, records_in
 from kasr.data.faults import blank, duplicates, overlong
-from kasr.data.records import Dataset, Problem, Record, require_audio
+from kasr.data.records import Problem, Record, require_audio
 from kasr.errors import DataError, KasrError, UsageError, some_of
 from kasr.io import console
 from kasr.recipe import Data, Recipe
@@ -36,57 +38,35 @@ class Example:
 
 
 @dataclass
-class Prepared:
+class Prepared(splits.Splits):
+    """A recipe's splits, with the tokenizer, the training examples, and every problem found in the data."""
+
+    _: KW_ONLY
     tokenizer: Tokenizer
-    examples: list[Any]
-    dev: list[Dataset]
-    test: list[Dataset]
-    report: list[Dataset]
-    #: Training rows that cannot be read, and those that are silent, empty, or beyond what the model could say.
-    unreadable: list[Problem]
+    #: The run's record of which clips are in which split.
+    clips: Clips
+    examples: list[Any] = field(default_factory=list)
+    #: Training rows that are silent or empty, or whose text the model could not output.
     unlearnable: list[Problem] = field(default_factory=list)
-    #: Rows to score that have characters the model lacks. They are scored all the same.
+    #: Evaluation rows that have characters the model lacks. They are still scored.
     unspellable: list[Problem] = field(default_factory=list)
     #: Files that an augmentation was given and cannot read.
     unmixable: list[Problem] = field(default_factory=list)
-    #: Rows that are used, but are repeated, in two splits, or silent or empty among those to score.
-    doubtful: list[Problem] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    #: The rows that `data.train` lists, those of them that are dev or test data, and the hours of those left out.
-    training_rows: int = 0
-    held_out_rows: int = 0
+    #: The duration of the training rows that were left out.
     dropped_hours: float = 0.0
-    #: Sections of the recipe, with what the data decides filled in.
+    #: Sections of the recipe, with the values that depend on the data filled in.
     derived: dict[str, Any] = field(default_factory=dict)
-    #: The run's record of all these rows.
-    clips: Any = None
 
-    @classmethod
-    def of(cls, divided: splits.Splits, clips: Clips, tokenizer: Tokenizer, examples: list[Any]) -> Self:
-        return cls(
-            tokenizer,
-            examples,
-            divided.dev,
-            divided.test,
-            divided.report,
-            divided.train.problems,
-            doubtful=divided.overlap,
-            notes=divided.notes,
-            training_rows=divided.listed,
-            held_out_rows=len(divided.set_aside),
-            clips=clips,
-        )
+    @property
+    def unreadable(self) -> list[Problem]:
+        return self.train.problems
 
     @property
     def hours(self) -> float:
         return sum(example.record.seconds for example in self.examples) / 3600
 
-    @property
-    def scored_sets(self) -> list[Dataset]:
-        return [*self.dev, *self.test, *self.report]
-
     def fingerprint(self) -> str:
-        """Changes with any training row's name, length or tokens."""
+        """A digest that changes with any training row's name, duration or tokens."""
         digest = hashlib.sha256()
         for each in self.examples:
             digest.update(f"{each.record.id} {each.record.seconds:.3f} {each.labels}\n".encode(errors="replace"))
@@ -96,19 +76,23 @@ class Prepared:
         """Which of `dev` and `test` are not the rows that the run was last scored on. Format 1 counts as `test`."""
         if not (stored := Clips.read(run.folder)):
             return {"test"}
-        return {role for role in ("dev", "test") if not same_rows(getattr(stored, role), getattr(self.clips, role))}
+        pairs = {"dev": (stored.dev, self.clips.dev), "test": (stored.test, self.clips.test)}
+        return {role for role, (old, new) in pairs.items() if not np.array_equal(np.sort(old), np.sort(new))}
 
     def require_as_format_1_left_it(self, run: Run) -> None:
-        """Such a run has no record of its rows, only their `fingerprint`, in which a lossy clip's length may differ."""
+        """Checks that the training rows of a format 1 run have not changed.
+
+        Such a run stored only their `fingerprint`, in which a lossy clip's duration may differ from today's.
+        """
         if Clips.read(run.folder) or run.state["data_fingerprint"] == self.fingerprint():
             return
         clips = [each.record.inputs.get("audio") or each.record.inputs.get("video") for each in self.examples]
         if not self.unreadable and all(not each or str(each).lower().endswith((".wav", ".flac")) for each in clips):
-            raise UsageError(f"The training rows have changed since {run.folder} began. {splits.ways_on(run)}")
+            raise UsageError(f"The training rows have changed since {run.folder} began. {splits.resume_advice(run)}")
         console.warn(f"The training rows of {run.folder}, or their lengths as they are decoded now, have changed.")
 
     def require_trainable(self, data: Data) -> None:
-        """The one judgement that `check` and `train` share."""
+        """Raises `DataError` if the data cannot be trained on. `kasr check` and `kasr train` both decide by this."""
         splits.require_whole(self.scored_sets)
         bad = [*self.unreadable, *self.unlearnable]
         if len(bad) > data.max_bad_share * self.training_rows:
@@ -136,51 +120,49 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | N
     data, unmixable = recipe.data, _check_augmentations(recipe)
     divided, clips = splits.divide(data, recipe.text.normalize, earlier)
     train, notes = divided.train, divided.notes
-    records = records_in([train, *divided.dev, *divided.test, *divided.report])
+    records = records_in([train, *divided.scored_sets])
     require_audio(records)
     if tags := dropped_tags((record.text for record in records), recipe.text.normalize):
         notes.append(describe_tags(tags, "text.normalize.tags=keep"))
 
-    pairs = filter_lengths([(record, _tidy(record, recipe)) for record in train.records], data, notes)
+    pairs = filter_lengths([(record, _normalized(record, recipe)) for record in train.records], data, notes)
     if pairs and not any(text for _, text in pairs):
         raise DataError("Every training transcript is empty. Check the manifest's transcript column.")
     faults = [blank(record, text, data.keep_empty) or overlong(record) for record, text in pairs]
     pairs = [pair for pair, fault in zip(pairs, faults, strict=True) if not fault]
-    # With no text left there is nothing to learn tokens from; `require_trainable` says why.
+    # With no text left there is nothing to learn tokens from; `require_trainable` reports why.
     tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs if text] or ["a"])
-    prepared = Prepared.of(divided, clips, tokenizer, [])
-    prepared.unmixable = unmixable
+    prepared = Prepared(**vars(divided), tokenizer=tokenizer, clips=clips, unmixable=unmixable)
     prepared.unlearnable += filter(None, faults)
 
     prepared.unlearnable += _unknown_characters(_encode(pairs, recipe, prepared), tokenizer)
     prepared.dropped_hours = max(0.0, train.hours - prepared.hours)
-    scored = [(record, _tidy(record, recipe)) for dataset in prepared.scored_sets for record in dataset.records]
+    scored = [(record, _normalized(record, recipe)) for dataset in prepared.scored_sets for record in dataset.records]
     if pairs and getattr(recipe.text, "alphabet", None):
         prepared.unspellable += _unknown_characters(scored, tokenizer)
     elif pairs and (unseen := Counter(each for _, text in scored for each in text if each not in tokenizer.characters)):
-        # That is no fault of the rows: any small sample lacks some rare characters.
-        notes.append(
-            f"Characters that only the rows to score have, and that count as errors: {some_of(map(_named, unseen))}."
-        )
-    _find_doubtful(prepared, data, scored)
+        # This is only a note, since any small training set lacks some rare characters.
+        listed = some_of(map(_describe_character, unseen))
+        notes.append(f"Characters that occur only in evaluation rows, and count as errors: {listed}.")
+    _add_warnings(prepared, data, scored)
     return prepared
 
 
-def _tidy(record: Record, recipe: Recipe) -> str:
+def _normalized(record: Record, recipe: Recipe) -> str:
     text = normalize(record.text, recipe.text.normalize)
-    return record.text if text == record.text else text  # One string then serves as both.
+    return record.text if text == record.text else text  # Sharing one string saves memory.
 
 
 def _encode(pairs: Iterable[tuple[Record, str]], recipe: Recipe, prepared: Prepared) -> list[tuple[Record, str]]:
-    """Makes an example of each row that the model could say. Returns those that have stray characters."""
-    tokenizer, strays = prepared.tokenizer, []
+    """Adds an example for each row that the model could output. Returns the rows that have unknown characters."""
+    tokenizer, unknown = prepared.tokenizer, []
     for record, text in pairs:
         if (labels := tokenizer.encode(text)) is None:
             if all(character in tokenizer.characters for character in text):
                 message = "the text has a word that the tokens lack. Correct it, or use tokens that can spell."
                 prepared.unlearnable.append(record.problem(message))
             else:
-                strays.append((record, text))
+                unknown.append((record, text))
             continue
         needed = frames_needed(labels)
         frames = output_frames(recipe, round(record.seconds * recipe.features.sample_rate))
@@ -192,29 +174,29 @@ def _encode(pairs: Iterable[tuple[Record, str]], recipe: Recipe, prepared: Prepa
                 f"{record.seconds:.2f} s give {frames}. Correct it, subsample less, or use longer tokens."
             )
             prepared.unlearnable.append(record.problem(message))
-    return strays
+    return unknown
 
 
-def _find_doubtful(prepared: Prepared, data: Data, scored: Iterable[tuple[Record, str]]) -> None:
+def _add_warnings(prepared: Prepared, data: Data, scored: Iterable[tuple[Record, str]]) -> None:
     groups = [[example.record for example in prepared.examples], *(each.records for each in prepared.scored_sets)]
-    doubts = {
+    warnings = {
         "duplicates": [problem for records in groups for problem in duplicates(records)],
-        "rows to score that are silent or empty": [
+        "evaluation rows that are silent or empty": [
             problem for record, text in scored if (problem := blank(record, text, data.keep_empty))
         ],
     }
-    prepared.doubtful += [problem for problems in doubts.values() for problem in problems]
-    if counts := [f"{what} ({len(set(problems)):,})" for what, problems in doubts.items() if problems]:
-        prepared.notes.append(f"Used all the same, and listed by `kasr check`: {'; '.join(counts)}.")
+    prepared.warnings += [problem for problems in warnings.values() for problem in problems]
+    if counts := [f"{what} ({len(set(problems)):,})" for what, problems in warnings.items() if problems]:
+        prepared.notes.append(f"Still used, but listed by `kasr check`: {'; '.join(counts)}.")
 
 
 def _check_augmentations(recipe: Recipe) -> list[Problem]:
     problems: list[Problem] = []
-    for place, augmentation in enumerate(recipe.augment):
+    for index, augmentation in enumerate(recipe.augment):
         try:
             problems += augmentation.check()
         except KasrError as error:
-            raise type(error)(f"augment.{place} ({augmentation.name}): {error}") from error
+            raise type(error)(f"augment.{index} ({augmentation.name}): {error}") from error
     return problems
 
 
@@ -235,21 +217,21 @@ def filter_lengths(pairs: list[tuple[Record, str]], data: Data, notes: list[str]
 
 
 def _unknown_characters(pairs: Iterable[tuple[Record, str]], tokenizer: Tokenizer) -> list[Problem]:
-    strays = [(record, [each for each in text if each not in tokenizer.characters]) for record, text in pairs]
-    counts = Counter(character for _, characters in strays for character in characters)
+    unknown = [(record, [each for each in text if each not in tokenizer.characters]) for record, text in pairs]
+    counts = Counter(character for _, characters in unknown for character in characters)
 
     def describe(character: str) -> str:
-        return f"{_named(character)[:-1]}, {counts[character]} in all)"
+        return f"{_describe_character(character)[:-1]}, {counts[character]} in all)"
 
     return [
         record.problem(
             f"the model's alphabet lacks {some_of(map(describe, dict.fromkeys(characters)), 3)}. "
             "Correct the text, or add it to text.alphabet or the training text."
         )
-        for record, characters in strays
+        for record, characters in unknown
         if characters
     ]
 
 
-def _named(character: str) -> str:
+def _describe_character(character: str) -> str:
     return f"{character!r} (U+{ord(character):04X} {unicodedata.name(character, 'unnamed')})"

@@ -1,4 +1,4 @@
-"""The one record type that every corpus and manifest ends in."""
+"""The record type that every corpus and manifest is read into."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ AUDIO_SUFFIXES = (
 
 
 class Member(NamedTuple):
-    """A file inside a tar, and where its bytes lie."""
+    """A file inside a tar, and the position of its bytes."""
 
     name: str
     start: int
@@ -24,7 +24,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Audio:
-    """A file or a `member` of one; all of it, or `duration` seconds from `offset`; one `channel`, or a mean."""
+    """A file or a tar's `member`: all of it, or `duration` seconds from `offset`; one `channel`, or their mean."""
 
     path: Location
     offset: float = 0.0
@@ -41,7 +41,7 @@ class Audio:
 
 
 class _Single(Mapping[str, Any]):
-    """A mapping of one item, in a quarter of a dict's memory. That counts with a million rows."""
+    """A mapping of one item, in a quarter of a dict's memory. That matters with a million rows."""
 
     __slots__ = ("_key", "_value")
 
@@ -95,7 +95,7 @@ class Record:
     seconds: float = 0.0
     #: Once measured: (frames, size) of its features, or (frames,) of its video.
     shape: tuple[int, ...] = ()
-    #: Other right translations than `text`.
+    #: Further reference translations, besides `text`.
     references: tuple[str, ...] = ()
     #: For a target, each word's first frame and the frame after its last.
     spans: Mapping[str, tuple[tuple[int, int], ...]] | None = None
@@ -103,13 +103,13 @@ class Record:
     identity: int | None = None
     #: `train`, `dev` or `test`, if the row says which it belongs to.
     split: str | None = None
-    #: The code of its language, if the row gives one.
+    #: The language code, if the row gives one.
     language: str | None = None
-    #: The least and the most that it can last, if the row states a duration without cutting the file there.
+    #: The shortest and longest duration that it may have, if the row states a duration without cutting the file there.
     stated_seconds: tuple[float, float] | None = None
     #: The corpus whose published clean-up applies when its glosses are scored.
     cleanup: str | None = None
-    #: The frames a second of its features, if its source knows.
+    #: The frame rate of its features, if its source gives one.
     frame_rate: float | None = None
 
     @classmethod
@@ -136,7 +136,7 @@ class Record:
 
     def problem(self, message: str) -> Problem:
         if "audio" in self.inputs and self.audio.member and self.id not in message:
-            message = f"{self.audio.member.name}: {message}"  # A tar has no lines to go by.
+            message = f"{self.audio.member.name}: {message}"  # A tar has no line numbers.
         return Problem(self.file, self.line, message)
 
 
@@ -148,13 +148,23 @@ class Dataset:
     records: list[Record]
     problems: list[Problem]
 
+    @classmethod
+    def of(cls, name: str, rows: Iterable[Record | Problem]) -> Self:
+        dataset = cls(name, [], [])
+        for row in rows:
+            if isinstance(row, Problem):
+                dataset.problems.append(row)
+            else:
+                dataset.records.append(row)
+        return dataset
+
     @property
     def hours(self) -> float:
         return sum(record.seconds for record in self.records) / 3600
 
 
 def digest_of(*parts: object) -> int:
-    """A number of 64 bits that is never 0, from bytes and from the ASCII form of anything else."""
+    """A 64-bit digest that is never 0. Parts that are not bytes are hashed in their `ascii` form."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part if isinstance(part, bytes) else ascii(part).encode())

@@ -1,4 +1,4 @@
-"""Arrays of samples: their scale, their channels and their rate."""
+"""Checks and converts arrays of samples: their scale, channels and sample rate."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,12 @@ import soxr
 from kasr.errors import UsageError
 
 MIN_RATE, MAX_RATE = 1000, 768_000
-#: Float recordings may pass full scale a little. This is 24 dB over it.
+#: Float recordings may exceed full scale a little. This is 24 dB over it.
 MAX_PEAK = 16
 
 
 def from_array(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
-    """A caller's samples, [N] or [N, channels], as floats in +-1 or as 8, 16 or 32-bit PCM."""
+    """Converts samples [N] or [N, channels], which are floats in +-1 or 8, 16 or 32-bit PCM, to mono at `rate`."""
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and samples.shape[1] > max(8, samples.shape[0])):
         raise UsageError(f"Expected samples shaped [N] or [N, channels], found {list(samples.shape)}.")
     require_rate(native_rate)
@@ -22,7 +22,7 @@ def from_array(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
     floats = as_float(samples)
     if fault := scale_fault(floats):
         raise UsageError(f"The samples {fault}")
-    # A stream's short blocks may really be this quiet. A whole clip never is.
+    # A stream's short blocks may really be this quiet. An entire clip never is.
     if samples.dtype == np.int32 and len(samples) >= native_rate // 2 and 0 < np.abs(floats).max() <= 2**-16:
         raise UsageError("The samples are int32, but have the range of 16 bits. Give them as int16.")
     return convert(floats, native_rate, rate)
@@ -52,18 +52,18 @@ def scale_fault(samples: np.ndarray) -> str | None:
 
 
 def mono(samples: np.ndarray) -> np.ndarray:
-    """The mean of the channels of [N, channels]. If they cancel each other, the inverted ones are turned back first."""
+    """The mean of the channels of [N, channels]. If they cancel each other, the inverted ones are negated first."""
     if samples.ndim == 1 or samples.shape[1] == 1:
         return samples.reshape(-1)
     mean = samples.mean(axis=1)
-    # Unrelated channels leave four times this much of their power.
+    # The mean of uncorrelated channels would keep four times the power that this threshold asks for.
     if 4 * samples.shape[1] ** 2 * np.square(mean).sum() >= np.square(samples).sum():
         return mean
     return (samples * np.where(samples[:, 0] @ samples < 0, np.float32(-1), np.float32(1))).mean(axis=1)
 
 
 def convert(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
-    """Mono, at `rate`."""
+    """Mixes down to mono and resamples to `rate`."""
     samples = mono(samples)
     if native_rate == rate or not len(samples):
         return samples
@@ -72,7 +72,7 @@ def convert(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
 
 
 def mono_blocks(blocks: Iterator[np.ndarray], native_rate: int, rate: int) -> Iterator[np.ndarray]:
-    """The same for blocks [N, channels]."""
+    """Mixes blocks [N, channels] down to mono and resamples them to `rate`, as a stream."""
     resampler = soxr.ResampleStream(native_rate, rate, 1) if native_rate != rate else None
     for block in blocks:
         yield resampler.resample_chunk(mono(block)) if resampler else mono(block)

@@ -1,4 +1,4 @@
-"""Reads every clip once, to learn its length and identity, and remembers that while its files are unchanged."""
+"""Reads every clip once to measure its duration and identity, and caches those while its files are unchanged."""
 
 import contextlib
 import dataclasses
@@ -30,12 +30,12 @@ SILENT_RANGE = 2e-4
 MAX_CLIP_SECONDS = 24 * 3600
 REMOTE_THREADS = 16
 SAVE_EVERY_SECONDS = 120
-_BLOCK_SECONDS, _ROWS_AT_ONCE = 30, 512
+_BLOCK_SECONDS, _BATCH_ROWS = 30, 512
 _ENTRY = np.dtype([("key", "S16"), ("seconds", "<f8"), ("identity", "<u8"), ("frames", "<u4"), ("size", "<u4")])
 
 
 class Measured(NamedTuple):
-    """A clip with a warning is not remembered, so that the warning comes each time."""
+    """A clip's measurements. A clip with a warning is not cached, so that the warning is printed every time."""
 
     seconds: float
     identity: int
@@ -78,8 +78,8 @@ def _measure(record: Record) -> Measured | str:
     return Measured(0.0, digest_of(words, record.id if record.cleanup else ""))
 
 
-class _Memory:
-    """One source's results, in the user's cache. Failures are not kept, since their causes may pass."""
+class _MeasurementCache:
+    """One source's measurements, in the user's cache. Failures are not cached, since they may be temporary."""
 
     def __init__(self, source: str) -> None:
         self._path = storage.cache_folder("checks") / f"{hashlib.sha256(ascii(source).encode()).hexdigest()[:32]}.npz"
@@ -91,7 +91,7 @@ class _Memory:
         self._keys = np.ascontiguousarray(self._known["key"])
 
     def key(self, record: Record) -> bytes:
-        """Empty for a row with no file, or one that is missing or too young to be trusted."""
+        """The cache key. It is empty if the row has no file, or the file is missing or has only just been written."""
         clip = next(iter(record.inputs.values()), "")
         key = None if isinstance(clip, str | np.ndarray) else self._versions.key(clip, settled=True)
         return key[:15] + b"." if key else b""  # NumPy would drop a final zero.
@@ -99,10 +99,10 @@ class _Memory:
     def find(self, keys: list[bytes]) -> list[Measured | None]:
         if not len(self._known):
             return [None] * len(keys)
-        places = np.searchsorted(self._keys, np.array(keys, "S16")).clip(max=len(self._keys) - 1)
+        positions = np.searchsorted(self._keys, np.array(keys, "S16")).clip(max=len(self._keys) - 1)
         return [
             Measured(*each[1:]) if each[0] == key else None
-            for each, key in zip(self._known[places].tolist(), keys, strict=True)
+            for each, key in zip(self._known[positions].tolist(), keys, strict=True)
         ]
 
     def add(self, entries: list[tuple[Any, ...]]) -> None:
@@ -114,8 +114,8 @@ class _Memory:
     def save(self) -> None:
         if self._new:
             entries, buffer = np.concatenate([self._known, *self._new]), io.BytesIO()
-            self._keys, places = np.unique(entries["key"], return_index=True)
-            self._known, self._new, self._saved_at = entries[places], [], time.monotonic()
+            self._keys, positions = np.unique(entries["key"], return_index=True)
+            self._known, self._new, self._saved_at = entries[positions], [], time.monotonic()
             np.savez(buffer, clips=self._known)
             with contextlib.suppress(KasrError):  # A cache that cannot be written only costs time.
                 storage.write_bytes(self._path, buffer.getvalue(), durable=False)
@@ -126,22 +126,23 @@ def scan_records(name: str, records: Sequence[Record]) -> Iterator[Record | Prob
     if not records:
         return
     file = records[0].file
-    memory = _Memory(file if "://" in file else os.path.abspath(file))
+    cache = _MeasurementCache(file if "://" in file else os.path.abspath(file))
     remote = "audio" in records[0].inputs and isinstance(records[0].audio.path, Url)
-    threads = REMOTE_THREADS if remote else _cores()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = REMOTE_THREADS if remote else min(16, cores)
     with contextlib.ExitStack() as stack:
-        stack.callback(memory.save)
+        stack.callback(cache.save)
         update = stack.enter_context(console.progress(f"Checking {name}", len(records)))
         pool = ThreadPoolExecutor(threads)
         stack.callback(pool.shutdown, cancel_futures=True)
-        for start in range(0, len(records), _ROWS_AT_ONCE):
-            yield from _scanned(records[start : start + _ROWS_AT_ONCE], memory, pool.map if threads > 1 else map)
+        for start in range(0, len(records), _BATCH_ROWS):
+            yield from _scanned(records[start : start + _BATCH_ROWS], cache, pool.map if threads > 1 else map)
             update(start)
 
 
-def _scanned(records: Sequence[Record], memory: _Memory, mapping: Callable) -> Iterator[Record | Problem]:
-    keys = [memory.key(record) for record in records]
-    known = memory.find(keys)
+def _scanned(records: Sequence[Record], cache: _MeasurementCache, mapping: Callable) -> Iterator[Record | Problem]:
+    keys = [cache.key(record) for record in records]
+    known = cache.find(keys)
     fresh = mapping(_measure, [record for record, found in zip(records, known, strict=True) if not found])
     entries = []
     for record, key, found in zip(records, keys, known, strict=True):
@@ -158,11 +159,11 @@ def _scanned(records: Sequence[Record], memory: _Memory, mapping: Callable) -> I
         yield dataclasses.replace(
             record, seconds=result.seconds, identity=result.identity, shape=shape, stated_seconds=None
         )
-    memory.add(entries)
+    cache.add(entries)
 
 
 def _contradiction(record: Record, found: Measured) -> str | None:
-    """Where the row says what its file does not bear out."""
+    """A message if the row's duration or spans contradict what was measured."""
     low, high = record.stated_seconds or (0, np.inf)
     if not low <= found.seconds <= high:
         remedy = "Add the offset 0 to cut it there, or correct" if found.seconds > high else "Correct"
@@ -172,7 +173,3 @@ def _contradiction(record: Record, found: Measured) -> str | None:
         if max(end for _, end in spans) > found.frames:
             return f"{target}_spans go past the row's {found.frames} frames. Count in frames, from 0."
     return None
-
-
-def _cores() -> int:
-    return min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

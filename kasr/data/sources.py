@@ -1,4 +1,4 @@
-"""DATA, as users name it: a manifest, tars, a folder, or CORPUS:SPLIT."""
+"""Reads DATA as users name it: a manifest, tars, a folder, or CORPUS:SPLIT."""
 
 import functools
 import itertools
@@ -8,7 +8,10 @@ from pathlib import Path
 
 from kasr import registry
 from kasr.data.corpus import Corpus
+from kasr.data.formats.layouts import SPLIT_NAME, read_file, read_files, splits_in
+from kasr.data.formats.webdataset import shard_names
 from kasr.data.records import Dataset, Problem, Record
+from kasr.data.signs.parallel import read_parallel
 from kasr.errors import DataError, KasrError, UsageError, suggest
 from kasr.io import console
 from kasr.io.remote import Location, locate
@@ -18,18 +21,18 @@ Splits = Mapping[str, Callable[[], Iterable[Record | Problem]]]
 
 
 def read_source(
-    source: str | os.PathLike[str], role: str, limit: int | None = None, needs_text: bool = True, whole: bool = False
+    source: str | os.PathLike[str],
+    role: str,
+    limit: int | None = None,
+    needs_text: bool = True,
+    whole: bool = False,
 ) -> Dataset:
-    """The first `limit` rows. `role` picks among a folder's splits and, unless `whole`, a split column's."""
+    """Reads up to `limit` rows. `role` selects a folder's split and, unless `whole`, filters by split column."""
     name, rows = _rows(os.fspath(source), role, needs_text)
     if role and not whole:
         rows = _of_role(rows, role, source)
-    dataset = Dataset(name.encode(errors="backslashreplace").decode(), [], [])  # A file name need not be UTF-8.
-    for row in itertools.islice(rows, limit):
-        if isinstance(row, Problem):
-            dataset.problems.append(row)
-        else:
-            dataset.records.append(row)
+    name = name.encode(errors="backslashreplace").decode()  # A file name need not be UTF-8.
+    dataset = Dataset.of(name, itertools.islice(rows, limit))
     if not dataset.records and not dataset.problems:
         raise DataError(f"{source}: there are no utterances in it.")
     return dataset
@@ -37,7 +40,6 @@ def read_source(
 
 def own_splits(source: str) -> dict[str, list[str]]:
     """The dev and test sources that go with a training source: the other splits of its corpus, or its neighbours."""
-    from kasr.data.formats.layouts import SPLIT_NAME
 
     head, _, split = source.rpartition(":")
     if names_corpus(source) and head in registry.names("corpora") and not os.path.exists(source):
@@ -46,19 +48,16 @@ def own_splits(source: str) -> dict[str, list[str]]:
     elif head and not locate(source).is_dir() and locate(head).is_dir():
         present, subsets = map(list, _recognise(locate(head), True))
     elif locate(source).is_dir() and len(found := _recognise(locate(source), True)[0]) > 1:
-        return {role: [source] for role in ("dev", "test") if any(_suits(each, role) for each in found)}
+        return {role: [source] for role in ("dev", "test") if any(_matches_role(each, role) for each in found)}
     else:
         name = SPLIT_NAME.sub(lambda match: "\0" if match[1] == "train" else match[0], source)
         name = name.replace("\0", "train", name.count("\0") - 1) if not parallel_files(source) else name
         words = {"dev": ("dev", "valid", "validation", "val"), "test": ("test",)} if "\0" in name else {}
         choices = {role: [name.replace("\0", word) for word in words[role]] for role in words}
-        return {role: there[:1] for role in choices if (there := list(filter(_exists, choices[role])))}
-    others = [each for each in present if each not in subsets and _suits(split, "train")]
-    return {
-        role: named
-        for role in ("dev", "test")
-        if (named := [f"{head}:{each}" for each in others if _suits(each, role)])
-    }
+        return {role: existing[:1] for role in choices if (existing := list(filter(_exists, choices[role])))}
+    others = [each for each in present if each not in subsets and _matches_role(split, "train")]
+    sources = {role: [f"{head}:{each}" for each in others if _matches_role(each, role)] for role in ("dev", "test")}
+    return {role: names for role, names in sources.items() if names}
 
 
 def _exists(source: str) -> bool:
@@ -66,7 +65,7 @@ def _exists(source: str) -> bool:
 
 
 def _of_role(rows: Iterable[Record | Problem], role: str, source: object) -> list[Record | Problem]:
-    """Rows that name no split are training rows. A source with only one split serves for scoring as it is."""
+    """The rows of one split. Rows with no split are training rows. A source with one split is evaluated in full."""
     rows = list(rows)
     splits = {row.split or "train" for row in rows if isinstance(row, Record)}
     if len(splits) < 2 and (role != "train" or splits <= {role}):
@@ -86,10 +85,6 @@ def open_corpus(name: str, split: str | None = None) -> Corpus:
 
 
 def _rows(source: str, role: str, needs_text: bool) -> tuple[str, Iterable[Record | Problem]]:
-    # Imported here, since loading a model passes through this module and needs no reader.
-    from kasr.data.formats.layouts import read_file, read_files
-    from kasr.data.formats.webdataset import shard_names
-    from kasr.data.signs.parallel import read_parallel
 
     if (files := parallel_files(source)) and not os.path.exists(source):
         return Path(files.get("source", "")).name, read_parallel(files)
@@ -100,10 +95,11 @@ def _rows(source: str, role: str, needs_text: bool) -> tuple[str, Iterable[Recor
     if path.is_dir():
         splits, subsets = _recognise(path, needs_text)
         present = [split for split in splits if split not in subsets]
-        chosen = present if len(present) == 1 else [each for each in present if _suits(each, role)]
+        chosen = present if len(present) == 1 else [each for each in present if _matches_role(each, role)]
         if not chosen:
             raise UsageError(f"{source} has no {role} split. Write FOLDER:SPLIT, with one of: {', '.join(present)}.")
-        name += f":{'+'.join(chosen)}" * (len(present) > 1)
+        if len(present) > 1:
+            name += f":{'+'.join(chosen)}"
         return name, itertools.chain.from_iterable(splits[split]() for split in chosen)
     if shards := shard_names(source):
         return name, read_files(map(locate, shards), needs_text)
@@ -121,7 +117,7 @@ def _rows(source: str, role: str, needs_text: bool) -> tuple[str, Iterable[Recor
     raise DataError(f"{source}: no such manifest or folder. Give one, or CORPUS:SPLIT such as an4:test.")
 
 
-def _suits(split: str, role: str) -> bool:
+def _matches_role(split: str, role: str) -> bool:
     return split.lower().startswith(("dev", "val") if role == "dev" else role)
 
 
@@ -143,7 +139,6 @@ def _installed(name: str, split: str) -> Iterable[Record | Problem]:
 
 def _recognise(folder: Location, needs_text: bool) -> tuple[Splits, Collection[str]]:
     """The folder's splits, and those of them that only repeat rows of others."""
-    from kasr.data.formats.layouts import splits_in
 
     names, corpora = registry.names("corpora"), ""
     if isinstance(folder, Path):

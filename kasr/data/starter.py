@@ -1,4 +1,4 @@
-"""A first recipe, sized to the data that it is for."""
+"""Writes a starter recipe for `kasr init`, sized to the data."""
 
 import contextlib
 import functools
@@ -27,22 +27,22 @@ from kasr.recipe import choose, yaml12
 from kasr.recipe.paths import names_corpus, parallel_files
 from kasr.text import normalize, scripts
 
-#: A vocabulary counts as closed when it is this small and this few of its tokens are words seen once.
-CLOSED_WORDS, CLOSED_SINGLETON_SHARE = 500, 0.01
+#: A vocabulary is closed if it has at most this many words, and at most this fraction of its tokens occur only once.
+CLOSED_WORDS, CLOSED_SINGLETON_FRACTION = 500, 0.01
 SUBWORDS_FROM_HOURS = 10
 MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
 DEV_UTTERANCES = 2000
 SMALL_UP_TO_HOURS = 3
 LONGEST_SECONDS = 90
-#: A mark is pointed out if it stands like a letter this often, for each row.
-LIKELY_SHARE = 0.05
+#: A punctuation mark is pointed out if it is used like a letter at least this often per row.
+LETTER_USES_PER_ROW = 0.05
 _OPENING, _CLOSING = regex.compile(r"(?<!\w)['\u2018](?=\w)"), regex.compile(r"(?<=\S)'(?!\w)")
-#: An apostrophe at either end of a word; a mark for length, a glottal stop or a click that clings to a letter.
+#: An apostrophe at either end of a word; a mark for length, a glottal stop or a click that is attached to a letter.
 _LIKELY_LETTER = regex.compile(
     r"(?<!\w)(?<mark>['\u2018:?!@])[\p{L}\p{M}]+|\p{L}[\p{L}\p{M}]*+(?:(?<mark>['\u2018:\xb7])(?!\w)|(?<mark>[?!@])\p{Ll}+)"
 )
 _ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
-_ABOUT_AUGMENT = "non_speech teaches the model to say nothing to noise, and volume to hear quiet recordings."
+_ABOUT_AUGMENT = "non_speech teaches the model to output nothing for noise, and volume to recognise quiet speech."
 _WAVEFORM_AUGMENTATIONS = (
     {"name": "speed", "factor": "1~0.1"},
     {"name": "background", "p": 0.2},
@@ -61,23 +61,11 @@ class _Tier:
     learning_rate: float
 
 
+_TINY_MODEL = {"width": 64, "heads": 2, "blocks": 2, "kernel": 15, "subsampling_channels": 16}
+_COMPACT_MODEL = {"width": 96, "heads": 4, "blocks": 3, "kernel": 15, "subsampling_channels": 32}
 _TIERS = (
-    _Tier(
-        0.3,
-        {"width": 64, "heads": 2, "blocks": 2, "kernel": 15, "subsampling_channels": 16},
-        40,
-        24,
-        40,
-        3e-3,
-    ),
-    _Tier(
-        SMALL_UP_TO_HOURS,
-        {"width": 96, "heads": 4, "blocks": 3, "kernel": 15, "subsampling_channels": 32},
-        40,
-        22,
-        60,
-        3e-3,
-    ),
+    _Tier(0.3, _TINY_MODEL, 40, 24, 40, 3e-3),
+    _Tier(SMALL_UP_TO_HOURS, _COMPACT_MODEL, 40, 22, 60, 3e-3),
     _Tier(30, {"width": 144, "heads": 4, "blocks": 8, "subsampling_channels": 64}, 80, 120, 80, 1.5e-3),
     _Tier(500, {"size": "small"}, 80, 400, 100, 1.5e-3),
     _Tier(float("inf"), {"size": "medium"}, 80, 400, 50, 1e-3),
@@ -86,7 +74,7 @@ _TIERS = (
 
 @dataclass(frozen=True)
 class Starter:
-    """`source` measured as `dataset`, for a recipe that is saved in `folder`."""
+    """`dataset` is the measured data of `source`, and `folder` is where the recipe will be saved."""
 
     source: str
     dataset: Dataset
@@ -94,7 +82,7 @@ class Starter:
 
     @functools.cached_property
     def rules(self) -> dict[str, str]:
-        """With the language that most rows give, if any does."""
+        """The text normalisation rules, with the language that most rows give, if any."""
         languages = Counter(record.language for record in self.dataset.records)
         language = max(languages, key=languages.__getitem__, default=None)
         known = language and re.fullmatch(LANGUAGE_CODE, language)
@@ -118,7 +106,7 @@ class Starter:
         return max(filter(None, offers), key=lambda offer: offer.recommended, default=None)
 
     def about_marks(self) -> str:
-        """Points out punctuation that is removed, though it stands where a letter would."""
+        """Points out punctuation that is removed, although it seems to be used as a letter."""
         examples: dict[str, list[str]] = {}
         for record in self.dataset.records if self.is_speech else ():
             text = record.text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
@@ -126,7 +114,9 @@ class Starter:
             for match in _LIKELY_LETTER.finditer(text):
                 if not (quotes and match["mark"] == "'"):
                     examples.setdefault(match["mark"], []).append(match[0])
-        likely = {mark: words[0] for mark, words in examples.items() if len(words) >= LIKELY_SHARE * len(self.texts)}
+        likely = {
+            mark: words[0] for mark, words in examples.items() if len(words) >= LETTER_USES_PER_ROW * len(self.texts)
+        }
         if not likely:
             return ""
         return (
@@ -136,11 +126,11 @@ class Starter:
         )
 
     def recipe(self, offer: Offer | None = None) -> str:
-        """It fine-tunes what `offer` names, or else learns from scratch."""
+        """The recipe's YAML. It fine-tunes the model that `offer` names, or else trains from scratch."""
         source, dataset = self.source, self.dataset
         if not self.is_speech:
             sections = sign_sections(source, dataset)
-            return _text(f"{len(dataset.records):,} sentences", {"data": self._data_section(), **sections})
+            return _as_yaml(f"{len(dataset.records):,} sentences", {"data": self._data_section(), **sections})
         texts = self.texts
         if len(texts) < 2 or not any(texts):
             first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
@@ -182,7 +172,7 @@ class Starter:
             sections = {key: (value, notes.get(key, "")) for key, value in offered.items()}
         text, why = sections["text"]
         sections["text"] = text | {"normalize": self.rules}, f"{why}\n{self.about_marks()}".strip()
-        return _text(
+        return _as_yaml(
             f"{len(texts):,} utterances ({hours:.3g} hours)", sections | {"export": ([{"name": "tflite"}], "")}
         )
 
@@ -205,16 +195,16 @@ class Starter:
 
 
 def _subsampling(text: dict[str, Any], texts: list[str], seconds: np.ndarray) -> int:
-    """Frames must outnumber tokens in every clip, and in nearly all with room for speeding it up."""
+    """The largest factor that leaves every clip enough frames for its tokens, and most a margin for speeding up."""
     tokenizer = choose("tokenizers", text, "text").fit(texts)
     labels = [tokenizer.encode(each) or () for each in texts]
     usual = 1.3 * np.quantile(np.array([len(each) for each in labels]) / seconds, 0.98)
     needed = np.array([frames_needed(each) for each in labels]) / seconds
-    highest = needed[needed <= MAX_CHARACTERS_PER_SECOND].max(initial=0)  # Faster rows are faults of the data.
+    highest = needed[needed <= MAX_CHARACTERS_PER_SECOND].max(initial=0)  # Faster rows are errors in the data.
     return next((factor for factor in (6, 4, 3, 2) if 100 / factor >= max(usual, highest)), 1)
 
 
-def _text(amount: str, sections: Sections) -> str:
+def _as_yaml(amount: str, sections: Sections) -> str:
     parts = [f"# A starting point for {amount}. Any key may be changed.\n"]
     parts += [
         textwrap.indent(f"{note}\n" if note else "", "# ") + yaml12.dump({key: value})
@@ -226,9 +216,9 @@ def _text(amount: str, sections: Sections) -> str:
 def _tokens(texts: list[str], hours: float) -> tuple[dict[str, Any], str]:
     words = Counter(word for text in texts for word in text.split())
     singletons = sum(count == 1 for count in words.values())
-    closed = len(words) <= CLOSED_WORDS and singletons <= CLOSED_SINGLETON_SHARE * words.total()
+    closed = len(words) <= CLOSED_WORDS and singletons <= CLOSED_SINGLETON_FRACTION * words.total()
     if closed and not scripts.is_unspaced(texts):
-        return {"name": "word"}, f"The model can say only these {len(words)} words. `name: char` spells any word."
+        return {"name": "word"}, f"The model can output only these {len(words)} words. `name: char` spells any word."
     size = 256 if hours < 500 else 1024
     if hours >= SUBWORDS_FROM_HOURS and len(set("".join(words))) <= size // 2:
         return {"name": "bpe", "size": size}, "There is enough text to learn subwords from."

@@ -21,7 +21,7 @@ HEADER_WITHIN_LINES = 20
 MAX_LINES_IN_A_ROW = 1000
 
 Row = dict[str, Any]
-#: Each row's line, and its fields or what is wrong with it.
+#: Each row's line number, and its fields or what is wrong with it.
 Rows = Iterator[tuple[int, Row | str]]
 
 # Numbers stay as typed, so that the transcript 7.50 is not read as 7.5.
@@ -38,7 +38,7 @@ class Header(NamedTuple):
 
 
 class Table:
-    """A file that is read once. Its `head`, the first lines that are not blank, tells what kind it is."""
+    """A file that is read once. Its `head`, the first lines that are not blank, shows its format."""
 
     def __init__(self, path: Location) -> None:
         self.path, self._rest = path, numbered_lines(path)
@@ -62,11 +62,8 @@ class Table:
 
     @functools.cached_property
     def json_keys(self) -> set[str]:
-        rows = (
-            self._array_rows[:HEADER_WITHIN_LINES]
-            if self._is_array
-            else [(0, _json_row(line)) for _, line in self.head]
-        )
+        head = ((number, _json_row(line)) for number, line in self.head)
+        rows = self._array_rows[:HEADER_WITHIN_LINES] if self._is_array else head
         return {key for _, row in rows if isinstance(row, dict) for key in row}
 
     @property
@@ -77,13 +74,13 @@ class Table:
     def _array_rows(self) -> list[tuple[int, Row | str]]:
         """The objects of a file that is one JSON array, each with the line that it begins on."""
         text, rows = "\n".join(line for _, line in self.lines()), list[tuple[int, Row | str]]()
-        number, counted, place = self.head[0][0], 0, text.index("[") + 1
+        number, counted, position = self.head[0][0], 0, text.index("[") + 1
         try:
-            while not text.startswith("]", place := _BETWEEN_OBJECTS.match(text, place).end()):  # type: ignore[union-attr]
-                number, counted = number + text.count("\n", counted, place), place
-                _, place = _JSON.raw_decode(text, place)
-                rows.append((number, _json_row(text[counted:place])))
-            if text[place + 1 :].strip():
+            while not text.startswith("]", position := _BETWEEN_OBJECTS.match(text, position).end()):  # type: ignore[union-attr]
+                number, counted = number + text.count("\n", counted, position), position
+                _, position = _JSON.raw_decode(text, position)
+                rows.append((number, _json_row(text[counted:position])))
+            if text[position + 1 :].strip():
                 raise ValueError("more follows its end")
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", error)
@@ -111,14 +108,14 @@ class Table:
             elif "".join(cells[len(columns) :]).strip():
                 remedy = f"Quote text that has {delimiter!r}." if quoting else f"Take {delimiter!r} out of the text."
                 yield number, f"expected {len(columns)} fields, found {len(cells)}. {remedy}"
-            elif "".join(cells).strip() and not _repeats(cells, columns):
+            elif "".join(cells).strip() and not _repeats_header(cells, columns):
                 yield number, dict(zip(columns, cells, strict=False))
 
 
 def records_of(
     rows: Rows, path: Location, read: Callable[[Row, int], Iterable[Record | Problem]]
 ) -> Iterator[Record | Problem]:
-    """What `read` makes of each row and its line. It raises `ValueError` to say what is wrong with one."""
+    """Calls `read` with each row and its line number. A `ValueError` from it becomes that row's problem."""
     for line, row in rows:
         try:
             if isinstance(row, str):
@@ -176,16 +173,16 @@ def _json_row(line: str) -> Row | str:
     if isinstance(row, dict):
         return {key_of(key): value for key, value in row.items()}
     cause = f" ({row.msg})" if isinstance(row, json.JSONDecodeError) else ""
-    return f"this line is not a JSON object{cause}. Write one object a line."
+    return f"this line is not a JSON object{cause}. Write one object per line."
 
 
-def _repeats(cells: list[str], columns: list[str]) -> bool:
-    """Joined files repeat their header."""
+def _repeats_header(cells: list[str], columns: list[str]) -> bool:
+    """Whether the row repeats the header, as happens in concatenated files."""
     return len(cells) == len(columns) and all(key_of(cell) == name for cell, name in zip(cells, columns, strict=True))
 
 
 def _plain_cells(line: str, header: Header) -> list[str] | None:
-    """The count of fields shows where a spreadsheet quoted a delimiter. None where it quoted a line end."""
+    """Splits a line, obeying quotes only if it has too many fields. None if a spreadsheet quoted a line end."""
     cells, expected = line.split(header.delimiter), len(header.columns)
     if '"' not in line:
         return cells
@@ -197,13 +194,13 @@ def _plain_cells(line: str, header: Header) -> list[str] | None:
 
 
 def _quoted_cells(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
-    """None for a row whose quotes do not match. The lines that it ran into are then read again."""
+    """Each row's cells, or None if its quotes do not match. The lines that such a row ran into are read again."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     names_a_file = re.compile(rf'\w\.[A-Za-z]\w{{1,3}}"?\s*({re.escape(delimiter)}|$)')
-    waiting: deque[tuple[int, str]] = deque()
+    pending: deque[tuple[int, str]] = deque()
 
     def take() -> tuple[int, str] | None:
-        return waiting.popleft() if waiting else next(lines, None)
+        return pending.popleft() if pending else next(lines, None)
 
     def row_from(line: str, taken: list[tuple[int, str]]) -> Iterator[str]:
         yield line + "\n"
@@ -223,5 +220,5 @@ def _quoted_cells(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str]
             cells = next(csv.reader(row_from(line, taken), delimiter=delimiter, skipinitialspace=True, strict=True))
         except csv.Error:
             cells = None
-            waiting.extendleft(reversed(taken))
+            pending.extendleft(reversed(taken))
         yield number, cells

@@ -49,7 +49,7 @@ def test_running_out_of_memory_gives_advice_and_fails(recipe, monkeypatch):
     assert "Out of memory. Lower train.batch_seconds" in cli("train", recipe, status=1).stderr
 
 
-def test_a_fixed_size_keeps_the_last_few():
+def test_a_fixed_batch_size_keeps_the_last_partial_batch():
     assert sorted(map(len, BatchPlan([1.0] * 10, Train(batch_size=4)).epoch(0))) == [2, 4, 4]
 
 
@@ -80,7 +80,7 @@ def test_the_cache_notices_changed_audio(tmp_path, on_disk):
     assert cache(audio)[0] == 0.5
 
 
-def test_a_damaged_cache_entry_is_made_again(tmp_path, tones):
+def test_a_damaged_cache_entry_is_recomputed(tmp_path, tones):
     cache, audio = ClipCache(lambda audio: np.ones(99), "", tmp_path), Audio(tones)
     cache(audio)
     (entry,) = tmp_path.rglob("*.npy")
@@ -107,11 +107,11 @@ def test_the_first_epochs_can_run_shortest_first():
 def test_a_large_corpus_is_batched_by_its_lengths_after_the_speed_change(recipe, tones):
     options = load_recipe(recipe, {"augment": [{"name": "speed", "p": 0.9}], "train.batch_seconds": 100})
     seconds, stretch = np.random.default_rng(0).uniform(10, 11, 3000), first_stretch(options)
-    heard = seconds * [stretch(1, index) for index in range(len(seconds))]
+    stretched = seconds * [stretch(1, index) for index in range(len(seconds))]
     waste = []
     for plan in (BatchPlan(seconds, options.train), BatchPlan(seconds, options.train, stretch)):
         assert sorted(np.concatenate(plan.epoch(1))) == list(range(len(seconds)))
-        waste.append(1 - heard.sum() / sum(len(batch) * heard[batch].max() for batch in plan.epoch(1)))
+        waste.append(1 - stretched.sum() / sum(len(batch) * stretched[batch].max() for batch in plan.epoch(1)))
     assert waste[0] > 0.06 > 0.02 > waste[1]
 
     loader = Loader(options, prepare(options).examples, lambda audio: np.zeros(16000, np.float32), "samples")

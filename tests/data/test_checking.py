@@ -37,7 +37,7 @@ def findings(*arguments):
 
 
 @pytest.mark.parametrize("kind", ["WAV", "AIFF", "AU", "NIST", "RF64", "W64", "FLAC", "OGG", "MP3"])
-def test_a_truncated_file_is_found_and_a_whole_one_passes(kind):
+def test_a_truncated_file_is_found_and_an_intact_one_passes(kind):
     soundfile.write("a.wav", NOISE, 16000, format=kind)  # whatever its name says
     assert scanning.scan(Audio(Path("a.wav")))[0] == 3
     os.truncate("a.wav", os.path.getsize("a.wav") * 2 // 3)
@@ -79,7 +79,7 @@ def test_each_bad_row_is_named_skipped_and_counted(manifest):
     assert [each.labels for each in kept if each.record.id == "said.wav"] == [[]]
 
 
-def test_overlap_is_found_by_sound_and_no_row_to_score_is_dropped(manifest):
+def test_overlap_is_found_by_audio_content_and_no_evaluation_row_is_dropped(manifest):
     soundfile.write("again.flac", soundfile.read("3.wav", dtype="int16")[0], 16000)
     soundfile.write("new.wav", NOISE, 16000)
     soundfile.write("silent.wav", np.zeros(9000), 16000)
@@ -113,7 +113,7 @@ def test_the_cache_spares_decoding_notices_changes_and_survives_damage(manifest,
 
     monkeypatch.setattr(cache, "SETTLED_SECONDS", 1000)
     first, everything = check()
-    assert check() == (first, everything)  # Files this young could still change unseen.
+    assert check() == (first, everything)  # Such recent files could change without a new version.
     monkeypatch.setattr(cache, "SETTLED_SECONDS", 0)
     assert check() == (first, everything)
     assert check() == (first, [])

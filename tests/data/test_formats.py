@@ -33,7 +33,8 @@ few = settings(max_examples=25)
 
 def encoded(rows, form):
     encoding, end = form
-    return ("\ufeff" * (encoding == "utf-16-be") + "".join(row + end for row in rows)).encode(encoding)
+    bom = "\ufeff" if encoding == "utf-16-be" else ""
+    return (bom + "".join(row + end for row in rows)).encode(encoding)
 
 
 def save(path, rows, form=PLAIN):
@@ -58,7 +59,7 @@ def pack(path, members, mode="w"):
             tar.addfile(member, io.BytesIO(content))
 
 
-def whole(source, role="train"):
+def read_all(source, role="train"):
     dataset = read_source(source, role)
     assert dataset.problems == []
     return dataset.records
@@ -70,17 +71,24 @@ def places(source):
 
 @few
 @given(TEXTS, SAVED, st.sampled_from(["raw", "quoted", ",", ";"]), st.booleans())
-def test_common_voice(texts, form, style, tidy):
+def test_common_voice(texts, form, style, standard_header):
     Path("cv/clips").mkdir(parents=True, exist_ok=True)
-    header = ["client_id", "path", "sentence", "up_votes"] if tidy else ["Client ID", " Path ", "SENTENCE", "Up votes"]
-    rows = [header, *([f"s{i}", f"{i}.mp3" if tidy else f"clips\\{i}.mp3", text, "2"] for i, text in enumerate(texts))]
+    header = (
+        ["client_id", "path", "sentence", "up_votes"]
+        if standard_header
+        else ["Client ID", " Path ", "SENTENCE", "Up votes"]
+    )
+    rows = [
+        header,
+        *([f"s{i}", f"{i}.mp3" if standard_header else f"clips\\{i}.mp3", text, "2"] for i, text in enumerate(texts)),
+    ]
     if style == "raw":
         texts = [f"{text}." for text in texts]  # so that none is wholly quoted
-        written = ["\t".join([*row[:2], row[2] + "." * (row is not header), row[3]]) for row in rows]
+        written = ["\t".join([*row[:2], row[2] if row is header else f"{row[2]}.", row[3]]) for row in rows]
     else:
         csv.writer(buffer := io.StringIO(), delimiter="\t" if style == "quoted" else style).writerows(rows)
         written = buffer.getvalue().splitlines()
-    records = whole(save("cv/validated.tsv", ["My recordings", ""] * (not tidy) + written, form))
+    records = read_all(save("cv/validated.tsv", written if standard_header else ["My recordings", "", *written], form))
     assert [(each.audio.path, each.text, each.speaker) for each in records] == [
         (Path(f"cv/clips/{i}.mp3"), text, f"s{i}") for i, text in enumerate(texts)
     ]
@@ -91,9 +99,9 @@ def test_an_opening_quote_in_common_voice_swallows_no_row():
     save("cv/train.tsv", ["path\tsentence", *(f"{i}.mp3\t{text}" for i, text in enumerate(texts))])
     save("cv/test.tsv", ["path\tsentence", "9.mp3\tOther."])
     save("cv/validated.tsv", ["path\tsentence", "9.mp3\tOther."])
-    assert [each.text for each in whole("cv")] == [*texts[:3], 'A "b" c', texts[4]]
-    assert [each.text for each in whole("cv", "test")] == [each.text for each in whole("cv:test")] == ["Other."]
-    assert len(whole("cv", "")) == 6
+    assert [each.text for each in read_all("cv")] == [*texts[:3], 'A "b" c', texts[4]]
+    assert [each.text for each in read_all("cv", "test")] == [each.text for each in read_all("cv:test")] == ["Other."]
+    assert len(read_all("cv", "")) == 6
     save("sheet.tsv", ["path\tsentence\tage", 'a.mp3\t"one\ttwo"\t', 'b.mp3\t"one', 'two"\t'])
     assert read_source("sheet.tsv", "train").records[0].text == "one\ttwo"
     assert places("sheet.tsv") == [("sheet.tsv", 3)]
@@ -109,7 +117,7 @@ def test_kaldi(texts, form, gap, point, slash):
     save("egs/data/train/utt2spk", [f"{name}{gap}ann" for name in names], form)
     segments = [gap.join([name, "rec", f"0{point}{i}", f"0{point}{i + 2}"]) for i, name in enumerate(names)]
     save("egs/data/train/segments", segments[::-1], form)
-    assert [(each.audio, each.text, each.speaker) for each in whole("egs/data/train")] == [
+    assert [(each.audio, each.text, each.speaker) for each in read_all("egs/data/train")] == [
         (Audio(Path("egs/my audio/ü.wav").absolute(), i / 10, 0.2), text, "ann") for i, text in enumerate(texts)
     ]
 
@@ -147,11 +155,11 @@ def cut(supervisions, **more):
 @few
 @given(TEXTS, SAVED, st.sampled_from([".jsonl", ".jsonl.gz"]), st.sampled_from(["cuts", "supervisions", "recordings"]))
 def test_lhotse(texts, form, suffix, kind):
-    samples, shift = noise("lh/call.wav", channels=2), 0.25 * (kind != "cuts")
+    samples, shift = noise("lh/call.wav", channels=2), 0.0 if kind == "cuts" else 0.25
     spoken = [supervision(text, i / 8 + shift, i % 2) for i, text in enumerate(texts)]
     for name, rows in {"cuts": [cut(spoken)], "supervisions": spoken, "recordings": [recording()]}.items():
         save(f"lh/x_{name}_train{suffix}", [json.dumps(row, ensure_ascii=False) for row in rows], form)
-    records = whole(f"lh/x_{kind}_train{suffix}")
+    records = read_all(f"lh/x_{kind}_train{suffix}")
     assert [each.text for each in records] == texts
     for i, record in enumerate(records):
         np.testing.assert_array_equal(read_audio(record.audio, RATE), samples[2000 + 1000 * i :][:2000, i % 2])
@@ -184,7 +192,7 @@ def test_webdataset(texts, form, suffix, as_json, prefix):
         label = ("json", json.dumps({"text": text})) if as_json else ("txt", text)
         members = {f"{prefix}{i}.{label[0]}": encoded(label[1:], form), f"._{i}.wav": b"a Mac's"}
         pack(f"shard-{i:02}.tar", members | {f"{prefix}{i}.{suffix}": Path(f"clip.{suffix}").read_bytes()})
-    records = whole(f"shard-{{00..{len(texts) - 1:02}}}.tar")
+    records = read_all(f"shard-{{00..{len(texts) - 1:02}}}.tar")
     assert [each.text for each in records] == texts
     assert records[0].problem("bad").message == f"{prefix.removeprefix('./')}0.{suffix}: bad"
     for record, clip in zip(records, clips, strict=True):
@@ -200,7 +208,7 @@ def test_a_tar_that_is_cut_compressed_or_lacks_a_part_is_named():
     ]
     for size in (700, 2560):  # inside a member, and between two
         Path("cut.tar").write_bytes(Path("s.tar").read_bytes()[:size])
-        with pytest.raises(DataError, match="not a whole tar"):
+        with pytest.raises(DataError, match="not a complete tar"):
             read_source("cut.tar", "train")
     pack("s.tar.gz", members, "w:gz")
     with pytest.raises(DataError, match="Decompress it"):
@@ -215,7 +223,7 @@ def test_audio_with_text_beside_it(tmp_path_factory, texts, form, suffix):
     for i, text in enumerate(texts):
         save(folder / f"анна/take {i}.1{suffix}", text.split(), form)
         (folder / f"анна/take {i}.1.WAV").touch()
-    assert [(each.audio.path.name, each.text, each.speaker) for each in whole(folder)] == [
+    assert [(each.audio.path.name, each.text, each.speaker) for each in read_all(folder)] == [
         (f"take {i}.1.WAV", text, "анна") for i, text in enumerate(texts)
     ]
 
@@ -226,14 +234,14 @@ def test_a_folders_test_part_is_kept_apart_and_half_pairs_are_named():
     save("mine/train/d.txt", ["one", "café"], ("cp1252", "\n"))
     assert [each.text for each in read_source("mine", "train").records] == ["train/a.txt"]
     assert places("mine") == [("b.wav", None), ("d.txt", 2), ("c.txt", None)]
-    assert [each.text for each in whole("mine", "test")] == ["test/e.txt"]
+    assert [each.text for each in read_all("mine", "test")] == ["test/e.txt"]
 
 
 @few
 @given(TEXTS, SAVED, st.sampled_from(",;\t"))
 def test_sovas_lines(texts, form, delimiter):
     texts = [f"a {text} b" for text in texts]
-    records = whole(save("m.csv", [f"x\\{i}.wav{delimiter}{text}" for i, text in enumerate(texts)], form))
+    records = read_all(save("m.csv", [f"x\\{i}.wav{delimiter}{text}" for i, text in enumerate(texts)], form))
     assert [(each.audio.path, each.text) for each in records] == [(Path(f"x/{i}.wav"), t) for i, t in enumerate(texts)]
 
 
@@ -241,7 +249,7 @@ def test_sovas_lines(texts, form, delimiter):
 @given(TEXTS, SAVED, st.sampled_from(",;\t|"))
 def test_sign_manifests(texts, form, delimiter):
     csv.writer(buffer := io.StringIO(), delimiter=delimiter).writerows([["Gloss", "Text"], *([t, t] for t in texts)])
-    records = whole(save("signs.csv", buffer.getvalue().splitlines(), form))
+    records = read_all(save("signs.csv", buffer.getvalue().splitlines(), form))
     assert [each.targets for each in records] == [{"gloss": text, "text": text} for text in texts]
 
 
@@ -268,7 +276,7 @@ def test_a_damaged_file_gives_rows_or_a_message(name, data):
 def test_an_endless_line_and_a_gzip_bomb_are_refused(monkeypatch):
     with pytest.raises(DataError, match=r"m\.csv:2: the line is over 10,000,000"):
         read_source(save("m.csv", ["wav_filename,transcript", "a" * 10_000_001]), "train")
-    assert len(whole(save("m.csv", ["wav_filename,transcript", f'a.wav,"{"a" * 500_000}"']))[0].text) == 500_000
+    assert len(read_all(save("m.csv", ["wav_filename,transcript", f'a.wav,"{"a" * 500_000}"']))[0].text) == 500_000
     monkeypatch.setattr(lines, "MIN_LIMIT", 0)
     with pytest.raises(DataError, match="over 200 times its size"):
         read_source(save("m.jsonl.gz", [" " * 1000] * 1000), "train")

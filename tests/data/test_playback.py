@@ -1,4 +1,4 @@
-"""Audio as people really have it: joined, damaged, unfinished, with gaps or with odd channels."""
+"""Audio as it comes in practice: concatenated, damaged, unfinished, with gaps or with odd channels."""
 
 import io
 import json
@@ -38,7 +38,7 @@ def encode(path, samples, rate=RATE, layout="mono", gap=(0, 0), **options):
     """From the second `gap[0]` on, the timestamps are `gap[1]` seconds later."""
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream(CODECS[str(path).rpartition(".")[2]], rate, layout=layout)
-        channels = np.tile(samples.astype(np.float32), (1 + (layout == "stereo"), 1))
+        channels = np.tile(samples.astype(np.float32), (2 if layout == "stereo" else 1, 1))
         frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
         frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
         for packet in [*stream.encode(frame), *stream.encode(None)]:
@@ -55,22 +55,22 @@ def pitches(path, *times):
     return [10 * int(np.abs(np.fft.rfft(each)).argmax()) if each.std() > 0.1 else 0 for each in windows]
 
 
-def heard(path):
+def decoded_seconds(path):
     rate, _, blocks = read_blocks(Audio(Path(path)), 1)
     return sum(map(len, blocks)) / rate
 
 
 @pytest.mark.parametrize("second", [{"rate": 44100}, {"rate": 8000}, {"rate": RATE, "layout": "stereo"}])
-def test_a_rate_or_the_channels_may_change_midway(second):
+def test_the_sample_rate_or_the_channels_may_change_midway(second):
     bare = {"write_xing": "0", "id3v2_version": "0"}
     parts = encode("a.mp3", tone(400, 2), **bare), encode("b.mp3", tone(900, 2, second["rate"]), **second, **bare)
     Path("both.mp3").write_bytes(b"".join(parts))
     assert pitches("both.mp3", 1, 2.6, 3.8) == [400, 900, 900]
-    assert heard("both.mp3") == pytest.approx(4.2, abs=0.2)
+    assert decoded_seconds("both.mp3") == pytest.approx(4.2, abs=0.2)
 
 
 @pytest.mark.parametrize("suffix", ["mp3", "ogg", "m4a", "aac", "flac", "webm", "wav", "aiff", "w64", "oga"])
-def test_joined_files_are_read_to_the_end(suffix):
+def test_concatenated_files_are_read_to_the_end(suffix):
     for name, hertz in (("a", 400), ("b", 900)):
         if suffix in CODECS:
             encode(f"{name}.{suffix}", tone(hertz, 3))
@@ -119,17 +119,17 @@ def test_damage_costs_only_the_sound_that_is_damaged(capsys):
         packet = list(file.demux())[20]
     data[packet.pos : packet.pos + packet.size] = b"\xff" * packet.size
     Path("bad.m4a").write_bytes(data)
-    assert heard("bad.m4a") == pytest.approx(heard("a.m4a"), abs=0.002)
+    assert decoded_seconds("bad.m4a") == pytest.approx(decoded_seconds("a.m4a"), abs=0.002)
     assert "bad.m4a: at 1.2" in capsys.readouterr().err
     assert pitches("bad.m4a", 1.85, 2.05) == [400, 900]
 
     Path("cut.aac").write_bytes(encode("a.aac", tone(400, 2))[:-200])
-    assert heard("cut.aac") == pytest.approx(2, abs=0.2)
+    assert decoded_seconds("cut.aac") == pytest.approx(2, abs=0.2)
     assert "damaged or cut short" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("stated", [0, 8000])
-def test_a_wav_whose_header_was_never_finished_is_read_whole(stated, capsys):
+def test_a_wav_whose_header_was_never_finished_is_read_in_full(stated, capsys):
     soundfile.write("a.wav", speak("bac"), RATE)
     data = bytearray(Path("a.wav").read_bytes())
     data[4:8], data[40:44] = struct.pack("<I", 36 + stated), struct.pack("<I", stated)
@@ -142,7 +142,7 @@ def test_a_wav_whose_header_was_never_finished_is_read_whole(stated, capsys):
 def test_what_follows_a_wavs_samples_is_not_sound(tail, capsys):
     soundfile.write("a.wav", tone(400, 1), RATE)
     Path("a.wav").write_bytes(Path("a.wav").read_bytes() + tail)
-    assert (heard("a.wav"), capsys.readouterr().err) == (1, "")
+    assert (decoded_seconds("a.wav"), capsys.readouterr().err) == (1, "")
 
 
 @pytest.mark.parametrize("suffix", ["webm", "mkv", "m4a"])
@@ -154,7 +154,7 @@ def test_half_a_file_is_truncated(suffix):
     assert "truncated" in cli("transcribe", EXPORT, f"half.{suffix}", status=1).stderr
 
 
-def test_channels_that_cancel_are_heard():
+def test_channels_that_cancel_are_still_transcribed():
     stereo = np.outer(speak("bac"), [1, -1])
     soundfile.write("a.wav", stereo, RATE)
     model = kasr.load(EXPORT)
@@ -192,10 +192,10 @@ def test_switchboards_sphere_names_its_converter():
     header = f"NIST_1A\n   1024\n{fields}sample_coding -s27 ulaw,embedded-shorten-v2.00\nend_head\n"
     Path("sw.sph").write_bytes(header.encode().ljust(1024) + b"ajkg\2" + bytes(range(256)) * 20)
     with pytest.raises(DataError, match="sph2pipe"):
-        heard("sw.sph")
+        decoded_seconds("sw.sph")
 
 
-def test_an_absurd_rate_is_refused():
+def test_an_absurd_sample_rate_is_refused():
     soundfile.write("a.wav", speak("bac"), 1)
     assert "a sample rate of 1 Hz" in cli("transcribe", EXPORT, "a.wav", status=1).stderr
     with pytest.raises(UsageError, match="sample rate"):

@@ -1,4 +1,4 @@
-"""Which rows are trained on, which are scored, and what is said about the rest."""
+"""Which rows are trained on, which are scored, and what is reported about the rest."""
 
 import json
 
@@ -78,7 +78,7 @@ def test_check_passes_clean_data(tones):
     assert findings["hours"] == pytest.approx(seconds / 3600)
 
 
-def test_bad_rows_stop_scoring_at_once_and_training_past_a_share(tmp_path, manifest, tones):
+def test_bad_rows_stop_scoring_at_once_and_training_past_max_bad_share(tmp_path, manifest, tones):
     add_row(manifest, "gone.wav", "ab")
     recipe = write_recipe(tmp_path / "r.yaml", tones)
     with pytest.raises(DataError, match=r"(?s)none is left out.*tones\.csv:10"):

@@ -63,12 +63,12 @@ def test_whole_speakers_are_held_out_only_where_that_comes_close():
 
 
 @given(st.lists(st.integers(20, 300), min_size=1, max_size=12), st.floats(0.05, 0.3))
-def test_about_the_wanted_share_is_held_out(counts, share):
-    wanted = round(share * sum(counts))
-    assert 0.75 * wanted <= len(splits.hold_out(speakers_clips(counts), share)[0]) <= 1.3 * wanted
+def test_about_the_wanted_fraction_is_held_out(counts, fraction):
+    wanted = round(fraction * sum(counts))
+    assert 0.75 * wanted <= len(splits.hold_out(speakers_clips(counts), fraction)[0]) <= 1.3 * wanted
 
 
-def test_the_split_follows_the_clips_and_not_their_places():
+def test_the_split_follows_the_clips_and_not_their_positions():
     rows = make_rows(50)
     before = prepare(load_recipe(recipe_for(train=rows)))
     dev = names(before.dev[0].records)
@@ -92,7 +92,7 @@ def test_a_run_keeps_its_split_when_its_rows_change():
     assert job.fit().finished
 
 
-def test_clips_to_score_are_left_out_of_training():
+def test_evaluation_clips_are_left_out_of_training():
     rows = make_rows(12)
     shutil.copy("3.wav", "copy.wav")
     part = rows[4] | {"offset": 0.1, "duration": 0.9}
@@ -104,7 +104,7 @@ def test_clips_to_score_are_left_out_of_training():
 
 
 @pytest.mark.parametrize("keys", [("features", "gloss"), ("video", "gloss"), ("gloss", "text")])
-def test_signs_to_score_are_left_out_of_training(tmp_path, keys):
+def test_evaluation_signs_are_left_out_of_training(tmp_path, keys):
     lines = write_gestures(tmp_path, "video" if "video" in keys else "features").read_text().splitlines()
     rows = [{key: json.loads(line)[key] for key in keys} for line in lines]
     write_rows(Path("all.jsonl"), rows), write_rows(Path("test.jsonl"), rows[:2])
@@ -115,7 +115,7 @@ def test_signs_to_score_are_left_out_of_training(tmp_path, keys):
     assert "Left out of training: 2 clips that are also dev or test data." in data.notes
 
 
-def test_a_split_column_is_obeyed():
+def test_a_split_column_is_applied():
     rows = make_rows(6, split="train") + make_rows(2, 6, split="Validation") + make_rows(3, 8, split="test")
     run = kasr.train(recipe_for(train=rows + make_rows(1, 11)))
     clips = Clips.read(run.folder)
@@ -123,7 +123,7 @@ def test_a_split_column_is_obeyed():
     assert kasr.evaluate(run, "train.jsonl").utterances == kasr.evaluate(run).utterances == 3
 
 
-def test_a_score_on_training_data_says_so():
+def test_a_score_on_training_data_is_labelled_as_such():
     rows = make_rows(6)
     assert "an overfitting check" in cli("train", recipe_for(train=rows, dev=rows, test=rows)).stdout
     assert "an overfitting check" in Path("runs/r/report.html").read_text()
@@ -197,7 +197,7 @@ def test_an_average_has_its_dev_score_and_is_best_only_if_that_is_better(recipe,
     assert best <= average
 
 
-def test_a_run_of_format_1_goes_on_with_its_own_split(tmp_path):
+def test_a_run_of_format_1_resumes_with_its_own_split(tmp_path):
     shutil.copytree(FROZEN / "format-1/run", "run")
     manifest = write_tones(tmp_path / "tones")
     assert kasr.train("run/recipe.yaml").recipe.text.normalize.version == 1

@@ -95,7 +95,7 @@ def test_the_recipes_train_on_quiet_speech_and_on_sounds_with_no_text(name, tone
 
 
 @pytest.mark.slow
-def test_the_demo_hears_quiet_speech_and_says_nothing_to_noise():
+def test_the_demo_recognises_quiet_speech_and_outputs_nothing_for_noise():
     model = kasr.load(kasr.train("demo").folder / "exports/tflite")
     clips = [(record.text, model.samples(record.audio)) for record in read_source("demo:test", "test").records]
 

@@ -40,7 +40,7 @@ def test_a_duration_that_the_file_does_not_have_is_reported():
     assert [each.line for each in problems] == [6, 7, 8]
 
 
-def test_nemos_paths_may_count_from_the_working_folder():
+def test_nemos_paths_may_be_relative_to_the_working_folder():
     samples = clip("data/wav/a.wav")
     write_rows(Path("data/m.json"), [{"audio_filename": "data/wav/a.wav", "text": "a"}])
     assert read("data/m.json") == [("a", samples.tolist())]

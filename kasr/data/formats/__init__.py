@@ -1,1 +1,1 @@
-"""Other toolkits' ways of listing speech. Each reader yields a `Record` or a `Problem` for every utterance."""
+"""Readers of other toolkits' data formats. Each yields a `Record` or a `Problem` for every utterance."""

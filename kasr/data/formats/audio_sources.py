@@ -1,4 +1,4 @@
-"""How Kaldi and Lhotse name audio: by paths with no recorded base, or by shell commands, which are never run."""
+"""Audio as Kaldi and Lhotse name it: paths with no recorded base folder, or shell commands, which are never run."""
 
 import dataclasses
 import posixpath
@@ -10,8 +10,8 @@ from pathlib import Path
 from kasr.data.records import Audio
 from kasr.io.remote import Location, locate
 
-#: For each program, the options that change nothing that matters: those alone, and those that take a value.
-_HARMLESS = {
+#: For each program, the options that can be ignored: first the flags, then the options that take a value.
+_IGNORABLE_OPTIONS = {
     "cat": ("", ""),
     "flac": ("-[cdsf]+|--decode|--stdout|--silent|--totally-silent", ""),
     "sph2pipe": ("-[pua]", "-f"),
@@ -25,10 +25,14 @@ _HARMLESS = {
     ),
 }
 _PIPES = ("-", "/dev/stdout", "/dev/stdin")
+#: How many parent folders are searched for the base of relative paths.
+LEVELS_UP = 3
+#: The search for the base stops after this many files that are not found.
+TRIES = 20
 
 
 def audio_of(command: str, locate: Callable[[str], Location]) -> Audio:
-    """Raises `ValueError` for a command that does more than convert one file, or pick a channel or a span of it."""
+    """The audio that a command reads. Raises `ValueError` unless it only converts one file, channel or span."""
     refusal = ValueError(
         "the audio is a piped command, which kasr never runs, and not a plain conversion of one file. "
         "Write its output to a file, and name that."
@@ -42,10 +46,10 @@ def audio_of(command: str, locate: Callable[[str], Location]) -> Audio:
         word = words.pop(0)
         if word == "|" or not program:
             program = None if word == "|" else posixpath.basename(word)
-            if program and program not in _HARMLESS:
+            if program and program not in _IGNORABLE_OPTIONS:
                 raise refusal
             continue
-        alone, with_value = _HARMLESS[program]
+        flags, with_value = _IGNORABLE_OPTIONS[program]
         value = words[0] if words else ""
         if (program, word) in (("sph2pipe", "-c"), ("sox", "remix")) and re.fullmatch(r"[1-9]\d?", value):
             changes["channel"] = int(words.pop(0)) - 1
@@ -54,29 +58,26 @@ def audio_of(command: str, locate: Callable[[str], Location]) -> Audio:
             words.pop(0)
         elif word and value and re.fullmatch(with_value, word) and value != "raw":
             words.pop(0)
-        elif word not in _PIPES and not re.fullmatch(alone, word):
+        elif word not in _PIPES and not re.fullmatch(flags, word):
             files.append(word)
     if len(files) != 1 or re.search(r"^-|[$`;<>*]", files[0]):
         raise refusal
     return dataclasses.replace(Audio(locate(files[0])), **changes)  # type: ignore[arg-type]
 
 
-def segment_of(whole: Audio, start: float, duration: float | None, channel: int | None) -> Audio:
-    """A segment of what a command, or a plain file, gives."""
-    if duration is None and whole.duration is not None:
-        duration = whole.duration - start
-    return Audio(whole.path, whole.offset + start, duration, channel if whole.channel is None else whole.channel)
-
-
-LEVELS_UP = 3
-#: After so many files that are nowhere, the search is given up.
-TRIES = 20
+def segment_of(recording: Audio, start: float, duration: float | None, channel: int | None) -> Audio:
+    """A segment of the audio that a command or a plain file gives."""
+    if duration is None and recording.duration is not None:
+        duration = recording.duration - start
+    return Audio(
+        recording.path, recording.offset + start, duration, channel if recording.channel is None else recording.channel
+    )
 
 
 class Base:
-    """The folder that a listing's paths count from: its own, one above it, or the working folder.
+    """The folder that a listing's paths are relative to: its own, one above it, or the working folder.
 
-    The first file that is found decides for all, so no two rows are read from different copies.
+    The first file that is found decides for all rows, so no two rows are read from different copies.
     """
 
     def __init__(self, folder: Location) -> None:

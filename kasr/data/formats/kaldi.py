@@ -12,7 +12,7 @@ from kasr.io.lines import numbered_lines
 from kasr.io.remote import Location
 
 RECORDINGS = "wav.scp"
-#: By ID: the line, and the rest of it.
+#: Maps each ID to its line number and the rest of its line.
 Listing = dict[str, tuple[int, str]]
 
 
@@ -35,17 +35,17 @@ def read_kaldi(folder: Location) -> Iterator[Record | Problem]:
         if name not in clips:
             yield Problem(file, line, f"{name} is not in {clips_file.name}. Add it there, or remove this line.")
             continue
-        (number, rest), place = clips.pop(name), clips_file
+        (number, rest), source = clips.pop(name), clips_file
         try:
             start, duration, channel = 0.0, None, None
             if segmented:
                 recording, start, duration, channel = _segment(rest)
                 if recording not in recordings:
                     raise ValueError(f"the recording {recording} is not in {RECORDINGS}. Add it there.")
-                (number, rest), place = recordings[recording], recordings_file
+                (number, rest), source = recordings[recording], recordings_file
             audio = segment_of(_recording(rest, name, base), start, duration, channel)
         except ValueError as error:
-            yield Problem(str(place), number, str(error))
+            yield Problem(str(source), number, str(error))
             continue
         speaker = sys.intern(speakers.pop(name, (0, ""))[1]) or None
         yield Record.speech(audio, text, file=file, line=line, speaker=speaker)
@@ -69,10 +69,10 @@ def _listing(path: Location, problems: list[Problem]) -> Listing:
 
 
 def _segment(rest: str) -> tuple[str, float, float | None, int | None]:
-    """The recording, start, duration and channel. An end of -1 is the recording's."""
+    """The recording, start, duration and channel. An end of -1 means the end of the recording."""
     fields = rest.split()
     if len(fields) not in (3, 4) or not all(channel.isdecimal() for channel in fields[3:]):
-        raise ValueError(f"expected `ID RECORDING START END`, and perhaps a channel; after the ID, found {rest!r}.")
+        raise ValueError(f"expected `ID RECORDING START END`, and optionally a channel; after the ID, found {rest!r}.")
     start, end = seconds_in(fields[1], "the start") or 0.0, seconds_in(fields[2], "the end", -1) or 0.0
     if end != -1 and end <= start:
         raise ValueError(f"the segment ends at {end:g} s, and starts at {start:g} s. Correct them.")

@@ -16,18 +16,18 @@ _PERTURBATIONS = ("Speed", "Tempo", "Volume")
 
 
 def read_lhotse(table: Table) -> Iterator[Record | Problem] | None:
-    """None if the keys are not Lhotse's."""
+    """The table's rows, or None if its keys are not Lhotse's."""
     keys, path = table.json_keys, table.path
     if _SUPERVISIONS in keys or {"tracks", "type"} <= keys:
         return _cuts(table)
     if {"recording_id", "start"} <= keys:
-        return _supervised(table, Table(_partner(path, _SUPERVISIONS, _RECORDINGS)))
+        return _from_supervisions(table, Table(_companion_file(path, _SUPERVISIONS, _RECORDINGS)))
     if {"sources", "sampling_rate"} <= keys:
-        return _supervised(Table(_partner(path, _RECORDINGS, _SUPERVISIONS)), table)
+        return _from_supervisions(Table(_companion_file(path, _RECORDINGS, _SUPERVISIONS)), table)
     return None
 
 
-def _partner(path: Location, kind: str, other: str) -> Location:
+def _companion_file(path: Location, kind: str, other: str) -> Location:
     before, found, after = path.name.rpartition(kind)
     name = f"{before}{other}{after}" if found else f"{other}.jsonl"
     plain = name.removesuffix(".gz")
@@ -57,7 +57,7 @@ def _cuts(table: Table) -> Iterator[Record | Problem]:
 
 
 def _originals(rows: Rows, path: Location, recording_of: Callable[[Row], Any]) -> Rows:
-    """Without the copies that Lhotse's `perturb_speed`, `perturb_tempo` and `perturb_volume` add."""
+    """The rows without the copies that Lhotse's `perturb_speed`, `perturb_tempo` and `perturb_volume` add."""
     copies = 0
     for line, row in rows:
         recording = None if isinstance(row, str) else recording_of(row)
@@ -72,7 +72,7 @@ def _originals(rows: Rows, path: Location, recording_of: Callable[[Row], Any]) -
         console.say(f"{path}: left out {copies:,} copies at another speed or volume. A recipe's `augment` makes those.")
 
 
-def _supervised(supervisions: Table, recordings: Table) -> Iterator[Record | Problem]:
+def _from_supervisions(supervisions: Table, recordings: Table) -> Iterator[Record | Problem]:
     base, file = Base(recordings.path.parent), str(supervisions.path)
     known: dict[str, Row] = {}
     for line, row in recordings.json_rows():
@@ -102,9 +102,9 @@ def _record(supervision: Row, recording: Row, cut_start: float, base: Base, file
     duration: float | None = _time(supervision, "duration")
     if not start and duration == seconds_in(recording.get("duration"), "duration"):
         duration = None
-    whole, channel = _source(recording, supervision.get("channel", "0"), base)
+    file_audio, channel = _source(recording, supervision.get("channel", "0"), base)
     speaker = sys.intern(str(supervision.get("speaker") or "")) or None
-    audio = segment_of(whole, start, duration, channel)
+    audio = segment_of(file_audio, start, duration, channel)
     return Record.speech(audio, text.strip(), file=file, line=line, speaker=speaker)
 
 
@@ -117,8 +117,8 @@ def _source(recording: Row, wanted: Any, base: Base) -> tuple[Audio, int | None]
             continue
         if not isinstance(name, str) or not (kind in ("file", "command") or is_url(name)):
             raise ValueError(f"the recording's source is of the type {kind}. Give a file, or an s3:// or gs:// URL.")
-        whole = audio_of(name, base.locate) if kind == "command" else Audio(base.locate(name))
-        return whole, None if all(each in wanted for each in channels) else channels.index(wanted[0])
+        file_audio = audio_of(name, base.locate) if kind == "command" else Audio(base.locate(name))
+        return file_audio, None if all(each in wanted for each in channels) else channels.index(wanted[0])
     raise ValueError(f"the recording has no source for channel {', '.join(map(str, wanted))}. Correct the channel.")
 
 

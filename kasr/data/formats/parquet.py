@@ -1,12 +1,11 @@
-"""Hugging Face's Parquet shards. A row group can only be read whole, so the audio is unpacked once, into the cache."""
+"""Hugging Face's Parquet shards. A row group can only be read in full, so the audio is unpacked once into the cache."""
 
 import contextlib
 import hashlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from kasr.data.manifests import ANY_TEXT, described
+from kasr.data.manifests import ANY_TEXT, metadata_in
 from kasr.data.records import Audio, Member, Problem, Record
 from kasr.data.tables import key_of
 from kasr.errors import DataError
@@ -14,7 +13,7 @@ from kasr.io import storage
 from kasr.io.lines import CONTROL
 from kasr.io.remote import Location, Url, locate, version_of
 
-_ROWS_AT_ONCE = 64
+_BATCH_ROWS = 64
 
 
 def read_parquet(path: Location, needs_text: bool = True) -> Iterator[Record | Problem]:
@@ -28,7 +27,7 @@ def read_parquet(path: Location, needs_text: bool = True) -> Iterator[Record | P
             shard = parquet.ParquetFile(pyarrow.BufferReader(file.read()) if isinstance(path, Url) else file)
             rows = _rows(shard, path, needs_text)
     except (pyarrow.ArrowException, OSError) as error:
-        raise DataError(f"{path}: this is not a whole Parquet file ({error}). Copy it again.") from error
+        raise DataError(f"{path}: this is not a complete Parquet file ({error}). Copy it again.") from error
     for number, (audio, row) in enumerate(rows, 1):
         text = next((row[key] for key in ANY_TEXT if isinstance(row.get(key), str)), None) if needs_text else ""
         if audio is None or text is None:
@@ -36,7 +35,7 @@ def read_parquet(path: Location, needs_text: bool = True) -> Iterator[Record | P
         elif bad := CONTROL.search(text):
             yield Problem(str(path), number, f"the text has the control character 0x{ord(bad[0]):02X}. Remove it.")
         else:
-            yield Record.speech(audio, text.strip(), file=path, line=number, **described(row))
+            yield Record.speech(audio, text.strip(), file=path, line=number, **metadata_in(row))
 
 
 def _rows(shard: Any, path: Location, needs_text: bool) -> list[tuple[Audio | None, dict[str, Any]]]:
@@ -48,20 +47,21 @@ def _rows(shard: Any, path: Location, needs_text: bool) -> list[tuple[Audio | No
             f"found {', '.join(schema.names)}."
         )
     home = storage.cache_folder("parquet") / _digest(str(path.absolute()))
-    unpacked, rows, place = home / _digest(version_of(path)) / path.name, list[tuple[Audio | None, dict[str, Any]]](), 0
+    unpacked = home / _digest(version_of(path)) / path.name
+    rows: list[tuple[Audio | None, dict[str, Any]]] = []
+    position = 0
     with contextlib.nullcontext() if unpacked.exists() else storage.replacing_file(unpacked) as draft:
-        for batch in shard.iter_batches(_ROWS_AT_ONCE):
+        for batch in shard.iter_batches(_BATCH_ROWS):
             for row in batch.to_pylist():
                 clip, audio = row.pop(column) or {}, None
                 if content := clip.get("bytes"):
-                    audio = Audio(
-                        unpacked, member=Member(clip.get("path") or f"row-{len(rows) + 1}", place, len(content))
-                    )
-                    place += draft.write(content) if draft else len(content)
+                    name = clip.get("path") or f"row-{len(rows) + 1}"
+                    audio = Audio(unpacked, member=Member(name, position, len(content)))
+                    position += draft.write(content) if draft else len(content)
                 elif clip.get("path"):
                     audio = Audio(locate(clip["path"], path.parent))
                 rows.append((audio, {key_of(key): value for key, value in row.items()}))
-    for older in {*Path(home).iterdir()} - {unpacked.parent}:
+    for older in {*home.iterdir()} - {unpacked.parent}:
         storage.remove_folder(older)
     return rows
 

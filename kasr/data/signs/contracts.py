@@ -1,4 +1,4 @@
-"""What the plugins of a sign language recipe provide, and its two kinds of `features`."""
+"""The base classes for the plugins of a sign language recipe, and its two kinds of `features`."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from kasr.recipe import BelowOne, listed
 from kasr.recipe.paths import RecipePath
 from kasr.recipe.schema import SignTask
 
-#: Each task's input and target, in the order in which one is chosen to be scored.
+#: Each task's input and target, in order of preference for evaluation.
 TASKS: Mapping[str, tuple[str, str]] = {
     "sign2text": ("sign", "text"),
     "sign2gloss": ("sign", "gloss"),
@@ -26,7 +26,7 @@ TAGS = {"gloss": 0, "text": 1}
 
 
 class SignModel(Model):
-    """A model of sign language. With no `tasks`, it learns all that the data allows, except text2gloss."""
+    """A model of sign language. With no `tasks`, it trains every task that the data allows, except text2gloss."""
 
     takes: ClassVar[str] = "features"
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -44,7 +44,7 @@ class SignModel(Model):
 
 
 class TranslationModel(SignModel):
-    """An encoder and a decoder, with the keys of its loss. docs/plugins.md lists the methods of its network."""
+    """An encoder and a decoder, with the options of its loss. docs/plugins.md lists the methods of its network."""
 
     task: ClassVar[str] = "translation"
 
@@ -55,7 +55,7 @@ class TranslationModel(SignModel):
 
     @property
     def reads(self) -> set[str]:
-        """Its encoders: `sign`, `text` or both."""
+        """The encoders that the model needs: `sign`, `text` or both."""
         return {"sign" if TASKS[task][0] == "sign" else "text" for task in self.tasks}
 
     def output_length(self, frames: int) -> int:
@@ -63,7 +63,7 @@ class TranslationModel(SignModel):
 
 
 class SignFeatures(Inputs):
-    """Frames of numbers: landmarks, glove sensors, or what an `embedder` makes of a video."""
+    """Feature vectors per frame: landmarks, glove sensors, or what an `embedder` makes of a video."""
 
     takes: ClassVar[str] = "features"
 

@@ -15,7 +15,7 @@ from kasr.data.signs.video import natural_order
 from kasr.errors import DataError, require_packages, some_of
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-#: Of one sentence. Attention takes memory in the square of the frames.
+#: The limits for one sentence. Attention's memory grows with the square of the number of frames.
 MAX_FRAMES, MAX_VALUES = 8192, 2**25
 
 
@@ -35,20 +35,15 @@ class _Hdf5:
         require_packages("Reading HDF5", "h5py")
         import h5py
 
-        self.keys: set[str] = set()
+        names: list[str] = []
         try:
             self.file = h5py.File(path, "r", locking=False)
-            self.file.visititems_links(self._note)
+            self.file.visit_links(names.append)
+            self.keys = {name for name in names if not isinstance(self.file.get(name), h5py.Group)}
         except (OSError, RuntimeError) as error:
             raise DataError(f"{path}: this is not an HDF5 file that can be read ({error}).") from error
         numbered = [match for key in self.keys if (match := re.fullmatch(r"(\d+)_(\d{1,3})", key))]
         self.copies = 1 + max((int(match[2]) for match in numbered), default=-1)
-
-    def _note(self, name: str, link: Any) -> None:
-        import h5py
-
-        if not isinstance(self.file.get(name), h5py.Group):
-            self.keys.add(name)
 
 
 @functools.lru_cache(16)
@@ -65,7 +60,7 @@ def _hdf5(path: Path) -> _Hdf5:
 
 
 def hdf5_keys(path: Path) -> list[str]:
-    """Every array's key. In SLTUNet's layout, where videos count from 0 and each has the same copies, one a video."""
+    """Every array's key; or one key per video in SLTUNet's layout, where videos count from 0 and have equal copies."""
     opened = _hdf5(path)
     videos = [str(index) for index in range(len(opened.keys) // max(1, opened.copies))]
     if opened.keys == {f"{video}_{copy}" for video in videos for copy in range(opened.copies)}:
@@ -74,7 +69,7 @@ def hdf5_keys(path: Path) -> list[str]:
 
 
 def _copies(features: FeatureFile | np.ndarray) -> list[Any]:
-    """Arrays that have not been read yet."""
+    """The augmented copies of the features, as arrays that have not been read yet."""
     if isinstance(features, np.ndarray):
         return [features]
     path, key = features.path, features.key
@@ -86,7 +81,7 @@ def _copies(features: FeatureFile | np.ndarray) -> list[Any]:
         except OSError as error:
             raise DataError(f"{path}: cannot be read: {error.strerror}.") from error
         except (ValueError, EOFError) as error:
-            raise DataError(f"{path}: this is not a whole .npy file of numbers. Write it with numpy.save.") from error
+            raise DataError(f"{path}: this is not a complete .npy file of numbers. Use numpy.save.") from error
     opened = _hdf5(path)
     keys = [key] if key in opened.keys or not opened.copies else [f"{key}_{copy}" for copy in range(opened.copies)]
     if missing := [each for each in keys if each not in opened.keys]:
@@ -120,13 +115,13 @@ def _read(array: Any, features: FeatureFile | np.ndarray) -> np.ndarray:
 
 
 def read_features(features: FeatureFile | np.ndarray, copy: int = 0) -> np.ndarray:
-    """float32 [T, size], checked. `copy` counts round the augmented copies, if there are any."""
+    """Checked float32 features [T, size]. `copy` picks an augmented copy, modulo the number of copies."""
     copies = _copies(features)
     return _read(copies[copy % len(copies)], features)
 
 
 def measure_features(features: FeatureFile | np.ndarray) -> tuple[int, int, int]:
-    """Its frames, their size, and its identity. Every copy is checked."""
+    """The number of frames, the feature size, and the identity of the features. Every copy is checked."""
     first, *others = _copies(features)
     values = _read(first, features)
     if len(sizes := {values.shape[1], *(_read(array, features).shape[1] for array in others)}) > 1:
@@ -139,13 +134,13 @@ def common_size(records: Iterable[Record]) -> int | None:
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
-def of_size(dataset: Dataset, size: int | None) -> Dataset:
-    """The same data, in which rows with features of another size are problems."""
-    checked = Dataset(dataset.name, [], list(dataset.problems))
+def check_sizes(dataset: Dataset, size: int | None) -> None:
+    """Moves the rows whose features have another size from the dataset's records to its problems."""
+    kept = []
     for record in dataset.records:
         if size and "features" in record.inputs and record.shape[1] != size:
             message = f"{record.id} has the feature size {record.shape[1]}, expected {size}. Make all features alike."
-            checked.problems.append(record.problem(message))
+            dataset.problems.append(record.problem(message))
         else:
-            checked.records.append(record)
-    return checked
+            kept.append(record)
+    dataset.records[:] = kept

@@ -14,7 +14,7 @@ from kasr.data.signs.preparation import SignExample
 from kasr.recipe import Recipe
 from kasr.text.joint import END, JointTokenizer
 
-#: A row's features or video frames, given random numbers for choosing among its copies or views.
+#: Reads a row's features or video frames, using the generator to choose among its copies or views.
 Reader = Callable[[Record, np.random.Generator], np.ndarray]
 _NO_TOKENS = np.zeros(0, np.int32)
 
@@ -22,7 +22,7 @@ _NO_TOKENS = np.zeros(0, np.int32)
 class SignLoader(Batches):
     """Rows that read signs are under `sign/`, and rows that read tokens under `text/`.
 
-    Each group has `inputs` and `targets` (tokens end in `<eos>`) with their lengths, and `tasks`, as places in
+    Each group has `inputs` and `targets` (tokens end in `<eos>`) with their lengths, and `tasks`, as indices into
     `TASKS`. Of an example's sign rows, the first also has the gloss as `labels`, for CTC.
     """
 
@@ -79,8 +79,8 @@ class SignLoader(Batches):
             if getattr(recipe.model, "ctc_merge_repeats", False):
                 labels = np.array([label for label, _ in itertools.groupby(labels)], np.int32)
         return [
-            (task, values[TASKS[task][0]], values[TASKS[task][1]], _NO_TOKENS if place else labels)
-            for place, task in enumerate(example.tasks)
+            (task, values[TASKS[task][0]], values[TASKS[task][1]], _NO_TOKENS if position else labels)
+            for position, task in enumerate(example.tasks)
         ]
 
 

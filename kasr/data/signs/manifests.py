@@ -19,7 +19,7 @@ from kasr.recipe.paths import names_corpus, parallel_files
 
 #: Each key, and PHOENIX's name for it.
 _ALIASES = {"gloss": "orth", "text": "translation"}
-_MARKS = {"features", "video", "gloss", "orth", "source"}
+_SIGN_KEYS = {"features", "video", "gloss", "orth", "source"}
 _PHOENIX_FRAMES = Path("features", "fullFrame-210x260px")
 
 
@@ -35,20 +35,20 @@ def read_sign_manifest(path: Path) -> Iterator[Record | Problem] | None:
 
 
 def sign_records(table: Table) -> Iterator[Record | Problem] | None:
-    """None if the file's keys are not those of sign language."""
+    """The table's rows, or None if its keys are not those of sign language."""
     if table.is_json:
         return _records(table.json_rows(), table.path) if _is_sign(table.json_keys) else None
     for header in table.possible_headers():
         columns = set(header.columns)
         if columns & set(PATH_KEYS):
             break
-        if _is_sign(columns) and len(columns & {*_MARKS, "text", "translation"}) > 1:
+        if _is_sign(columns) and len(columns & {*_SIGN_KEYS, "text", "translation"}) > 1:
             return _records(table.rows(header), table.path)
     return None
 
 
 def _is_sign(keys: set[str]) -> bool:
-    return bool(keys & _MARKS) and not keys & set(PATH_KEYS)
+    return bool(keys & _SIGN_KEYS) and not keys & set(PATH_KEYS)
 
 
 def _records(rows: Rows, path: Location) -> Iterator[Record | Problem]:
@@ -58,21 +58,13 @@ def _records(rows: Rows, path: Location) -> Iterator[Record | Problem]:
 
     def read(row: dict[str, Any], line: int) -> list[Record]:
         record = _record(row, path, line)
-        # Times beside features only say where they came from, unless rows use them to divide one array.
-        if (
-            "features" in record.inputs
-            and segments.setdefault(record.inputs["features"], times := _times(row)) != times
-        ):
-            raise ValueError(
-                "features have no times to cut by, and another row has this array. Save each sentence's own."
-            )
+        # With features, start and end times only say where they came from, unless rows use them to divide one array.
+        times = tuple(row.get(key) for key in ("start", "end", "offset"))
+        if "features" in record.inputs and segments.setdefault(record.inputs["features"], times) != times:
+            raise ValueError("features cannot be cut by time, and another row has this array. Save one per sentence.")
         return [record]
 
     return records_of(rows, path, read)
-
-
-def _times(row: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(row.get(key) for key in ("start", "end", "offset"))
 
 
 def _text(row: dict[str, Any], key: str) -> str:
@@ -95,8 +87,8 @@ def _record(row: dict[str, Any], path: Path, line: int) -> Record:
         inputs |= _phoenix_video(path, _text(row, "name"))
     elif video:
         start, duration = segment_in(row)
-        whole = path.parent / video
-        inputs["video"] = whole if start is None else VideoSegment(whole, start, duration and start + duration)
+        file = path.parent / video
+        inputs["video"] = file if start is None else VideoSegment(file, start, duration and start + duration)
     elif source := _text(row, "source"):
         inputs["source"] = source
     if len(inputs) + len(targets) < 2 or ("source" in inputs and "text" not in targets):
@@ -113,7 +105,7 @@ def _record(row: dict[str, Any], path: Path, line: int) -> Record:
 
 
 def _phoenix_video(path: Path, name: str) -> dict[str, Path]:
-    """The CSV names a folder that the release lacks, so its own layout is used. Without frames, the text serves."""
+    """Finds frames by the release's layout, since the CSV's paths are wrong. A row without frames is text only."""
     split = re.search(r"(train|dev|test)[\w-]*\.corpus", path.name)
     for root in path.absolute().parents[:3] if split else ():
         if (folder := root / _PHOENIX_FRAMES / (split[1] if split else "")).is_dir():

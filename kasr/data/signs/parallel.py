@@ -1,4 +1,4 @@
-"""SLTUNet's files: a source and a target with a sentence a line, and features in HDF5."""
+"""SLTUNet's files: a source and a target with one sentence per line, and features in HDF5."""
 
 import itertools
 import re
@@ -37,10 +37,10 @@ def without_indices(lines: list[str], indexed: bool = False) -> list[tuple[str |
 
 def read_parallel(files: Mapping[str, str]) -> Iterator[Record | Problem]:
     if not {"source", "target"} <= files.keys():
-        raise UsageError("Parallel files are given as source=FILE,target=FILE, and perhaps ,features=FILE.")
+        raise UsageError("Parallel files are given as source=FILE,target=FILE, and optionally ,features=FILE.")
     source, features = Path(files["source"]), files.get("features")
     columns = {path: read_lines(path) for path in (source, *_references(Path(files["target"])))}
-    last = max((place for lines in columns.values() for place, line in enumerate(lines) if line), default=-1)
+    last = max((position for lines in columns.values() for position, line in enumerate(lines) if line), default=-1)
     for path, lines in columns.items():
         if len(lines) <= last:
             longest = max(columns, key=lambda each: len(columns[each]))
@@ -53,9 +53,8 @@ def read_parallel(files: Mapping[str, str]) -> Iterator[Record | Problem]:
         for number, line in enumerate(sources, 1):
             if line and not _INDEXED.fullmatch(line):
                 raise DataError(f"{source}:{number}: with features, each line begins with its video's index, or -1.")
-    for number, ((index, words), *texts) in enumerate(
-        zip(without_indices(sources, bool(features)), *targets, strict=False), 1
-    ):
+    rows = zip(without_indices(sources, bool(features)), *targets, strict=False)
+    for number, ((index, words), *texts) in enumerate(rows, 1):
         texts, inputs, glosses = list(filter(None, texts)), dict[str, Any](), {}
         if index == "-1" or words.startswith(EXTRA):
             inputs["source"] = words.removeprefix(EXTRA).strip()
@@ -72,5 +71,5 @@ def read_parallel(files: Mapping[str, str]) -> Iterator[Record | Problem]:
 
 def _references(target: Path) -> list[Path]:
     """The file itself, or else `name0`, `name1` and so on."""
-    numbered = (target.with_name(f"{target.name}{place}") for place in itertools.count())
+    numbered = (target.with_name(f"{target.name}{position}") for position in itertools.count())
     return [target] if target.exists() else list(itertools.takewhile(Path.exists, numbered)) or [target]

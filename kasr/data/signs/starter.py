@@ -11,14 +11,14 @@ from kasr.errors import DataError
 SMALL_UP_TO_ROWS, LARGE_FROM_ROWS = 2000, 50_000
 #: An encoder does well with about this many frames for each gloss or word.
 FRAMES_PER_WORD = 6
-#: Up to this size, features are taken for landmarks or sensors, which need their neighbours and deltas.
+#: Up to this size, features are assumed to be landmarks or sensors, which need their neighbours and deltas.
 RAW_SIZE = 256
 
 Sections = dict[str, tuple[Any, str]]
 
 
 def sign_sections(source: str, dataset: Dataset) -> Sections:
-    """Each section but `data`, with its comment."""
+    """Every section of the recipe except `data`, each with its comment."""
     records = dataset.records
     if len(records) < 2:
         first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
@@ -39,14 +39,15 @@ def sign_sections(source: str, dataset: Dataset) -> Sections:
     model = {"name": "sltunet", "width": width, "feed_forward": width * (8 if large else 2), "norm": "pre"}
     model |= {"encoder_layers": layers, "decoder_layers": layers, "dropout": 0.2, "residual_dropout": 0.2}
     model |= {"attention_dropout": 0.1, "relu_dropout": 0.0}
-    whole = not any("text" in record.targets for record in records)
-    sections: Sections = {"text": ({"name": "joint_bpe", "merges": None if whole else 8000 if large else 1500}, "")}
+    whole_words = not any("text" in record.targets for record in records)
+    merges = None if whole_words else 8000 if large else 1500
+    sections: Sections = {"text": ({"name": "joint_bpe", "merges": merges}, "")}
     if size:
         words = [len(record.targets.get("gloss", record.targets.get("text", "")).split()) for record in records]
-        rate = np.median(
+        frames_per_word = np.median(
             [record.shape[0] / count for record, count in zip(records, words, strict=True) if record.shape]
         )
-        stride = int(np.clip(rate // FRAMES_PER_WORD, 1, 8))
+        stride = int(np.clip(frames_per_word // FRAMES_PER_WORD, 1, 8))
         raw = {"deltas": True, "stack": 3 * stride} if size <= RAW_SIZE else {"stack": stride}
         features = {"name": "sign", "frame_rate": records[0].frame_rate or 25, **raw, "stride": stride}
         sections["features"] = features, "frame_rate only sets the times in subtitles."

@@ -19,11 +19,11 @@ from kasr.errors import DataError, require_packages
 from kasr.io import console, storage
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-#: Images do not say how fast they follow each other. This rate only gives a folder a length in seconds.
+#: A folder of images has no frame rate. This one is only used to give it a duration.
 FOLDER_FRAME_RATE = 25.0
 #: A translator takes one sentence, and a whole film would not fit in memory.
 MAX_SECONDS = 300
-#: A decoder holds back at most so many frames to put them in order.
+#: A decoder holds back at most this many frames to reorder them.
 _REORDERED = 16
 
 
@@ -62,7 +62,7 @@ def _images(path: Path) -> list[Path] | None:
     images = [each for each in found if each.suffix.lower() in IMAGE_SUFFIXES and not each.name.startswith(".")]
     if not images:
         raise DataError(f"{path}: there are no frames in it. Expected files that end in {', '.join(IMAGE_SUFFIXES)}.")
-    # In t_0.04 and t_0.2 the digits after the point are a fraction, but in take1.9 and take1.10 they count.
+    # In t_0.04 and t_0.2 the digits after the point are a fraction, but in take1.9 and take1.10 they are a counter.
     counts = sorted(int(digits) for each in images for digits in re.findall(r"\d\.(\d+)", each.stem)[-1:])
     if all(after == before + 1 for before, after in itertools.pairwise(counts)):
         return sorted(images, key=natural_order)
@@ -74,11 +74,11 @@ def _images(path: Path) -> list[Path] | None:
 
 
 def measure_video(video: Video) -> tuple[int, float, int]:
-    """The frames that are shown, their seconds, and the video's identity."""
+    """The number of frames that are shown, their duration in seconds, and the video's identity."""
     if isinstance(video, Path) and (images := _images(video)):
-        _require_sentence(video, len(images), len(images) / FOLDER_FRAME_RATE)
+        _check_length(video, len(images), len(images) / FOLDER_FRAME_RATE)
         return len(images), len(images) / FOLDER_FRAME_RATE, digest_of(*map(_checked_image, images))
-    digests, times, end = _shown(video, lambda frame, packet: hashlib.sha256(packet).digest(), warn=True)
+    digests, times, end = _decoded(video, lambda frame, packet: hashlib.sha256(packet).digest(), warn=True)
     return len(times), end - times[0], digest_of(*sorted(digests))
 
 
@@ -93,15 +93,15 @@ def read_video(video: Video, size: int, frame_rate: float) -> np.ndarray:
         return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
 
     if isinstance(video, Path) and (images := _images(video)):
-        _require_sentence(video, len(images), len(images) / FOLDER_FRAME_RATE)
+        _check_length(video, len(images), len(images) / FOLDER_FRAME_RATE)
         frames = []
         for file in images:
             with _image(file) as image:
                 frames.append(square(ImageOps.exif_transpose(image)))
         return np.stack(frames)
-    frames, times, end = _shown(video, lambda frame, packet: _upright(square(frame.to_image()), frame))
+    frames, times, end = _decoded(video, lambda frame, packet: _upright(square(frame.to_image()), frame))
     wanted = times[0] + (np.arange(max(1, round((end - times[0]) * frame_rate))) + 0.5) / frame_rate
-    return np.stack([frames[place] for place in np.searchsorted(times, wanted, "right") - 1])
+    return np.stack([frames[index] for index in np.searchsorted(times, wanted, "right") - 1])
 
 
 @contextlib.contextmanager
@@ -132,7 +132,7 @@ def _upright(picture: np.ndarray, frame: Any) -> np.ndarray:
     return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
-def _shown(video: Video, keep: Callable[[Any, Any], Any], warn: bool = False) -> tuple[list[Any], list[float], float]:
+def _decoded(video: Video, keep: Callable[[Any, Any], Any], warn: bool = False) -> tuple[list[Any], list[float], float]:
     """What `keep` makes of each frame and its packet, the frames' times, and when the last of them ends."""
     segment = video if isinstance(video, VideoSegment) else VideoSegment(video, 0.0, None)
     path, kept, times = segment.path, [], list[float]()
@@ -154,7 +154,7 @@ def _shown(video: Video, keep: Callable[[Any, Any], Any], warn: bool = False) ->
                     times.append(time)
                     kept.append(keep(frame, packet))
                     last = end
-                    _require_sentence(video, 1, end - times[0])
+                    _check_length(video, 1, end - times[0])
             else:
                 stop = segment.start if segment.end is None else segment.end
                 if end and (not times or stop > end + max(0.05, last - times[-1])):
@@ -162,14 +162,14 @@ def _shown(video: Video, keep: Callable[[Any, Any], Any], warn: bool = False) ->
                         f"{path}: {segment.start:g} s to {stop:g} s is not inside the video's {end:.2f} s. "
                         "Correct the times, or remove them if the file is already cut."
                     )
-    _require_sentence(video, len(times), 0)
+    _check_length(video, len(times), 0)
     if warn and frames.damaged:
-        console.warn(f"{video}: {frames.damaged} of its frames are damaged. The frame before stands in for each.")
+        console.warn(f"{video}: {frames.damaged} of its frames are damaged. The previous frame replaces each.")
     return kept, times, last
 
 
 def _timed(frames: Frames, start: float) -> Iterator[tuple[float, float, Any, Any]]:
-    """When each frame begins and ends, with the frame and its packet; from a key frame before `start`."""
+    """Yields each frame's start and end time, the frame and its packet, from a key frame before `start`."""
     stream = frames.stream
     period = 1 / float(stream.guessed_rate or FOLDER_FRAME_RATE)
     # AVI counts frames as they are decoded, so the first is shown at 0 whatever its timestamp.
@@ -178,14 +178,14 @@ def _timed(frames: Frames, start: float) -> Iterator[tuple[float, float, Any, An
     if first or start > 1:
         stream.container.seek(int((max(0, start - 1) + frames.origin) / stream.time_base), stream=stream)
     # Frames come in the order in which they are shown, but AVI's timestamps come in the order of decoding.
-    waiting: list[tuple[Any, Any]] = []
+    pending: list[tuple[Any, Any]] = []
     stamps: list[float] = []
     for count, pair in enumerate(itertools.chain(frames, [None])):
         if pair:
-            waiting.append(pair)
+            pending.append(pair)
             stamps = sorted([*stamps, count * period if pair[0].time is None else pair[0].time - origin])
-        while len(waiting) > (_REORDERED if pair else 0):
-            (frame, packet), time = waiting.pop(0), stamps.pop(0)
+        while len(pending) > (_REORDERED if pair else 0):
+            (frame, packet), time = pending.pop(0), stamps.pop(0)
             if stamps:
                 period = stamps[0] - time
             elif frame.duration and frame.duration * stream.time_base > period / 2:
@@ -193,7 +193,7 @@ def _timed(frames: Frames, start: float) -> Iterator[tuple[float, float, Any, An
             yield time, time + period, frame, packet
 
 
-def _require_sentence(video: Video, frames: int, seconds: float) -> None:
+def _check_length(video: Video, frames: int, seconds: float) -> None:
     if not frames:
         raise DataError(f"{video}: the video has no frames.")
     if seconds > MAX_SECONDS:

@@ -122,7 +122,7 @@ def test_each_bad_row_of_a_manifest_is_named(tmp_path):
     rows = {
         "No such file": good | {"features": "gone.npy"},
         "shape (frames, size)": good | {"features": "flat.npy"},
-        "not a whole .npy": good | {"features": "pickled.npy"},
+        "not a complete .npy": good | {"features": "pickled.npy"},
         "not a video": {"video": "junk.mp4", "gloss": "A"},
         "a row needs": {"features": "good.npy"},
         "for each of 2 words": good | {"gloss_spans": [[0, 2]]},
@@ -178,7 +178,7 @@ def test_the_real_corpora(real_data, name, corpus, counts, size):
         assert len({record.targets["gloss"] for each in sets for record in each.records}) == 95
 
 
-def test_a_video_is_read_at_the_models_rate_and_frames_in_natural_order(tmp_path):
+def test_a_video_is_read_at_the_models_frame_rate_and_frames_in_natural_order(tmp_path):
     video = write_video(tmp_path / "v.mp4", [(1, 0, 0)] * 20 + [(0, 0, 1)] * 30, rate=50)
     assert read_video(video, 8, 25).mean((1, 2)).argmax(1).tolist() == [0] * 10 + [2] * 15
     (tmp_path / "frames").mkdir()

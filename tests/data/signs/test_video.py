@@ -1,4 +1,4 @@
-"""Videos, frames and sign features as people really have them."""
+"""Videos, frames and sign features in the forms that real data comes in."""
 
 import json
 import struct
@@ -21,7 +21,7 @@ from kasr.data.sources import read_source
 from kasr.errors import DataError
 from kasr.recipe import choose
 from kasr.testing import write_gestures
-from kasr.testing.synthetic import sign
+from kasr.testing.synthetic import sign, write_signing
 from kasr_plugins.smkd import Smkd
 
 EMBEDDER, TRANSLATOR = FROZEN / "format-1/smkd/model", FROZEN / "format-1/sltunet/model"
@@ -168,7 +168,7 @@ def test_overwritten_frames_miss_the_cache(tmp_path):
 def test_phoenix_is_scored_with_its_clean_up_and_all_its_tables_find_their_frames():
     frames = Path("P/features/fullFrame-210x260px/test/day0")
     frames.parent.mkdir(parents=True)
-    kasr.testing.gestures.write_signing(frames, sign("b"), "video")
+    write_signing(frames, sign("b"), "video")
     table = Path("P/annotations/manual/PHOENIX-2014-T.test-complex-annotation.corpus.csv")
     table.parent.mkdir(parents=True)
     table.write_text(
@@ -190,7 +190,7 @@ def test_a_new_embedder_scales_pixels_as_timm_does_and_a_stored_one_as_it_did():
     white = np.full((1, 3), 255, np.float32)
     expected = (1 - np.array([0.485, 0.456, 0.406])) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(Smkd(**Smkd.tiny).build(8, 4).pixels(white)[0], expected, rtol=1e-5)
-    np.testing.assert_allclose(kasr.load(EMBEDDER).network.pixels(white), 1)
+    np.testing.assert_allclose(kasr.load(EMBEDDER).network.model.pixels(white), 1)
 
 
 def test_huge_inputs_are_refused_before_they_are_read():
