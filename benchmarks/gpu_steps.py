@@ -90,7 +90,7 @@ def plan_rounds(recipe_file: Path, scale: Scale) -> tuple[list[dict[str, Any]], 
         lead_in = per_epoch + number * (scale.lead_in + scale.steps)
         steps, batches, seconds = range(lead_in + scale.lead_in, lead_in + scale.lead_in + scale.steps), [], []
         for step in steps:
-            own = {index: data.examples[index] for index in loader.share(step, 0, 0, 1)}
+            own = {index: data.examples[index] for index in loader.shard(step, 0, 0, 1)}
             seconds += [each.record.seconds for each in own.values()]
             samples = [
                 round(each.record.seconds * work.RATE * stretch(step // per_epoch, i)) for i, each in own.items()

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sysconfig
+import tomllib
 import venv
 import zipfile
 from importlib import metadata
@@ -23,11 +24,36 @@ from kasr.testing.synthetic import speak
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="builds environments from symbolic links")
 
 
+TRAINING_TIER = ("training", "callbacks", "exporting", "tasks", "nn")
+
+
+def built(project, folder):
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=project)
+    return next(folder.glob("*.whl"))
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    python("-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
-    return next(folder.glob("*.whl"))
+    return built(ROOT, tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="module")
+def light_wheel(tmp_path_factory):
+    return built(ROOT / "runtime", tmp_path_factory.mktemp("light"))
+
+
+def described(wheel):
+    return metadata.PathDistribution(next(each for each in zipfile.Path(wheel).iterdir() if "dist-info" in each.name))
+
+
+def required_by(wheel):
+    return [each for each in described(wheel).requires if not Requirement(each).marker]
+
+
+@pytest.fixture(scope="module")
+def light(light_wheel, tmp_path_factory):
+    """The Python of an environment with the light install."""
+    return environment(tmp_path_factory.mktemp("env"), required_by(light_wheel), light_wheel)
 
 
 def environment(folder, packages, wheel=None):
@@ -49,10 +75,10 @@ def environment(folder, packages, wheel=None):
     return folder / "bin/python"
 
 
-def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, tmp_path):
+@pytest.mark.slow
+def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, light, tmp_path):
     assert "kasr/packaged_recipes/demo.yaml" in zipfile.ZipFile(wheel).namelist()
-    required = [each.name for each in map(Requirement, metadata.requires("kasr")) if not each.marker]
-    program = environment(tmp_path / "env", required, wheel)
+    program = environment(tmp_path / "env", required_by(wheel), wheel)
     variables = {name: value for name, value in os.environ.items() if name != "KASR_DATA"}
     lines = python("-m", "kasr", "train", "recipes/demo.yaml", program=program, env=variables).stdout.splitlines()
     assert json.loads((tmp_path / "runs/demo/run.json").read_text())["scores"]["wer"] <= 0.1
@@ -60,17 +86,68 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, tmp_path):
 
     suggested = shlex.split(lines[-1].removeprefix("Next: "))
     assert (tmp_path / suggested[-1]).resolve().is_relative_to(tmp_path.resolve() / "env")
-    assert re.fullmatch(r"[a-z ]+\n", python("-m", *suggested, program=program).stdout)
+    text = python("-m", *suggested, program=program).stdout
+    assert re.fullmatch(r"[a-z ]+\n", text) and python("-m", *suggested, program=light).stdout == text
 
 
-def test_the_documented_device_install_transcribes_and_scores_without_tensorflow(wheel, trained, tones, tmp_path):
-    packages = re.search(r"--no-deps \. && pip install (.*)", (ROOT / "docs/export.md").read_text("utf-8"))[1]
-    program, export = environment(tmp_path / "env", shlex.split(packages), wheel), trained.folder / "exports/tflite"
-    python("-c", "import tensorflow", program=program, status=1)
-    assert python("-m", "kasr", "transcribe", export, tones.with_name("3.wav"), program=program).stdout == "cab\n"
-    assert json.loads(python("-m", "kasr", "evaluate", export, "--json", program=program).stdout)["wer"] == 0
-    message = python("-m", "kasr", "transcribe", trained.folder, "a.wav", program=program, status=1).stderr
-    assert message.startswith("Error: This needs keras, which is not installed")
+def test_the_light_install_has_the_roots_code_and_metadata(wheel, light_wheel):
+    full, light = described(wheel), described(light_wheel)
+    for key in ("Name", "Version", "Requires-Python", "License-Expression"):
+        assert light.metadata[key] == full.metadata[key]
+    assert light.read_text("entry_points.txt") == full.read_text("entry_points.txt")
+    assert set(light.requires) < set(full.requires)
+    files = [
+        {name for name in zipfile.ZipFile(each).namelist() if "dist-info" not in name} for each in (wheel, light_wheel)
+    ]
+    assert files[0] ^ files[1] == {"kasr/LICENSE"}
+    names = {Requirement(each).name for each in required_by(wheel)}
+    left_out = tomllib.loads((ROOT / "runtime/pyproject.toml").read_text())["tool"]["hatch"]["metadata"]["hooks"]
+    assert names - {Requirement(each).name for each in required_by(light_wheel)} == set(left_out["custom"]["without"])
+
+
+def test_the_light_install_is_under_350_megabytes(light):
+    folders = os.walk(next(light.parents[1].glob("lib/*/site-packages")), followlinks=True)
+    assert 100e6 < sum(Path(folder, name).stat().st_size for folder, _, names in folders for name in names) < 350e6
+
+
+@pytest.mark.parametrize("part", ["", "#subdirectory=runtime"])
+def test_both_installs_work_from_a_git_url(tmp_path, part):
+    unused = shutil.ignore_patterns(
+        ".*",
+        "__pycache__",
+    )
+    for name in ("kasr", "plugins", "recipes", "runtime"):
+        shutil.copytree(ROOT / name, tmp_path / "clone" / name, ignore=unused)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path / "clone")
+    for words in (["init"], ["add", "."], ["-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-m", "A"]):
+        python(*words, program="git", cwd=tmp_path / "clone")
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", tmp_path / "site"]
+    python("-m", "pip", "install", *flags, f"git+{(tmp_path / 'clone').as_uri()}{part}")
+    (installed,) = metadata.distributions(path=[str(tmp_path / "site")])
+    assert any(each.startswith("tensorflow>") for each in installed.requires) == (not part)
+    assert (tmp_path / "site/kasr/packaged_recipes/demo.yaml").is_file()
+
+
+def test_the_light_install_transcribes_and_scores_and_imports_nothing_that_trains(light, trained, tones):
+    export = trained.folder / "exports/tflite"
+    python("-c", "import tensorflow", program=light, status=1)
+    code = "import sys; from kasr.cli import main; main(standalone_mode=False); print(*sys.modules)"
+    text, modules = python(
+        "-c", code, "transcribe", export, tones.with_name("3.wav"), program=light
+    ).stdout.splitlines()
+    assert text == "cab" and "kasr.inference" in modules.split()
+    assert {f"kasr.{name}" for name in TRAINING_TIER}.isdisjoint(modules.split())
+    assert json.loads(python("-m", "kasr", "evaluate", export, "--json", program=light).stdout)["wer"] == 0
+    Path("said.txt").write_text("one two three four\n")
+    assert "WER 0.00%" in python("-m", "kasr", "score", "said.txt", "said.txt", "--by-line", program=light).stdout
+    assert "Does not load" not in python("-m", "kasr", "--help", program=light).stdout
+
+
+def test_the_light_install_says_what_it_lacks(light, trained):
+    for words in (["transcribe", trained.folder, "a.wav"], ["export", trained.folder, "--tflite"], ["train", "demo"]):
+        message = python("-m", "kasr", *words, program=light, status=1).stderr
+        assert re.fullmatch(r"Error: \w+ needs [Kk]eras, .*pip install \..*\n", message)
 
 
 def test_the_exports_script_needs_only_numpy_and_litert(trained, tmp_path):

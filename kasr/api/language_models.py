@@ -12,7 +12,7 @@ from kasr.contracts import Normalization
 from kasr.data import lm_text
 from kasr.data.clips import Clips, records_in
 from kasr.data.in_memory import as_sources
-from kasr.data.splits import divide, read_sets, require_whole
+from kasr.data.splits import divide, read_sets, require_no_problems
 from kasr.decoding.lm.kneser_ney import KneserNey
 from kasr.errors import DataError, UsageError, some_of
 from kasr.inference.ctc.recognizer import CtcRecognizer
@@ -20,7 +20,7 @@ from kasr.inference.ctc.tuning import Tuning, store, tune
 from kasr.inference.loading import load, load_tokenizer
 from kasr.io import console, storage
 from kasr.io.lines import numbered_lines
-from kasr.runs import Bundle, model_folder, run_around
+from kasr.runs import Bundle, enclosing_run, model_folder
 from kasr.runs.resolving import is_converted
 from kasr.text import WORD_START, Tokenizer, normalize, scripts
 from kasr.text.normalization import TAG, describe_tags
@@ -109,7 +109,7 @@ def tune_lm(
         raise UsageError("Expected at least one trial, and a largest weight and bonus from 0 to 1000.")
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".zip":
         raise UsageError(f"{model}: weights cannot be stored in a zip. Tune the run, then export it again.")
-    sets = require_whole(read_sets(data, "dev"))
+    sets = require_no_problems(read_sets(data, "dev"))
     loaded = CtcRecognizer.of(load(model) if isinstance(model, str | os.PathLike) else model)
     recognizer = loaded.with_decoding(**decode)
     if not recognizer.decoder.options.lm:
@@ -145,7 +145,7 @@ def _require_replaceable(out: Path) -> None:
 
 def _clips_of(model: Path | None, rules: Normalization) -> Clips | None:
     """A run of format 1 has no record, so its splits are made again, if its data is still there."""
-    if not (run := model and run_around(model)):
+    if not (run := model and enclosing_run(model)):
         return None
     with contextlib.suppress(DataError):
         return Clips.read(run.folder) or divide(run.data, rules, run)[1]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kasr.data.clips import records_in
-from kasr.data.splits import read_sets, require_whole
+from kasr.data.splits import read_sets, require_no_problems
 from kasr.errors import KasrError, UsageError
 from kasr.inference import InferenceModel
 from kasr.inference.loading import load
@@ -15,7 +15,7 @@ from kasr.io.remote import Url, is_url, locate
 from kasr.io.transfers import is_copy
 from kasr.recipe import choose
 from kasr.recipe.schema import DECODE_KEYS
-from kasr.runs import Run, run_around
+from kasr.runs import Run, enclosing_run
 from kasr.runs.publishing import publishing
 from kasr.runs.resolving import home_of, is_converted
 from kasr.scoring import Scores
@@ -27,7 +27,7 @@ def evaluate(model: Any, data: Any = (), *, tokens: Sequence[str] | None = None,
 
     A model from `create_model` needs its `tokens`.
     """
-    sets = require_whole(read_sets(data, "test"))
+    sets = require_no_problems(read_sets(data, "test"))
     scored = _inference_model(model, tokens).with_decoding(**decode)
     sets = sets or scored.own_sets("test")
     texts = (text for record in records_in(sets) for text in record.targets.values())
@@ -55,11 +55,11 @@ def export(
     decode = {key: options.pop(key) for key in DECODE_KEYS if key in options}
     format = format.replace("-", "_")
     choose("exporters", {"name": format, **options}, "export")  # A wrong option shows before anything slow.
-    sets = require_whole(read_sets(data, "dev"))
+    sets = require_no_problems(read_sets(data, "dev"))
     source = _inference_model(model, tokens).with_decoding(**decode)
     if source.bundle.export:
         raise UsageError(f"{source.folder} is an export already. Name the run or model that it came from.")
-    run = run_around(source.folder) if source.folder else None
+    run = enclosing_run(source.folder) if source.folder else None
     section = run.export_section(format) if run else {}
     card = section.get("card", {}) | dict(options.get("card", {}))
     exporter = choose("exporters", section | options | {"name": format, "card": card}, "export")

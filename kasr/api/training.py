@@ -14,7 +14,7 @@ from kasr.io.remote import Url, locate
 from kasr.recipe import Recipe, backends, cluster, find_recipe, load_recipe
 from kasr.recipe.loading import check_recipe, check_speech_model
 from kasr.runs import RUNS, Run
-from kasr.runs.integrity import newest_whole
+from kasr.runs.integrity import newest_intact
 from kasr.runs.staging import StagedRun
 from kasr.tasks import task_of
 
@@ -106,12 +106,12 @@ def _open(
 
 def _prepare(recipe: Recipe, earlier: Run | None) -> Any:
     """The checked data. A resumed run keeps the tokens and the splits that it began with."""
-    saved = newest_whole(earlier.folder) if earlier else None
+    saved = newest_intact(earlier.folder) if earlier else None
     earlier = earlier if saved and earlier and earlier.exists else None
     data = task_of(recipe.model.task).prepare(recipe, recipe.text.load(saved) if saved else None, earlier)
     data.require_trainable(recipe.data)
     if earlier:
-        data.require_as_format_1_left_it(earlier)
+        data.require_format_1_rows_unchanged(earlier)
     return data
 
 

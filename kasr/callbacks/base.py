@@ -12,9 +12,9 @@ import numpy as np
 from kasr.errors import UsageError, suggest
 from kasr.io.storage import Arrays
 from kasr.scoring import Scores
-from kasr.scoring.scores import RISING
+from kasr.scoring.scores import HIGHER_IS_BETTER
 
-METRICS = ("wer", "cer", "loss", *RISING)
+METRICS = ("wer", "cer", "loss", *HIGHER_IS_BETTER)
 
 
 class Order(IntEnum):
@@ -101,7 +101,7 @@ class Callback(keras.callbacks.Callback):
 
 
 def cost(metric: str, value: float | None) -> float:
-    return math.inf if value is None else -value if metric in RISING else value
+    return math.inf if value is None else -value if metric in HIGHER_IS_BETTER else value
 
 
 def checked_metric(monitor: str) -> str:

@@ -83,7 +83,7 @@ class Checkpoint(Callback):
         self._saved_at = time.monotonic()
         for old in self.folder.glob("checkpoints/.*.old"):
             storage.recover_folder(old.with_name(old.stem[1:]))
-        newest = integrity.newest_whole(self.folder)
+        newest = integrity.newest_intact(self.folder)
         integrity.set_aside_damaged(self.folder, "step")
         for draft in self.folder.glob("checkpoints/.*-*.*"):  # what a kill left behind
             shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink()

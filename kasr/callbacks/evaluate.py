@@ -10,14 +10,14 @@ import numpy as np
 from kasr.callbacks.base import Callback, Evaluation, Order
 from kasr.data import Dataset, digest_of
 from kasr.data.clips import records_in, rows_of
-from kasr.data.splits import read_sets, require_whole
+from kasr.data.splits import read_sets, require_no_problems
 from kasr.scoring import Scores
 
 
 def _datasets(data: Any, role: str) -> Sequence[Dataset]:
     """A job passes sets that it has read already."""
     is_read = isinstance(data, list) and all(isinstance(each, Dataset) for each in data)
-    return require_whole(data if is_read else read_sets(data, role))
+    return require_no_problems(data if is_read else read_sets(data, role))
 
 
 class Evaluate(Callback):

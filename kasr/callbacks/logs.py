@@ -11,7 +11,7 @@ from typing import Any
 from kasr.callbacks.base import Callback, Evaluation, Order
 from kasr.io import console, storage
 from kasr.runs import TRANSLATIONS
-from kasr.runs.run import forget_metrics
+from kasr.runs.run import truncate_metrics
 from kasr.scoring import Scores
 from kasr.scoring.scores import show
 from kasr.scoring.summary import show_pair
@@ -80,7 +80,7 @@ class MetricsLog(StepLogger):
 
     def on_train_begin(self, logs: Any = None) -> None:
         # Steps past the checkpoint that a run resumes from are about to be taken again.
-        forget_metrics(self.path, self.model.step or -1)
+        truncate_metrics(self.path, self.model.step or -1)
 
     def log(self, line: dict[str, Any]) -> None:
         storage.append_line(self.path, json.dumps(line, ensure_ascii=False))
@@ -115,7 +115,8 @@ class Progress(StepLogger):
         due = time.monotonic() - self._shown_at >= console.LOG_EVERY_SECONDS or line["step"] >= self.counters.last_step
         if due and not console.on_terminal():
             self._shown_at = time.monotonic()
-            console.say(f"step {line['step']:,}/{self.counters.last_step:,}: {note}, rate {line['learning_rate']:.2e}")
+            steps = f"{line['step']:,}/{self.counters.last_step:,}"
+            console.say(f"step {steps}: {note}, learning rate {line['learning_rate']:.2e}")
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         for name, scores in evaluation.sets.items():

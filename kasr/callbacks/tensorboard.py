@@ -15,8 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from kasr.callbacks.base import Evaluation
 from kasr.callbacks.logs import StepLogger
-from kasr.errors import KasrError
-from kasr.io.storage import Arrays
+from kasr.io.storage import Arrays, reporting_write_errors
 from kasr.nn import get_weights
 from kasr.scoring.summary import show_pair
 
@@ -70,12 +69,10 @@ class TensorBoard(StepLogger):
         self._write(step=evaluation.step, summary=Summary(value=values))
 
     def _write(self, **fields: Any) -> None:
-        try:
+        with reporting_write_errors(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab") as file:
                 RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
-        except OSError as error:
-            raise KasrError(f"{self.folder}: cannot be written: {error.strerror}.") from error
 
     def _statistics(self, kind: str, arrays: Arrays) -> Iterator[Any]:
         for name, array in arrays.items():

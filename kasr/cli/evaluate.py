@@ -27,7 +27,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
     """
     from kasr.io import console, storage
     from kasr.io.remote import require_local
-    from kasr.runs import TRANSLATIONS, Run, run_around
+    from kasr.runs import TRANSLATIONS, Run, enclosing_run
     from kasr.scoring.summary import summarize
 
     if out:
@@ -42,7 +42,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
     if out:
         storage.write_json(out, [each.to_json() for part in scores.sets.values() for each in part.ranked()])
     path, files = Path(model), []
-    run = Run(path) if Run(path).exists else run_around(path)
+    run = Run(path) if Run(path).exists else enclosing_run(path)
     if out and not storage.is_stream(out):
         files = scores.save_texts(out.parent, out.stem, replace=False)
     elif run and os.access(run.folder, os.W_OK):

@@ -125,7 +125,7 @@ class Batches(ABC):
         """The examples that augmentation left too short for their text in this step."""
         return []
 
-    def share(self, step: int, part: int, replica: int, replicas: int) -> list[int]:
+    def shard(self, step: int, part: int, replica: int, replicas: int) -> list[int]:
         """The indices of the examples in one replica's shard of a batch."""
         batches = self.plan.step(step)
         return batches[part][replica::replicas].tolist() if part < len(batches) else []

@@ -48,7 +48,7 @@ def _findings(usable: list[Record], dropped: int, hours: float, problems: list[P
 def check_prepared(data: Prepared, options: Data, recipe: str) -> Findings:
     """If the findings list no problem, training accepts the data."""
     usable, dropped = [example.record for example in data.examples], data.training_rows - len(data.examples)
-    problems = [*data.unreadable, *data.unlearnable, *data.unspellable, *data.unmixable, *data.warnings]
+    problems = [*data.unreadable, *data.unlearnable, *data.unspellable, *data.bad_augmentation_files, *data.warnings]
     for dataset in data.scored_sets:
         usable += dataset.records
         problems += dataset.problems

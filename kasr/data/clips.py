@@ -13,7 +13,7 @@ from kasr.contracts import Normalization
 from kasr.data.records import Dataset, Record, digest_of
 from kasr.errors import KasrError
 from kasr.io import storage
-from kasr.runs import run_around
+from kasr.runs import enclosing_run
 from kasr.text import normalize
 
 FILE = "clips.npz"
@@ -43,9 +43,9 @@ class Clips:
             raise KasrError(f"{run / FILE}: the file is damaged. Restore it from a copy.") from error
 
     @classmethod
-    def around(cls, model: Path | None) -> Self | None:
+    def for_model(cls, model: Path | None) -> Self | None:
         """The clips of the run whose folder contains this model or export, if there is one."""
-        run = model and run_around(model)
+        run = model and enclosing_run(model)
         return cls.read(run.folder) if run else None
 
     def write(self, run: Path) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import http.client
-import os
+import shutil
 import tarfile
 import urllib.error
 import urllib.parse
@@ -89,23 +89,28 @@ def _fetch(url: str, partial: Path, expected_size: int) -> None:
 
 
 def _unpack(path: Path, archive: Archive, folder: Path) -> None:
-    """Extracts regular files only, never links. tarfile's `data` filter refuses any path that leaves `folder`."""
-    audio_files, size = 0, path.stat().st_size
-    budget = max(MIN_UNPACKED_LIMIT, MAX_EXPANSION * size)
+    """Writes regular files only, and only inside `folder`. Debian 12's Python lacks tarfile's filter for that."""
+    audio_files, left = 0, max(MIN_UNPACKED_LIMIT, MAX_EXPANSION * path.stat().st_size)
     try:
-        with path.open("rb") as raw, tarfile.open(fileobj=raw) as tar, console.progress("Unpacking", size) as update:
+        with (
+            path.open("rb") as raw,
+            tarfile.open(fileobj=raw, mode="r:*") as tar,
+            console.progress("Unpacking", path.stat().st_size) as update,
+        ):
             for member in tar:
                 name = PurePosixPath(member.name)
-                if (budget := budget - member.size - tarfile.BLOCKSIZE) < 0:
+                if name.is_absolute() or ".." in name.parts or set("\\:") & set(member.name):
+                    raise DataError(f"'{member.name}' points outside the archive.")
+                if (left := left - member.size - tarfile.BLOCKSIZE) < 0:
                     raise DataError(f"it unpacks to over {MAX_EXPANSION} times its size, which no corpus does.")
-                if member.isfile() and name.parent.is_relative_to(archive.inner):
-                    # Normalised, since the filter checks only where a path ends, and tarfile makes every folder on it.
-                    relative = os.path.normpath(name.relative_to(archive.inner))
-                    tar.extract(member.replace(name=relative), folder, set_attrs=False, filter="data")
+                content = tar.extractfile(member) if member.isfile() else None
+                if content and name.parent.is_relative_to(archive.inner):
+                    target = folder / name.relative_to(archive.inner)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with target.open("wb") as file:
+                        shutil.copyfileobj(content, file)
                     audio_files += name.suffix in AUDIO_SUFFIXES
                 update(raw.tell())
-    except tarfile.FilterError as error:
-        raise DataError(f"'{member.name}' points outside the archive.") from error
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise DataError("this is not a complete tar archive.") from error
     if not audio_files or archive.audio_files not in (None, audio_files):

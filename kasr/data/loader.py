@@ -84,7 +84,7 @@ class Loader(Batches):
         return [self.examples[index].record for index in sorted(self._skipped.pop(step, ()))]
 
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
-        indices = self.share(step, part, replica, replicas)
+        indices = self.shard(step, part, replica, replicas)
         augment = functools.partial(self.augment, epoch=step // self.plan.steps_per_epoch, progress=self.progress(step))
         rows = []
         for index, row in zip(indices, self.each(augment, indices), strict=True):

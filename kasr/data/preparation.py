@@ -51,7 +51,7 @@ class Prepared(splits.Splits):
     #: Evaluation rows that have characters the model lacks. They are still scored.
     unspellable: list[Problem] = field(default_factory=list)
     #: Files that an augmentation was given and cannot read.
-    unmixable: list[Problem] = field(default_factory=list)
+    bad_augmentation_files: list[Problem] = field(default_factory=list)
     #: The duration of the training rows that were left out.
     dropped_hours: float = 0.0
     #: Sections of the recipe, with the values that depend on the data filled in.
@@ -79,7 +79,7 @@ class Prepared(splits.Splits):
         pairs = {"dev": (stored.dev, self.clips.dev), "test": (stored.test, self.clips.test)}
         return {role for role, (old, new) in pairs.items() if not np.array_equal(np.sort(old), np.sort(new))}
 
-    def require_as_format_1_left_it(self, run: Run) -> None:
+    def require_format_1_rows_unchanged(self, run: Run) -> None:
         """Checks that the training rows of a format 1 run have not changed.
 
         Such a run stored only their `fingerprint`, in which a lossy clip's duration may differ from today's.
@@ -93,7 +93,7 @@ class Prepared(splits.Splits):
 
     def require_trainable(self, data: Data) -> None:
         """Raises `DataError` if the data cannot be trained on. `kasr check` and `kasr train` both decide by this."""
-        splits.require_whole(self.scored_sets)
+        splits.require_no_problems(self.scored_sets)
         bad = [*self.unreadable, *self.unlearnable]
         if len(bad) > data.max_bad_share * self.training_rows:
             raise DataError(
@@ -117,7 +117,7 @@ def output_frames(recipe: Recipe, samples: int) -> int:
 
 def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
     """Reads all the data, and learns the tokens from its training part unless they are given."""
-    data, unmixable = recipe.data, _check_augmentations(recipe)
+    data, bad_augmentation_files = recipe.data, _check_augmentations(recipe)
     divided, clips = splits.divide(data, recipe.text.normalize, earlier)
     train, notes = divided.train, divided.notes
     records = records_in([train, *divided.scored_sets])
@@ -132,7 +132,9 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | N
     pairs = [pair for pair, fault in zip(pairs, faults, strict=True) if not fault]
     # With no text left there is nothing to learn tokens from; `require_trainable` reports why.
     tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs if text] or ["a"])
-    prepared = Prepared(**vars(divided), tokenizer=tokenizer, clips=clips, unmixable=unmixable)
+    prepared = Prepared(
+        **vars(divided), tokenizer=tokenizer, clips=clips, bad_augmentation_files=bad_augmentation_files
+    )
     prepared.unlearnable += filter(None, faults)
 
     prepared.unlearnable += _unknown_characters(_encode(pairs, recipe, prepared), tokenizer)

@@ -25,11 +25,11 @@ def read_source(
     role: str,
     limit: int | None = None,
     needs_text: bool = True,
-    whole: bool = False,
+    all_splits: bool = False,
 ) -> Dataset:
-    """Reads up to `limit` rows. `role` selects a folder's split and, unless `whole`, filters by split column."""
+    """Reads up to `limit` rows. `role` selects a folder's split and, unless `all_splits`, filters by split column."""
     name, rows = _rows(os.fspath(source), role, needs_text)
-    if role and not whole:
+    if role and not all_splits:
         rows = _of_role(rows, role, source)
     name = name.encode(errors="backslashreplace").decode()  # A file name need not be UTF-8.
     dataset = Dataset.of(name, itertools.islice(rows, limit))

@@ -67,7 +67,7 @@ def read_sets(data: Any, role: str, limit: int | None = None) -> list[Dataset]:
     return sets
 
 
-def require_whole(sets: Sequence[Dataset]) -> Sequence[Dataset]:
+def require_no_problems(sets: Sequence[Dataset]) -> Sequence[Dataset]:
     """A score over fewer rows than the user listed would mislead, so bad rows are an error here."""
     if problems := [problem for dataset in sets for problem in dataset.problems]:
         listed = some_of(problems, separator="\n  ")
@@ -120,7 +120,7 @@ def _read_train(data: Data) -> Dataset:
     for source in data.train:
         remaining = data.limit.train and data.limit.train - len(train.records) - len(train.problems)
         if remaining != 0:
-            dataset = measure(read_source(source, "train", remaining, whole=True))
+            dataset = measure(read_source(source, "train", remaining, all_splits=True))
             train.records.extend(dataset.records)
             train.problems.extend(dataset.problems)
     return train

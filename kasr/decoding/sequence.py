@@ -83,7 +83,7 @@ class Mixture:
         self.second.advance(rows, beams, tokens)
 
 
-class CtcPrefixes:
+class CtcPrefixScorer:
     """CTC prefix scoring of each next token (Watanabe et al. 2017). `<eos>` is one of the CTC labels."""
 
     def __init__(self, log_probs: np.ndarray, lengths: np.ndarray, beam: int) -> None:

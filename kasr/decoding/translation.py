@@ -13,7 +13,7 @@ import numpy as np
 from kasr.decoding.words import Word
 from kasr.errors import UsageError, require_packages
 from kasr.io import storage
-from kasr.text import GOES_ON
+from kasr.text import CONTINUATION
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,11 @@ class Translation:
         ]
 
 
-def word_places(tokens: Sequence[str]) -> list[slice]:
+def word_slices(tokens: Sequence[str]) -> list[slice]:
     """Returns, for each word, the slice of `tokens` that makes it up."""
-    ends = [index + 1 for index, token in enumerate(tokens) if not token.endswith(GOES_ON) or index + 1 == len(tokens)]
+    ends = [
+        index + 1 for index, token in enumerate(tokens) if not token.endswith(CONTINUATION) or index + 1 == len(tokens)
+    ]
     return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 

@@ -46,7 +46,7 @@ def export_model(
     model.check()
     with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:
         earlier = _replaceable(out)
-        if exporter.zip and packed.exists() and not zips.is_ours(packed):
+        if exporter.zip and packed.exists() and not zips.is_export_zip(packed):
             raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
         console.say(f"Converting to {exporter.folder_name} and verifying the result.")
         written = exporter.write(model, draft)
@@ -78,7 +78,7 @@ def export_model(
         if exporter.zip:
             zips.write_zip(draft, trial)
             storage.write_bytes(packed, storage.read_bytes(trial))
-    if not exporter.zip and zips.is_ours(packed):
+    if not exporter.zip and zips.is_export_zip(packed):
         console.warn(f"{packed} holds the export before this one. --zip would replace it.")
     return out
 

@@ -12,10 +12,10 @@ import numpy as np
 from kasr.contracts import Text
 from kasr.data import Dataset, among
 from kasr.data.clips import Clips
-from kasr.data.splits import own_sets, read_sets, require_whole
+from kasr.data.splits import own_sets, read_sets, require_no_problems
 from kasr.errors import KasrError, UsageError
 from kasr.inference.runners import Runner
-from kasr.runs import Bundle, run_around
+from kasr.runs import Bundle, enclosing_run
 from kasr.runs.bundle import MARKER
 from kasr.scoring import Scores
 from kasr.text import Tokenizer
@@ -86,7 +86,7 @@ class InferenceModel(ABC):
     def evaluate(self, sets: Sequence[Dataset]) -> Scores:
         """Scores the sets, and marks the clips that the model was trained on."""
         scored = {}
-        for dataset in require_whole(sets):
+        for dataset in require_no_problems(sets):
             scores = self.score(dataset)
             pairs = zip(scores.details, among(dataset.records, self.trained_clips), strict=True)
             details = [dataclasses.replace(each, trained_on=True) if seen else each for each, seen in pairs]
@@ -96,13 +96,13 @@ class InferenceModel(ABC):
     @functools.cached_property
     def trained_clips(self) -> np.ndarray:
         """The digests of the model's training clips, as far as its run has recorded them."""
-        clips = Clips.around(self.folder)
+        clips = Clips.for_model(self.folder)
         return clips.train["clip"] if clips else np.zeros(0, np.uint64)
 
     def own_sets(self, role: str) -> Sequence[Dataset]:
         """The `dev` or `test` data that its recipe named. Outside its run, a model still knows its corpora."""
         sets = self.training_sets.get(role, ())
-        if run := self.folder and run_around(self.folder):
+        if run := self.folder and enclosing_run(self.folder):
             sets = own_sets(run, role)
         elif not sets and (sources := self.bundle.data.get(role)):
             sets = read_sets(sources, role)

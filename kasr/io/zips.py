@@ -24,7 +24,7 @@ def write_zip(folder: Path, path: Path) -> None:
                 archive.write(file, file.relative_to(folder))
 
 
-def is_ours(path: Path) -> bool:
+def is_export_zip(path: Path) -> bool:
     """Whether `write_zip` wrote the file at `path`."""
     with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return archive.comment == SIGNATURE

@@ -2,7 +2,7 @@
 
 from kasr.runs.bundle import WEIGHTS, Bundle, is_complete
 from kasr.runs.resolving import model_folder
-from kasr.runs.run import RUNS, TRANSLATIONS, BaseRun, Run, checkpoints, run_around
+from kasr.runs.run import RUNS, TRANSLATIONS, BaseRun, Run, checkpoints, enclosing_run
 
 __all__ = [
     "RUNS",
@@ -12,7 +12,7 @@ __all__ = [
     "Bundle",
     "Run",
     "checkpoints",
+    "enclosing_run",
     "is_complete",
     "model_folder",
-    "run_around",
 ]

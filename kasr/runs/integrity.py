@@ -67,7 +67,7 @@ def damage(folder: Path) -> str | None:
     return None
 
 
-def newest_whole(run: Path) -> Path | None:
+def newest_intact(run: Path) -> Path | None:
     """Returns the newest intact checkpoint, which the run resumes from. Raises if there are only damaged ones."""
     saved, causes = _checkpoint_folders(run, "step"), []
     for folder in reversed(saved):

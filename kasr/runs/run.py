@@ -239,7 +239,7 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return [values for line in lines if (values := _parse_metrics(line))]
 
 
-def forget_metrics(path: Path, after: int) -> None:
+def truncate_metrics(path: Path, after: int) -> None:
     """Removes the lines after step `after`. It reads from the end, so a long run resumes as quickly as a short one."""
     if not path.is_file() or not path.stat().st_size:
         return
@@ -262,7 +262,7 @@ def _parse_metrics(line: bytes) -> dict[str, Any]:
     return values if isinstance(values, dict) else {}
 
 
-def run_around(folder: Path) -> Run | None:
+def enclosing_run(folder: Path) -> Run | None:
     """Returns the run that contains a model or export folder, if any."""
     nearby = [*folder.parents[:2], *folder.resolve().parents[:2]]
     return next((run for path in nearby if (run := Run(path)).exists), None)

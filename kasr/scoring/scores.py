@@ -17,13 +17,13 @@ BOOTSTRAP_SAMPLES = 1000
 MAX_WORDS = 200_000
 _SEGMENT_WORDS = 2000
 #: The metrics for which higher is better.
-RISING = ("bleu", "chrf")
+HIGHER_IS_BETTER = ("bleu", "chrf")
 
 
 def show(metric: str, value: float) -> str:
     if metric == "loss":
         return f"loss {value:.3f}"
-    return f"{'chrF' if metric == 'chrf' else metric.upper()} {value:{'.2f' if metric in RISING else '.2%'}}"
+    return f"{'chrF' if metric == 'chrf' else metric.upper()} {value:{'.2f' if metric in HIGHER_IS_BETTER else '.2%'}}"
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,9 @@ def score_files(
     if not any(normalized(text) for text in references.values()):
         raise DataError(f"{reference}: there are no words to score against.")
     if as_translations:
-        sentences = [compare_all(name, [text], found, tidy=normalized, spaced=spaced) for name, text, found in rows]
+        sentences = [
+            compare_all(name, [text], found, normalize=normalized, spaced=spaced) for name, text, found in rows
+        ]
         return TranslationScores(sentences, tokenize=tokenize, lowercase=rules.case != "keep")
     return Scores([compare(name, normalized(text), normalized(found), spaced) for name, text, found in rows])
 

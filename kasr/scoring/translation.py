@@ -157,11 +157,11 @@ def compare_all(
     references: Sequence[str],
     hypothesis: str,
     overlap: Overlap | None = None,
-    tidy: Callable[[str], str] = str,
+    normalize: Callable[[str], str] = str,
     **details: Any,
 ) -> Sentence:
-    """Scores a hypothesis against its nearest reference. `tidy` normalises both sides for the error rates."""
-    compared = (compare(name, tidy(each), tidy(hypothesis), **details) for each in references)
+    """Scores a hypothesis against its nearest reference. `normalize` normalises both sides for the error rates."""
+    compared = (compare(name, normalize(each), normalize(hypothesis), **details) for each in references)
     written = tuple(" ".join(each.splitlines()) for each in references)
     nearest = dataclasses.asdict(min(compared, key=lambda each: each.errors))
     return Sentence(**nearest, references=written, output=hypothesis, overlap=overlap)

@@ -23,13 +23,13 @@ PAD, UNKNOWN, END = 0, 1, 2
 SPECIALS = ("<pad>", "<unk>", "<eos>")
 #: The tag that begins the source side of extra translation text, which is ordinary text rather than glosses.
 EXTRA = "<aug>"
-GOES_ON, WORD_END = "@@", "</w>"
+CONTINUATION, WORD_END = "@@", "</w>"
 CODES_FILE = "codes.txt"
 _HEADER = "#version: 0.2"
 
 
 def desegment(text: str) -> str:
-    return re.sub(rf"{GOES_ON}(\s+|$)", "", text)
+    return re.sub(rf"{CONTINUATION}(\s+|$)", "", text)
 
 
 class JointTokenizer(Tokenizer):
@@ -58,7 +58,7 @@ class JointTokenizer(Tokenizer):
 
     def _word(self, word: str, rng: np.random.Generator | None = None, dropout: float = 0.0) -> tuple[int, ...]:
         pieces = self._merged(word, rng, dropout) if self._ranks and word != EXTRA else [word]
-        ends = [*[GOES_ON] * (len(pieces) - 1), ""]
+        ends = [*[CONTINUATION] * (len(pieces) - 1), ""]
         return tuple(index for piece, end in zip(pieces, ends, strict=True) for index in self._matched(piece, end))
 
     def _merged(self, word: str, rng: np.random.Generator | None, dropout: float) -> list[str]:
@@ -80,7 +80,8 @@ class JointTokenizer(Tokenizer):
         ids = []
         while piece:
             heads = (
-                (size, piece[:size] + (end if size == len(piece) else GOES_ON)) for size in range(len(piece), 0, -1)
+                (size, piece[:size] + (end if size == len(piece) else CONTINUATION))
+                for size in range(len(piece), 0, -1)
             )
             size, token = next(((size, token) for size, token in heads if token in self._ids), (0, ""))
             if not size:
@@ -122,9 +123,11 @@ class JointBpe(Text):
         codes = codes or _learn_codes(words, self.merges or 0)
         letters = [letter + end for letter in sorted(set("".join(words))) for end in (WORD_END, "")]
         pieces = [*letters, *(line.replace(" ", "") for line in codes if not line.startswith("#version"))]
-        tokens = [piece.removesuffix(WORD_END) if piece.endswith(WORD_END) else piece + GOES_ON for piece in pieces]
+        tokens = [
+            piece.removesuffix(WORD_END) if piece.endswith(WORD_END) else piece + CONTINUATION for piece in pieces
+        ]
         if _HEADER not in codes[:1]:
-            tokens += [token.removesuffix(GOES_ON) for token in tokens]
+            tokens += [token.removesuffix(CONTINUATION) for token in tokens]
         return JointTokenizer(tokens, codes)
 
     def load(self, folder: Path) -> JointTokenizer:

@@ -178,7 +178,7 @@ class Job:
         groups = {
             f"of {data.training_rows:,} training rows skipped": data.unreadable + data.unlearnable,
             "of the rows to score cannot be spelled, and will count as errors": data.unspellable,
-            "of the clips for augmentation skipped": data.unmixable,
+            "of the clips for augmentation skipped": data.bad_augmentation_files,
         }
         for what, problems in groups.items():
             if problems:

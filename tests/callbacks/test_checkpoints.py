@@ -18,7 +18,7 @@ from support import ROOT, assert_same_weights, cli, python, saved_weights, stop_
 import kasr
 from kasr.errors import Interrupted, KasrError
 from kasr.runs import checkpoints, integrity
-from kasr.runs.run import forget_metrics, read_metrics
+from kasr.runs.run import read_metrics, truncate_metrics
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="forks and sends signals")
 TRAIN = {"max_steps": 12, "batch_size": 3, "checkpoint_steps": 4, "warmup_steps": 2, "learning_rate": 0.01}
@@ -93,11 +93,11 @@ def test_any_harm_to_any_file_of_a_checkpoint_is_found(half, harm):
     names = sorted(path.name for path in newest.iterdir() if path.name != integrity.CHECKSUMS)
     assert {"kasr.json", "model.weights.h5", "training.h5"} < set(names)
     for name in names:
-        assert integrity.newest_whole(half) == newest
+        assert integrity.newest_intact(half) == newest
         content = (newest / name).read_bytes()
         harm(newest / name)
         assert name in integrity.damage(newest)
-        assert integrity.newest_whole(half) == earlier
+        assert integrity.newest_intact(half) == earlier
         (newest / name).write_bytes(content)
 
 
@@ -145,7 +145,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(runs, half, monkeypatc
 
 @posix
 def test_a_second_process_is_refused_until_the_first_dies(runs, half):
-    hold = "import kasr.runs as r\nwith r.Run(r.Path('run')).locked(): print(flush=True); input()"
+    hold = "import pathlib, kasr.runs\nwith kasr.runs.Run(pathlib.Path('run')).locked(): print(flush=True); input()"
     job = kasr.build(runs[0], out="run")
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
         first.stdout.readline()
@@ -167,5 +167,5 @@ def test_the_log_is_cut_back_to_the_checkpoint(tmp_path, steps, after, torn_end)
     path = tmp_path / "metrics.jsonl"
     path.write_bytes("".join(json.dumps({"step": step}) + "\n" for step in steps).encode() + torn_end)
     assert [line["step"] for line in read_metrics(path)] == steps
-    forget_metrics(path, after)
+    truncate_metrics(path, after)
     assert path.read_text() == "".join(json.dumps({"step": step}) + "\n" for step in steps if step <= after)

@@ -62,7 +62,7 @@ def test_the_library_takes_paths_arrays_and_lists(export, tones):
     assert model.transcribe((samples * 32767).astype(np.int16), 16000).text == "cab"
     clips = [tones.with_name("0.wav"), (stereo, 44100), (np.zeros(0), 8000)]
     assert [each.text for each in model.transcribe(clips)] == ["ab", "cab", ""]
-    with pytest.raises(UsageError, match="needs its rate"):
+    with pytest.raises(UsageError, match="needs its sample rate"):
         model.transcribe(samples)
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from kasr.decoding.sequence import CtcPrefixes, beam_search
+from kasr.decoding.sequence import CtcPrefixScorer, beam_search
 from kasr.text.joint import END, PAD
 
 SIZE = 5
@@ -88,7 +88,7 @@ def test_ctc_prefixes_equal_the_sum_over_all_paths(seed, frames, tokens):
         labels = tuple(label for label, _ in itertools.groupby(path) if label != 4)
         for size in range(len(labels) + 1):
             mass[labels[:size]] += math.exp(x[np.arange(frames), path].sum())
-    scorer, prefix = CtcPrefixes(x[None], np.array([frames]), 1), ()
+    scorer, prefix = CtcPrefixScorer(x[None], np.array([frames]), 1), ()
     for token in tokens:
         if not mass[prefix]:
             break

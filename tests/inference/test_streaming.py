@@ -10,11 +10,12 @@ from ai_edge_litert.interpreter import Interpreter
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from search_support import greedy
 from support import FROZEN, cli, python
 
 import kasr
 from kasr.cli import main
-from kasr.decoding.ctc.greedy import GreedySearch, greedy
+from kasr.decoding.ctc.greedy import GreedySearch
 from kasr.errors import UsageError
 from kasr.inference.ctc.frames import StreamingSession, streamed_log_probs
 from kasr.testing.basics import tiny_job

@@ -86,6 +86,8 @@ def test_a_saved_model_that_writes_a_file_is_refused():
     )
     shutil.copytree(FROZEN / "format-1/conformer/export", "export")
     tf.saved_model.save(module, "export/saved_model")
+    marker = Path("export/kasr.json")
+    marker.write_text(marker.read_text().replace('"format": "tflite"', '"format": "saved_model"'))
     with pytest.raises(KasrError, match="this runs WriteFile"):
         kasr.load("export")
 

@@ -6,8 +6,9 @@ import tensorflow as tf
 from ctc_reference import log_softmax, reference
 from hypothesis import given
 from hypothesis import strategies as st
+from search_support import greedy
 
-from kasr.decoding.ctc.greedy import greedy, negative_log_likelihood
+from kasr.decoding.ctc.greedy import negative_log_likelihood
 from kasr.decoding.words import Word
 from kasr.nn.ctc import ctc_loss
 

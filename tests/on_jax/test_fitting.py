@@ -15,7 +15,7 @@ from kasr.contracts import WaveformAugmentation
 from kasr.errors import DataError, KasrError, UsageError
 from kasr.nn.network import get_weights
 from kasr.testing import write_tones
-from kasr.training.jax.shapes import MOST_MEMORY, Shapes
+from kasr.training.jax.shapes import MAX_MEMORY_FACTOR, Shapes
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -134,7 +134,7 @@ def test_shapes_are_few_and_small_and_hold_any_batch(lengths, replicas, rows, le
     sample = [batch(4000 // each, each) for each in lengths]
     shapes = Shapes(LOADER, [(each, 1e6) for each in sample], replicas)
     assert len(shapes.planned) <= 12
-    assert max(shape[0] * shape[1] for shape in shapes.planned) <= MOST_MEMORY * 1.02 * (4200 + 400 * replicas)
+    assert max(shape[0] * shape[1] for shape in shapes.planned) <= MAX_MEMORY_FACTOR * 1.02 * (4200 + 400 * replicas)
     assert all(shapes.fitting(each) in shapes.planned for each in sample)
     padded = shapes.padded(batch(rows, length), shapes.fitting(batch(rows, length)))
     assert padded["inputs"].sum() == padded["lengths"].sum() == rows * length

@@ -224,7 +224,7 @@ def test_a_preview_holds_what_training_loads_at_its_start_and_end(recipe):
     assert json.loads(result.stdout)["problems"] == []
     loader = loader_of(recipe, {"augment": [item, "tempo"], "train.batch_size": 8})
     batch = loader.load(0)
-    names = [loader.examples[index].record.id for index in loader.share(0, 0, 0, 1)]
+    names = [loader.examples[index].record.id for index in loader.shard(0, 0, 0, 1)]
     loaded = dict(zip(names, batch["inputs"], strict=True))
     pictures = sorted(Path("new/look").glob("*.png"))
     assert len(pictures) == 4

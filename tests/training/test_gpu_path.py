@@ -51,7 +51,7 @@ def test_the_librispeech_step_has_gpu_kernels_and_few_copies_to_the_host(tmp_pat
     job.model.updater.loss_scale = 1.0
     job.model.fit(**job.fit_args, verbose=0)
     graphs = {name: each.graph for name, each in job.model.updater.device_step.graphs.items()}
-    assert graphs.keys() == {"_differentiate", "_merge", "_judged", "_update"}
+    assert graphs.keys() == {"_differentiate", "_merge", "_reduce_and_check", "_update"}
     found = Placement(*graphs.values(), *[graphs["_differentiate"]] * (accumulate - 1))
     assert not +found.on_cpu
     results = 2  # the verdict with the losses, and the learning rate with the weights' norm

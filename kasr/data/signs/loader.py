@@ -46,7 +46,7 @@ class SignLoader(Batches):
         }
 
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
-        return self._batch(self.share(step, part, replica, replicas), step)
+        return self._batch(self.shard(step, part, replica, replicas), step)
 
     def _batch(self, indices: Sequence[int], step: int) -> dict[str, np.ndarray]:
         rows = [row for own in self.each(self._rows, indices, [step] * len(indices)) for row in own]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kasr import text
 from kasr.decoding.words import Transcript, WordBuilder
 
 
@@ -38,15 +37,6 @@ class GreedySearch:
     def _add_last_token(self, words: WordBuilder, after: int) -> None:
         if self._token != self._blank_id:
             words.add(self._token, self._first, after, math.exp(self._peak))
-
-
-def greedy(
-    log_probs: np.ndarray, tokens: Sequence[str], blank_id: int, frame_seconds: float, seconds: float
-) -> Transcript:
-    """The transcript of a whole clip's log_probs [T, V]."""
-    search = GreedySearch([text.token_bytes(token) for token in tokens[:blank_id]], frame_seconds)
-    search.feed(log_probs)
-    return search.result(seconds)
 
 
 def negative_log_likelihood(log_probs: np.ndarray, labels: Sequence[int], blank_id: int) -> float:

@@ -14,15 +14,15 @@ from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import read_features
 from kasr.data.signs.preparation import embedder_bundle
 from kasr.decoding import SignedWord, Translation
-from kasr.decoding.sequence import CtcPrefixes, Hypothesis, Mixture, Scorer, beam_search
-from kasr.decoding.translation import attended_spans, ordered_spans, word_places
+from kasr.decoding.sequence import CtcPrefixScorer, Hypothesis, Mixture, Scorer, beam_search
+from kasr.decoding.translation import attended_spans, ordered_spans, word_slices
 from kasr.errors import DataError, UsageError
 from kasr.inference import Runner
 from kasr.inference.model import probe_values
 from kasr.inference.translation.embedding import FOLDER, Embedding
 from kasr.inference.translation.steps import CachedDecoder, Encoded, TeacherForced, encode, teacher_force
 from kasr.inference.translation.translator import ReferenceScore, Translator
-from kasr.runs import Bundle, is_complete, run_around
+from kasr.runs import Bundle, enclosing_run, is_complete
 from kasr.text.joint import END
 
 
@@ -33,7 +33,7 @@ class AttentionTranslator(Translator):
         self._stores_embedder = True
         if stored := bundle.features["embedder"]:
             self.embedding = Embedding(folder / FOLDER if folder else Path(stored))
-        elif (run := folder and run_around(folder)) and is_complete(run.folder / "best" / FOLDER):
+        elif (run := folder and enclosing_run(folder)) and is_complete(run.folder / "best" / FOLDER):
             self.embedding = Embedding(run.folder / "best" / FOLDER)  # Checkpoints and exports have no copy.
 
     @property
@@ -106,13 +106,15 @@ class AttentionTranslator(Translator):
         if options.ctc_weight and task == "sign2gloss":
             # The CTC head has learnt from the encoding for text, where there was text.
             ctc = encode(self.runner, inputs, "text") if "sign2text" in self.tasks else encoded
-            scorer = Mixture(scorer, CtcPrefixes(ctc["ctc_log_probs"], ctc["length"], self.beam), options.ctc_weight)
+            scorer = Mixture(
+                scorer, CtcPrefixScorer(ctc["ctc_log_probs"], ctc["length"], self.beam), options.ctc_weight
+            )
         limits = encoded["length"] - 1 + options.extra_length
         return encoded, beam_search(scorer, limits, self.beam, options.length_penalty)
 
     def _by_word(self, forced: TeacherForced) -> tuple[list[slice], np.ndarray]:
         """Each word's tokens, and its attention [words, S]."""
-        places = word_places([self.tokenizer.tokens[token] for token in forced.tokens[:-1]])
+        places = word_slices([self.tokenizer.tokens[token] for token in forced.tokens[:-1]])
         rows = [forced.attention[place].mean(0) for place in places]
         return places, np.reshape(rows, (len(places), forced.attention.shape[1]))
 

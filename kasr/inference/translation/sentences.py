@@ -10,7 +10,7 @@ from kasr.data import HDF5_SUFFIXES, FeatureFile, measure, names_data, read_sour
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import hdf5_keys
 from kasr.data.signs.parallel import read_lines, without_indices
-from kasr.data.splits import require_whole
+from kasr.data.splits import require_no_problems
 from kasr.decoding import Translation
 from kasr.errors import DataError, UsageError
 from kasr.inference.translation.translator import Translator, source_of
@@ -42,7 +42,7 @@ class Sentences:
 def sentences_in(source: str, model: Translator, task: str | None) -> Sentences:
     path = Path(source)
     if names_data(source):
-        (dataset,) = require_whole([measure(read_source(source, "test", whole=True))])
+        (dataset,) = require_no_problems([measure(read_source(source, "test", all_splits=True))])
         task, records = model.task_for(dataset), dataset.records
         return Sentences(task, [each.id for each in records], [source_of(each, task) for each in records])
     is_text = source == "-" or _holds_text(path)

@@ -181,7 +181,7 @@ class Translator(InferenceModel):
             return normalize(clean_phoenix(text) if record.cleanup and target == "gloss" else text, self.text.normalize)
 
         references = [record.targets[target], *(record.references if target == "text" else ())]
-        return compare_all(record.id, references, output, tidy=normalized, spaced=target == "gloss", **details)
+        return compare_all(record.id, references, output, normalize=normalized, spaced=target == "gloss", **details)
 
     def _sentence(
         self, record: Record, target: str, tokens: int, frames: int, found: Translation, forced: ReferenceScore

@@ -65,7 +65,7 @@ def other_blocks(path: str) -> Iterator[tuple[np.ndarray, int]]:
             yield samples.T if frame.format.is_planar else samples.reshape(frame.samples, -1), frame.sample_rate
 
 
-def pieces(path: str, rate: int) -> Iterator[np.ndarray]:
+def segments(path: str, rate: int) -> Iterator[np.ndarray]:
     """Mono segments at the sample rate `rate`: all of a short recording, or a long one cut in its pauses."""
     waiting, count, native_rate, longest = list[np.ndarray](), 0, 0, WHOLE_SECONDS
     for block, own_rate in wav_blocks(path) if Path(path).is_file() else other_blocks(path):
@@ -131,7 +131,7 @@ def main(paths: list[str]) -> None:
     for path in paths:
         texts = []
         try:
-            for samples in pieces(path, settings["sample_rate"]):
+            for samples in segments(path, settings["sample_rate"]):
                 best = log_probs(interpreter, samples).argmax(-1)
                 kept = best[(np.diff(best, prepend=-1) != 0) & (best != settings["blank_id"])]
                 texts += b"".join(tokens[index] for index in kept).decode(errors="replace").split()

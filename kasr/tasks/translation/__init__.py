@@ -16,7 +16,7 @@ from kasr.runs import Bundle, Run
 from kasr.scoring.scores import show
 from kasr.tasks.task import Description, Task
 from kasr.tasks.translation import verification
-from kasr.text import GOES_ON, Tokenizer
+from kasr.text import CONTINUATION, Tokenizer
 from kasr.text.joint import END
 
 STATISTICS_SENTENCES = 2000
@@ -82,6 +82,6 @@ def _instructions(bundle: Bundle) -> list[str]:
         f"Source tokens are lines of `tokens.txt`, merged by `codes.txt`, ending in token {END}. Then call `step`",
         "with that `memory` and `length`, from `position` 0. Give it each hypothesis's latest token, and store the",
         "`entry` that it returns at `cache[:, :, position]`; places from `position` on are ignored.",
-        f"Stop at the token {END}, and join a token that ends in `{GOES_ON}` to the next.",
+        f"Stop at the token {END}, and join a token that ends in `{CONTINUATION}` to the next.",
         "",
     ]

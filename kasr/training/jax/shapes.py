@@ -12,7 +12,7 @@ MAX_SHAPES = 8
 #: A compilation costs as much as N batches, so a shape must save at least that much work.
 BATCHES_PER_COMPILATION = 300
 #: No planned shape exceeds the largest batch by more than this factor, even if that leaves more shapes.
-MOST_MEMORY = 1.6
+MAX_MEMORY_FACTOR = 1.6
 GROWTH = 1.25
 
 
@@ -76,7 +76,7 @@ class Shapes:
         while len(shapes) > 1:
             unions, work = np.maximum(shapes[:, None], shapes), self._cost(shapes) * counts
             added = self._cost(unions) * (counts[:, None] + counts) - work[:, None] - work
-            added[np.eye(len(shapes), dtype=bool) | (self._cost(unions) > MOST_MEMORY * largest)] = np.inf
+            added[np.eye(len(shapes), dtype=bool) | (self._cost(unions) > MAX_MEMORY_FACTOR * largest)] = np.inf
             first, second = divmod(int(added.argmin()), len(shapes))
             if added[first, second] >= (np.inf if len(shapes) > MAX_SHAPES else price):
                 break

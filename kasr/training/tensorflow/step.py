@@ -76,14 +76,16 @@ class TensorFlowStep(Step):
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(graph, *tf.nest.flatten(arguments))
             if self.options.accumulate > 1:
-                self._graph(self._update, _outputs(self._graph(self._judged, _outputs(graph), scalar)), scalar)
+                self._graph(
+                    self._update, _outputs(self._graph(self._reduce_and_check, _outputs(graph), scalar)), scalar
+                )
             else:
                 self._graph(self._update, _outputs(graph), scalar)
         return running.result()
 
     def apply(self, totals: list[Any], fraction: float, scale: float) -> np.ndarray:
         if self.options.accumulate > 1:
-            totals[:] = self._run(self._judged, totals, tf.constant(scale, tf.float32))
+            totals[:] = self._run(self._reduce_and_check, totals, tf.constant(scale, tf.float32))
         if (logs := totals[0]["update_logs"].numpy())[-2]:
             return np.append(logs, self._run(self._update, totals, tf.constant(fraction, tf.float32)))
         return np.append(logs, [float(self.optimizer.learning_rate) * fraction, self._run(self._parameter_norm)])
@@ -149,13 +151,13 @@ class TensorFlowStep(Step):
             return totals
 
         totals = self._packed(self._local(self._on_each(replica, shards_and_seeds)))
-        return self._judged(totals, scale) if self.options.accumulate == 1 else totals  # which saves a call
+        return self._reduce_and_check(totals, scale) if self.options.accumulate == 1 else totals  # which saves a call
 
     def _merge(self, past: list[Any], new: list[Any]) -> list[Any]:
         pairs = list(zip(self._unpacked(past), self._unpacked(new), strict=True))
         return self._packed(self._local(self._on_each(lambda pair: self.merge(*pair), pairs)))
 
-    def _judged(self, packed: list[Any], scale: Tensor) -> list[Any]:
+    def _reduce_and_check(self, packed: list[Any], scale: Tensor) -> list[Any]:
         """All-reduces the gradients. The first replica's totals gain `update_logs` and the gradients' `factor`."""
         totals = self._unpacked(packed)
         if self._strategy.num_replicas_in_sync > 1:

@@ -15,7 +15,7 @@ from kasr.decoding import GreedySearch, SignedWord, Translation, negative_log_li
 from kasr.errors import UsageError
 from kasr.inference import probe_values
 from kasr.inference.translation import ReferenceScore, Translator
-from kasr.text import GOES_ON, SPECIALS
+from kasr.text import CONTINUATION, SPECIALS
 
 
 class Embedder(Translator):
@@ -80,4 +80,4 @@ class Embedder(Translator):
 
 def _subword_text(token: str) -> str:
     """A token's text, followed by a space if it ends a word."""
-    return token.removesuffix(GOES_ON) if token.endswith(GOES_ON) else f"{token} "
+    return token.removesuffix(CONTINUATION) if token.endswith(CONTINUATION) else f"{token} "

@@ -61,7 +61,7 @@ def _records(inputs: Sequence[str]) -> list[Record]:
     found = Dataset("the videos", [], [])
     for source in inputs:
         if names_data(source):
-            dataset = read_source(source, "train", whole=True)
+            dataset = read_source(source, "train", all_splits=True)
             found.records.extend(dataset.records)
             found.problems.extend(dataset.problems)
         else:
