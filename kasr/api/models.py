@@ -16,8 +16,8 @@ from kasr.io.transfers import is_copy
 from kasr.recipe import choose
 from kasr.recipe.schema import DECODE_KEYS
 from kasr.runs import Run, enclosing_run
-from kasr.runs.publishing import publishing
 from kasr.runs.resolving import home_of, is_converted
+from kasr.runs.staging import publishing
 from kasr.scoring import Scores
 from kasr.text.normalization import describe_tags, dropped_tags
 

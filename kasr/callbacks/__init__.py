@@ -4,8 +4,8 @@ import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.callbacks.base import Callback, Evaluation
 from kasr.callbacks.checkpoints import Checkpoint, KeepBest
 from kasr.callbacks.evaluate import Evaluate
-from kasr.callbacks.export import Export
 from kasr.callbacks.logs import MetricsLog, Progress
+from kasr.callbacks.publishing import Export
 from kasr.callbacks.report import Report
 from kasr.callbacks.stopping import EarlyStopping, ReduceLROnPlateau, StopOnSignal
 from kasr.callbacks.tensorboard import TensorBoard

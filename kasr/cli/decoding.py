@@ -60,7 +60,7 @@ def format_flag(description: str) -> Callable[[Command], Command]:
 
 def formatted(transcript: "Transcript", style: str, file: str, **more: Any) -> str:
     """Returns the transcript in the format `style`, including the final line end."""
-    from kasr.decoding.subtitles import subtitles
+    from kasr.decoding.words import subtitles
 
     if style == "json":
         fields = dataclasses.asdict(transcript)

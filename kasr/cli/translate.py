@@ -66,7 +66,7 @@ def translate(
 
 
 def _formatted(result: "Translation", style: str, name: str, task: str) -> str:
-    from kasr.decoding.subtitles import subtitles
+    from kasr.decoding.words import subtitles
 
     if style == "json":
         words = [dataclasses.asdict(word) for word in result.words]

@@ -4,11 +4,11 @@ A plugin is a frozen pydantic class whose fields are its recipe keys. Its module
 is validated quickly; methods that need Keras import it themselves.
 """
 
-from kasr.contracts.augmentations import Augmentation, TensorAugmentation, Timeline, WaveformAugmentation
 from kasr.contracts.formats import Card, Exporter, Imported, Importer
 from kasr.contracts.models import (
     LANGUAGE_CODE,
     STAGES,
+    Augmentation,
     BandedFeatures,
     Features,
     FramedFeatures,
@@ -17,7 +17,10 @@ from kasr.contracts.models import (
     Normalization,
     Offer,
     Stage,
+    TensorAugmentation,
     Text,
+    Timeline,
+    WaveformAugmentation,
 )
 from kasr.contracts.options import Fraction, Names, Options, Plugin, Range, Span, Tensor
 

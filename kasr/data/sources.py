@@ -11,7 +11,7 @@ from kasr.data.corpus import Corpus
 from kasr.data.formats.layouts import SPLIT_NAME, read_file, read_files, splits_in
 from kasr.data.formats.webdataset import shard_names
 from kasr.data.records import Dataset, Problem, Record
-from kasr.data.signs.parallel import read_parallel
+from kasr.data.signs.manifests import read_parallel
 from kasr.errors import DataError, KasrError, UsageError, suggest
 from kasr.io import console
 from kasr.io.remote import Location, locate

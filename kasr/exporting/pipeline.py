@@ -1,10 +1,14 @@
-"""Write, reopen, compare, and only then keep."""
+"""Writes an export, reopens it, compares it with its source, and only then keeps it."""
 
 import contextlib
 import dataclasses
 import filecmp
 import functools
 import itertools
+import os
+import pickle
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,18 +16,18 @@ from typing import Any
 
 from kasr.contracts import Exporter
 from kasr.data import Dataset
-from kasr.errors import KasrError, UsageError
+from kasr.errors import ExportError, KasrError, UsageError
 from kasr.exporting.card import CARD, model_card, with_edits, zip_beside
-from kasr.exporting.second_process import on_tensorflow
 from kasr.inference import InferenceModel
 from kasr.inference.loading import load_model
 from kasr.io import console, storage, zips
+from kasr.nn import backend, get_weights
 from kasr.recipe import backends
-from kasr.runs import Bundle, integrity
-from kasr.runs import bundle as bundles
+from kasr.runs import Bundle, integrity, is_complete
 from kasr.tasks import task_of
+from kasr.tasks.model_folder import save_model
 
-_TEXT = (".md", ".py", ".txt")
+_TEXT_SUFFIXES = (".md", ".py", ".txt")
 #: Exports of format 1 have no checksums.
 _FORMAT_1_SCRIPTS = {"transcribe.py": "175d2260"}
 
@@ -41,7 +45,7 @@ def export_model(
         raise UsageError(f"{out} is a file. Give --out a folder.")
     if backends.chosen_backend() != "tensorflow":
         backends.require_exportable(*sections, exporter, "Export this model")
-        return on_tensorflow(export_model, model, exporter, out, sets, keep_tuning)
+        return _export_on_tensorflow(model, exporter, out, sets, keep_tuning)
     packed = zip_beside(out)
     model.check()
     with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:
@@ -50,19 +54,29 @@ def export_model(
             raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
         console.say(f"Converting to {exporter.folder_name} and verifying the result.")
         written = exporter.write(model, draft)
-        size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.suffix not in _TEXT)
-        stored = (model.tuned_as(out) if keep_tuning else model).portable().store(draft)
-        bundle = _described(stored, exporter, written, size, integrity.checksums(draft))
+        size = sum(
+            path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.suffix not in _TEXT_SUFFIXES
+        )
+        export = {"format": exporter.name, "int8": exporter.int8, "file": written["file"], "bytes": size}
+        export |= {"zip": exporter.zip, "card": exporter.card.model_dump(exclude_none=True)}
+        stream = written["signatures"].get("stream")
+        bundle = dataclasses.replace(
+            (model.tuned_as(out) if keep_tuning else model).portable().store(draft),
+            export=export,
+            signatures=written["signatures"],
+            chunk_size=stream and stream["inputs"]["samples"]["shape"][1],
+            probe=None,
+            checksums=integrity.checksums(draft),
+        )
         bundle.write(draft)
-        # Where a zip is asked for, it is the copy that has been through one that is run.
+        # If a zip is asked for, the copy that is verified has been zipped and unpacked.
         trial = Path(scratch, packed.name)
         if exporter.zip:
             zips.write_zip(draft, trial)
         unpacked = zips.Unpacked(trial) if exporter.zip else None
         records = [record for dataset in sets for record in dataset.records]
-        export = bundle.export or {}
         reopened = load_model(unpacked.folder if unpacked else draft)
-        with _on_the_cpu():
+        with backend.on_the_cpu():
             export |= task_of(bundle.task).verify(model, reopened, records, exporter)
         card = functools.partial(
             model_card, kind=model.kind, parameters=model.network.parameters, usage=exporter.usage_of(model.command)
@@ -83,34 +97,9 @@ def export_model(
     return out
 
 
-def _described(
-    bundle: Bundle, exporter: Exporter, written: dict[str, Any], size: int, checksums: dict[str, str]
-) -> Bundle:
-    signatures = written["signatures"]
-    export = {
-        "format": exporter.name,
-        "int8": exporter.int8,
-        "file": written["file"],
-        "bytes": size,
-        "zip": exporter.zip,
-        "card": exporter.card.model_dump(exclude_none=True),
-    }
-    chunk_size = signatures["stream"]["inputs"]["samples"]["shape"][1] if "stream" in signatures else None
-    return dataclasses.replace(
-        bundle, export=export, signatures=signatures, chunk_size=chunk_size, probe=None, checksums=checksums
-    )
-
-
-def _on_the_cpu() -> Any:
-    """A GPU multiplies with fewer bits by default, so it would be no reference for float32."""
-    import tensorflow as tf
-
-    return tf.device("/CPU:0")
-
-
 def _replaceable(out: Path) -> Bundle | None:
     """The earlier export, if there is one. No file of the user's may be replaced."""
-    earlier = Bundle.read(out) if bundles.is_complete(out) else None
+    earlier = Bundle.read(out) if is_complete(out) else None
     files = (earlier.export or {}).get("files", []) if earlier else []
     if others := [path.name for path in out.glob("*") if path.name not in (*files, "__pycache__", ".DS_Store")]:
         raise UsageError(f"{out} holds {others[0]}, which an export would replace. Give --out a new or empty folder.")
@@ -141,3 +130,37 @@ def _keep_edits(out: Path, earlier: Bundle, draft: Path, card: Callable[[Bundle]
         if not kept.exists() and kept.name != path.name:
             console.say(f"{path} was edited, and is kept as {kept.name}.")
         storage.copy_file(path, kept)
+
+
+def _export_on_tensorflow(model: InferenceModel, *arguments: Any) -> Path:
+    """TensorFlow writes every format, and Keras has one back end in a process. So JAX exports in a second process."""
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        save_model(scratch / "model", model, get_weights(model.network), **model.bundle.training)
+        (scratch / "call").write_bytes(pickle.dumps((arguments, console.logger.getEffectiveLevel())))
+        paths = os.pathsep.join(filter(None, sys.path))
+        settings = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": paths}
+        status = subprocess.run([sys.executable, "-P", "-m", __name__, name], env=os.environ | settings).returncode
+        if status:
+            raise ExportError(f"The process that exports ended with the status {status}. --verbose shows its log.")
+        result = pickle.loads((scratch / "result").read_bytes())
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _serve(scratch: Path) -> None:
+    with console.command():
+        try:
+            arguments, level = pickle.loads((scratch / "call").read_bytes())
+            console.logger.setLevel(level)
+            result: Path | Exception = export_model(load_model(scratch / "model"), *arguments)
+        except (KasrError, OSError) as error:
+            result = error
+        except KeyboardInterrupt:
+            sys.exit(130)
+    (scratch / "result").write_bytes(pickle.dumps(result))
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]))

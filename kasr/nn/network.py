@@ -15,7 +15,7 @@ from kasr.contracts import Inputs, Model, Tensor
 from kasr.errors import KasrError, some_of
 from kasr.inference import Runner
 from kasr.io.storage import Arrays
-from kasr.nn import backend, collector
+from kasr.nn import backend
 from kasr.nn.signatures import Signature, SignatureRunner
 from kasr.recipe.backends import require_runs
 
@@ -60,7 +60,7 @@ class Network(keras.Model):
 def build_network(model: Model, features: Inputs, classes: int, precision: str = "float32") -> Network:
     """The network of the model's task, with random weights."""
     require_runs(model, "model")
-    with backend.BUILDING, collector.paused():
+    with backend.BUILDING, backend.garbage_collection_paused():
         previous = keras.config.dtype_policy()
         keras.config.set_dtype_policy(precision)
         try:

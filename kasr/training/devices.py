@@ -1,20 +1,27 @@
-"""Which devices a run uses, whatever the back end."""
+"""The devices that a run uses, whatever the back end, and the threads that load batches onto them."""
 
+import collections
 import contextlib
+import itertools
 import os
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 
-from kasr.data.batching import Batches
+from kasr.data.batching import Batch, Batches
 from kasr.errors import KasrError, UsageError
 from kasr.nn import Network
 from kasr.training.step import Step
+
+#: How many clips are read and augmented at once. Reading from a store mostly waits, so a small machine has more.
+THREADS = max(8, os.cpu_count() or 1)
+BATCHES_AHEAD = 8
 
 
 class Devices(ABC):
@@ -98,3 +105,34 @@ def too_late_to_split(count: int, library: str) -> UsageError:
         f"train.devices: {library} has already started in this process, and the CPU can no longer "
         f"be split in {count}. Build this job first, in a new process."
     )
+
+
+@contextlib.contextmanager
+def loading(
+    loader: Batches, steps: range, devices: Devices, place: Callable[[Batch, int], Any]
+) -> Iterator[Iterator[list[Any]]]:
+    """Yields an iterator over those steps' batches, each as this machine's shards after `place`."""
+    shards, own = devices.shards, devices.own_shards
+    clips, joining = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(BATCHES_AHEAD * len(own))
+
+    def load(step: int, part: int, shard: int) -> Any:
+        return place(loader.load(step, part, shard, shards), shard - own.start)
+
+    def batches() -> Iterator[list[Any]]:
+        places = ((step, part) for step in steps for part in range(loader.recipe.train.accumulate))
+        begun = ([joining.submit(load, *each, shard) for shard in own] for each in places)
+        waiting: collections.deque[list[Future[Any]]] = collections.deque(itertools.islice(begun, BATCHES_AHEAD))
+        while waiting:
+            ready = [future.result() for future in waiting.popleft()]
+            waiting.extend(itertools.islice(begun, 1))
+            yield ready
+
+    if devices.accelerated:  # On a CPU, the extra threads would only compete with the training step.
+        loader.each = clips.map
+    try:
+        yield batches()
+    finally:
+        joining.shutdown(wait=False, cancel_futures=True)
+        clips.shutdown(cancel_futures=True)
+        joining.shutdown()
+        loader.each = map

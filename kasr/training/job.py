@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kasr import callbacks as kasr_callbacks
-from kasr.callbacks.upload import Upload
+from kasr.callbacks.publishing import Upload
 from kasr.data import Prepared
 from kasr.errors import ExportError, Interrupted, UsageError, some_of
 from kasr.inference.loading import load_model
@@ -19,7 +19,7 @@ from kasr.tasks import task_of
 from kasr.tasks.model_folder import new_model
 from kasr.training.devices import Devices
 from kasr.training.model import TrainingModel, require_usable
-from kasr.training.optimizers import make_optimizer
+from kasr.training.step import make_optimizer
 from kasr.training.transfer import load_into
 from kasr.training.workers import Workers
 

@@ -21,9 +21,8 @@ from kasr.inference import InferenceModel
 from kasr.io import console
 from kasr.io.storage import Arrays
 from kasr.nn import backend, get_weights, set_weights
-from kasr.training.devices import Devices
-from kasr.training.optimizers import Schedule, make_schedule
-from kasr.training.pipeline import loading
+from kasr.training.devices import Devices, loading
+from kasr.training.step import Schedule, make_schedule
 from kasr.training.updater import LATEST, Rejections, Updater
 from kasr.training.workers import Workers
 

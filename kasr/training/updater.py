@@ -16,7 +16,7 @@ from kasr.io import console
 from kasr.io.storage import Arrays
 from kasr.nn import Network, named_weights
 from kasr.training.devices import Devices
-from kasr.training.optimizers import Schedule
+from kasr.training.step import Schedule
 
 FIRST_LOSS_SCALE = 2.0**15
 LOSS_SCALE_DOUBLES_AFTER = 2000

@@ -121,7 +121,7 @@ def test_without_real_clips_the_check_is_numerics_only(trained, tmp_path, monkey
 def test_a_model_that_says_nothing_is_checked_for_numerics_only(trained):
     model = kasr.load(trained)
     model.network.model.head.bias.assign([0, 0, 0, 0, 100])
-    assert verify(model, model, model.own_sets("dev")[0].records, Tflite()).level == "numerics only"
+    assert verify(model, model, model.own_sets("dev")[0].records, Tflite())["level"] == "numerics only"
 
 
 class FlexNetwork(ToyNetwork):

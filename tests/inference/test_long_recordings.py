@@ -20,8 +20,7 @@ from kasr.data.audio import read_audio
 from kasr.data.records import Audio
 from kasr.data.scanning import scan
 from kasr.decoding.ctc.alignment import WAIT_COSTS, Aligner, TextAligner
-from kasr.decoding.subtitles import subtitles
-from kasr.decoding.words import Word
+from kasr.decoding.words import Word, subtitles
 from kasr.errors import DataError, UsageError
 from kasr.inference import Runner
 from kasr.inference.ctc.recognizer import CtcRecognizer

@@ -13,8 +13,7 @@ from support import FROZEN
 
 import kasr
 from kasr.callbacks.report import _table
-from kasr.decoding.subtitles import subtitles
-from kasr.decoding.words import Word
+from kasr.decoding.words import Word, subtitles
 from kasr.errors import KasrError, UsageError
 from kasr.io import storage
 from kasr.recipe import load_recipe

@@ -15,7 +15,7 @@ from kasr.contracts import WaveformAugmentation
 from kasr.errors import DataError, KasrError, UsageError
 from kasr.nn.network import get_weights
 from kasr.testing import write_tones
-from kasr.training.jax.shapes import MAX_MEMORY_FACTOR, Shapes
+from kasr.training.jax.step import MAX_MEMORY_FACTOR, Shapes
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)

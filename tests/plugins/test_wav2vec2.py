@@ -27,7 +27,7 @@ from kasr.nn import sum_over_time
 from kasr.nn.network import get_weights
 from kasr.recipe import choose, load_recipe
 from kasr.runs import model_folder
-from kasr.tasks.ctc.frozen_cache import FrozenCache
+from kasr.tasks.ctc.loading import FrozenCache
 from kasr.text import read_tokens
 from kasr_plugins.wav2vec2 import Wav2Vec2
 from kasr_plugins.wav2vec2.importer import HuggingFace

@@ -241,7 +241,7 @@ def test_the_float_limit_allows_for_rounding_and_for_no_more():
         finally:
             assert_same_weights(get_weights(source.network), before)
 
-    assert verify(1e7, 0.003).max_log_prob_error == pytest.approx(0.003)
+    assert verify(1e7, 0.003)["max_log_prob_error"] == pytest.approx(0.003)
     for gain, error in ((1, 0.003), (1e7, 0.3)):
         with pytest.raises(ExportError, match="differ from Keras's"):
             verify(gain, error)

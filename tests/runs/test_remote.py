@@ -18,7 +18,6 @@ from moto.server import ThreadedMotoServer
 from support import FROZEN, assert_same_weights, cli, saved_weights, stop_at, write_recipe
 
 import kasr
-from kasr.callbacks import upload
 from kasr.data import Audio, scanning
 from kasr.data.audio import read_audio, read_blocks
 from kasr.data.checking import check_data
@@ -26,7 +25,7 @@ from kasr.errors import KasrError, StoreError, UsageError
 from kasr.io import remote, storage, transfers
 from kasr.io.remote import Url
 from kasr.recipe import load_recipe
-from kasr.runs import model_folder, publishing
+from kasr.runs import model_folder, staging
 from kasr.runs.staging import StagedRun
 
 
@@ -140,7 +139,7 @@ def test_a_run_outlasts_an_outage_and_resumes_elsewhere_to_the_bit(store, outage
     data, url = dict.fromkeys(("train", "dev", "test"), "s3://bucket/tones/tones.csv"), "s3://bucket/runs/toy"
     recipe = write_recipe(Path("r.yaml"), "", data=data | {"cache": "memory"})
     options = {"train.checkpoint_steps": 1, "train.eval_steps": 6}
-    monkeypatch.setattr(upload, "RETRY_SECONDS", 0)
+    monkeypatch.setattr("kasr.callbacks.publishing.RETRY_SECONDS", 0)
 
     def cut_off(batch, logs):
         outage[:] = [True] * (job.model.step < 3)
@@ -175,7 +174,7 @@ def test_a_marker_is_away_while_its_folder_changes_and_old_checkpoints_go_last(m
     monkeypatch.setattr(transfers, "put", lambda file, url: calls.append(f"+{url.text[9:]}"))
     monkeypatch.setattr(transfers, "remove", lambda url: calls.append(f"-{url.text[9:]}"))
     stale = ["checkpoints/1/a", "checkpoints/1/kasr.json", "best/lm"]
-    publishing.upload(Path("run"), Url("s3://b/r"), transfers.files_in(Path("run")), stale)
+    staging.upload(Path("run"), Url("s3://b/r"), transfers.files_in(Path("run")), stale)
     assert calls == [
         *("-checkpoints/2/kasr.json", "+checkpoints/2/w", "+checkpoints/2/kasr.json"),
         *("-best/kasr.json", "-best/lm", "+best/w", "+best/kasr.json"),
@@ -187,7 +186,7 @@ def test_an_export_goes_to_a_url_and_is_used_from_there(store, recipe):
     frozen, url = FROZEN / "format-1/conformer", "s3://bucket/exports/tiny"
     expected = json.loads((frozen / "expected.json").read_text())["text"]
     store.put_file(frozen / "clip.wav", "bucket/exports/clip.wav")
-    with publishing.publishing(Url(url), packed=False) as folder:
+    with staging.publishing(Url(url), packed=False) as folder:
         shutil.copytree(frozen / "export", folder)
     assert cli("transcribe", url, "s3://bucket/exports/clip.wav").stdout == f"{expected}\n"
 

@@ -21,8 +21,7 @@ import kasr
 from kasr.contracts import Normalization
 from kasr.decoding.ctc.alignment import TextAligner
 from kasr.decoding.lm.scorer import LanguageModelScorer
-from kasr.decoding.subtitles import MAX_CUE_SECONDS, subtitles
-from kasr.decoding.words import Word
+from kasr.decoding.words import MAX_CUE_SECONDS, Word, subtitles
 from kasr.recipe import choose
 from kasr.scoring import compare
 from kasr.scoring.translation import clean_phoenix

@@ -16,7 +16,7 @@ from kasr.errors import DataError, KasrError, UsageError
 from kasr.nn.network import get_weights
 from kasr.recipe import Train
 from kasr.testing import write_tones
-from kasr.training.optimizers import make_schedule
+from kasr.training.step import make_schedule
 
 SGD = {"train.optimizer": "sgd", "train.learning_rate": 0.05}
 

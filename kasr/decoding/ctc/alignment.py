@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kasr.contracts import Normalization
-from kasr.decoding.subtitles import PAUSE_SECONDS
-from kasr.decoding.words import Transcript, Word, WordBuilder, spread
+from kasr.decoding.words import PAUSE_SECONDS, Transcript, Word, WordBuilder, spread
 from kasr.errors import DataError, UsageError, some_of
 from kasr.io import console
 from kasr.text import WORD_START, Tokenizer, normalize, scripts, token_bytes

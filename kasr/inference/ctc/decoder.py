@@ -11,8 +11,7 @@ from kasr.contracts import Normalization
 from kasr.decoding import GreedySearch
 from kasr.decoding.ctc.beam import BeamSearch
 from kasr.decoding.lm.kenlm import alphabet_beside, open_language_model
-from kasr.decoding.lm.scorer import LanguageModelScorer
-from kasr.decoding.lm.vocabulary import MatchedModel, Vocabulary
+from kasr.decoding.lm.scorer import LanguageModelScorer, MatchedModel, Vocabulary
 from kasr.errors import UsageError
 from kasr.io import storage
 from kasr.recipe.loading import check_decode, stored_decode

@@ -15,9 +15,8 @@ from kasr.errors import KasrError, UsageError
 from kasr.inference.ctc.decoder import TUNED_FOR, CtcDecoder, Search
 from kasr.inference.ctc.frames import Emit, FrameSource, RecordingFrames, StreamedFrames, clip_log_probs
 from kasr.inference.model import probe_values
-from kasr.inference.recognizer import Clip, Recognizer
+from kasr.inference.recognizer import Clip, DecodingSession, Recognizer
 from kasr.inference.runners import Runner
-from kasr.inference.session import DecodingSession
 from kasr.runs import Bundle, is_complete
 from kasr.text import WORD_START, Tokenizer
 

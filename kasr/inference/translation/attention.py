@@ -1,6 +1,8 @@
 """A translator that searches with an attention decoder, in Keras or in an export."""
 
 import copy
+import functools
+import hashlib
 import math
 import os
 from collections.abc import Sequence
@@ -9,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kasr.data import HDF5_SUFFIXES, FeatureFile, Video
+from kasr.data import HDF5_SUFFIXES, ClipCache, FeatureFile, Video, cache_folder
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import read_features
 from kasr.data.signs.preparation import embedder_bundle
@@ -18,12 +20,17 @@ from kasr.decoding.sequence import CtcPrefixScorer, Hypothesis, Mixture, Scorer,
 from kasr.decoding.translation import attended_spans, ordered_spans, word_slices
 from kasr.errors import DataError, UsageError
 from kasr.inference import Runner
+from kasr.inference.loading import load_model
 from kasr.inference.model import probe_values
-from kasr.inference.translation.embedding import FOLDER, Embedding
 from kasr.inference.translation.steps import CachedDecoder, Encoded, TeacherForced, encode, teacher_force
 from kasr.inference.translation.translator import ReferenceScore, Translator
-from kasr.runs import Bundle, enclosing_run, is_complete
+from kasr.io import console, storage
+from kasr.recipe import Data
+from kasr.runs import WEIGHTS, Bundle, enclosing_run, is_complete
+from kasr.runs.bundle import MARKER
 from kasr.text.joint import END
+
+FOLDER = "embedder"
 
 
 class AttentionTranslator(Translator):
@@ -140,3 +147,38 @@ class AttentionTranslator(Translator):
         if embedding := self.embedding if self._stores_embedder else None:
             embedding.save(folder)
         return super()._store(folder) | {"features": self.bundle.features | {"embedder": FOLDER if embedding else None}}
+
+
+class Embedding:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._cache_folder: Path | None = None
+
+    @functools.cached_property
+    def model(self) -> Any:
+        return load_model(self.folder)
+
+    def cached(self, video: Video, copy: int = 0) -> np.ndarray:
+        """The video's features, computed once. Each `copy` above 0 is a random view, always the same one."""
+        return self._cache(video, copy)
+
+    def fill(self, videos: Sequence[Video], copies: int, data: Data) -> None:
+        """Embeds a run's training videos. That is slow, so they go to disk unless `data.cache` says memory."""
+        if data.cache != "memory":
+            self._cache_folder = cache_folder(data.model_copy(update={"cache": "disk"}))
+        console.say(f"Embedding {len(videos):,} videos into {self._cache_folder or 'memory'}, unless they are there.")
+        with console.progress("Embedding", len(videos)) as update:
+            for done, video in enumerate(videos):
+                for view in range(copies):
+                    self.cached(video, view)
+                update(done)
+
+    def save(self, folder: Path) -> None:
+        for path in sorted(self.folder.iterdir(), key=lambda path: path.name == MARKER):
+            if path.is_file():
+                storage.copy_file(path, folder / FOLDER / path.name)
+
+    @functools.cached_property
+    def _cache(self) -> ClipCache:
+        digest = hashlib.sha256(storage.read_bytes(self.folder / WEIGHTS) + storage.read_bytes(self.folder / MARKER))
+        return ClipCache(lambda video, copy: self.model.embed(video, copy), digest.hexdigest(), self._cache_folder)

@@ -9,7 +9,7 @@ from typing import Any
 from kasr.data import HDF5_SUFFIXES, FeatureFile, measure, names_data, read_source
 from kasr.data.signs.contracts import TASKS
 from kasr.data.signs.inputs import hdf5_keys
-from kasr.data.signs.parallel import read_lines, without_indices
+from kasr.data.signs.manifests import read_lines, without_indices
 from kasr.data.splits import require_no_problems
 from kasr.decoding import Translation
 from kasr.errors import DataError, UsageError

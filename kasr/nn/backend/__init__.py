@@ -3,13 +3,15 @@
 Import this package before Keras: it loads the back end without its start-up noise.
 """
 
+import contextlib
+import gc
 import logging
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kasr.errors import KasrError, UsageError
 from kasr.io import console
-from kasr.nn import collector
 from kasr.recipe import backends
 
 NAME = os.environ["KERAS_BACKEND"] = backends.chosen_backend()
@@ -17,6 +19,19 @@ _REMEDIES = {
     "tensorflow": "Install the full kasr (`pip install .` in its repository), or use an export, which runs without it.",
     "jax": "Install kasr's extra `jax`, or unset KERAS_BACKEND.",
 }
+
+
+@contextlib.contextmanager
+def garbage_collection_paused() -> Iterator[None]:
+    """Takes a quarter off importing TensorFlow or tracing a graph, which make many objects and little garbage."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
 
 # Keeps freed tensors for the next step. The system's allocator would fault every large one in again, page by page.
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
@@ -27,7 +42,7 @@ if not console.verbose():
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 try:
-    with console.silenced(), collector.paused():
+    with console.silenced(), garbage_collection_paused():
         import keras
 
         if keras.backend.backend() == "tensorflow":

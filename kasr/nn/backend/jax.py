@@ -14,25 +14,6 @@ from kasr.contracts import Tensor
 from kasr.errors import UsageError
 from kasr.io import storage
 
-__all__ = [
-    "BUILDING",
-    "STATIC_SHAPES",
-    "build",
-    "compiled",
-    "depthwise_conv",
-    "dropout",
-    "has_cpu_kernels",
-    "is_traced",
-    "keep_float",
-    "output_shapes",
-    "random",
-    "require",
-    "seed_generators",
-    "spectrum",
-    "sum_over_replicas",
-    "with_xla",
-]
-
 STATIC_SHAPES = True
 BUILDING = threading.RLock()
 CACHE_BYTES = 2 << 30

@@ -11,32 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from kasr.contracts import Tensor
-from kasr.nn.backend.tensorflow_cpu import cpu_conv, cpu_ctc_loss, cpu_strided_conv, depthwise_conv
-from kasr.nn.backend.tensorflow_tracing import traced_once
-
-__all__ = [
-    "BUILDING",
-    "STATIC_SHAPES",
-    "build",
-    "compiled",
-    "cpu_conv",
-    "cpu_ctc_loss",
-    "cpu_strided_conv",
-    "depthwise_conv",
-    "dropout",
-    "has_cpu_kernels",
-    "is_traced",
-    "keep_float",
-    "limit_op_threads",
-    "output_shapes",
-    "random",
-    "require",
-    "seed_generators",
-    "spectrum",
-    "sum_over_replicas",
-    "traced_once",
-    "with_xla",
-]
+from kasr.nn.backend.tensorflow_cpu import cpu_conv, cpu_ctc_loss, cpu_strided_conv, depthwise_conv  # noqa: F401
+from kasr.nn.backend.tensorflow_tracing import traced_once  # noqa: F401
 
 #: Whether every new shape costs a compilation.
 STATIC_SHAPES = False
@@ -61,6 +37,11 @@ def traced_for(runtime: Runtime) -> Iterator[None]:
 def has_cpu_kernels() -> bool:
     """Whether a training step runs on TensorFlow's kernels for the CPU, some of which kasr prefers or avoids."""
     return not tf.config.get_visible_devices("GPU")
+
+
+def on_the_cpu() -> Any:
+    """A GPU multiplies with fewer bits by default, so it is no reference for float32."""
+    return tf.device("/CPU:0")
 
 
 def is_traced(x: Tensor) -> bool:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -30,29 +29,14 @@ SENSITIVITY_TRIALS, LAST_BIT = 3, np.finfo(np.float32).eps
 NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
 
 
-@dataclass(frozen=True)
-class Verification:
-    """`level` is "transcripts", or "numerics only" when there was no speech or no text to compare."""
-
-    level: str
-    real_clips: int
-    noise_clips: int
-    max_log_prob_error: float
-    mean_probability_shift: float
-    same_transcripts: int
-    keras_wer: float | None
-    export_wer: float | None
-    real_time_speed: float
-
-
 def verify_export(source: Any, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
     records = [record for record in records if record.seconds <= UNSEGMENTED_SECONDS]
     source, export = source.greedy(), export.greedy()  # A search would hide errors.
-    results = {"verification": asdict(verify(source, export, records, exporter))}
+    results = {"verification": verify(source, export, records, exporter)}
     if export.runner.inputs("transcribe") and export.runner.inputs("stream"):
-        results["stream_verification"] = asdict(verify(source, export, records, exporter, streaming=True))
+        results["stream_verification"] = verify(source, export, records, exporter, streaming=True)
     if exporter.batch_size > 1 or exporter.activations:
         for name, (function, inputs) in exporter.signatures(source).items():
             compiled = backend.compiled(function, inputs, [source.network])
@@ -80,7 +64,8 @@ def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], ru
 
 def verify(
     source: CtcRecognizer, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter, streaming: bool = False
-) -> Verification:
+) -> dict[str, Any]:
+    """The result's `level` is "numerics only" when there was no speech or no text to compare."""
     records = sorted(records, key=lambda record: record.seconds)
     records = [records[round(place)] for place in np.linspace(0, len(records) - 1, min(len(records), MAX_CLIPS))]
     rng, rate = np.random.default_rng(0), source.sample_rate
@@ -113,26 +98,26 @@ def verify(
 
     references = [normalize(record.text, source.text.normalize) for record in records]
     has_text = any(references) and any(map(any, texts))
-    wers = [
+    keras_wer, export_wer = (
         Scores([compare("", text, pair[side]) for text, pair in zip(references, texts, strict=True)]).wer
+        if has_text
+        else None
         for side in (0, 1)
-    ]
-    result = Verification(
-        level="transcripts" if has_text else "numerics only",
-        real_clips=len(records),
-        noise_clips=len(noise),
-        max_log_prob_error=max(errors),
-        mean_probability_shift=float(np.concatenate(shifts).mean()),
-        same_transcripts=sum(first == second for first, second in texts),
-        keras_wer=wers[0] if has_text else None,
-        export_wer=wers[1] if has_text else None,
-        real_time_speed=samples / rate / elapsed,
     )
+    shift = float(np.concatenate(shifts).mean())
     if exporter.int8:
-        require_int8_match(
-            result.keras_wer, result.export_wer, len(records), result.mean_probability_shift, exporter.max_wer_increase
-        )
-    return result
+        require_int8_match(keras_wer, export_wer, len(records), shift, exporter.max_wer_increase)
+    return {
+        "level": "transcripts" if has_text else "numerics only",
+        "real_clips": len(records),
+        "noise_clips": len(noise),
+        "max_log_prob_error": max(errors),
+        "mean_probability_shift": shift,
+        "same_transcripts": sum(first == second for first, second in texts),
+        "keras_wer": keras_wer,
+        "export_wer": export_wer,
+        "real_time_speed": samples / rate / elapsed,
+    }
 
 
 def _decoded(session: CtcSession, clip: np.ndarray) -> tuple[str, np.ndarray]:

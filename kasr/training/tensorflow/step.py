@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
-from kasr.nn import Network, collector
+from kasr.nn import Network, backend
 from kasr.nn.step import step_scope
 from kasr.training.step import Step, Totals
 
@@ -109,7 +109,7 @@ class TensorFlowStep(Step):
         """The graph of `function`, which is traced once for arguments like these."""
         if (name := function.__name__) not in self.graphs:
             flat = tf.function(lambda *x: function(*tf.nest.pack_sequence_as(arguments, x)), autograph=False)
-            with collector.paused():
+            with backend.garbage_collection_paused():
                 self.graphs[name] = flat.get_concrete_function(*tf.nest.flatten(arguments))
         return self.graphs[name]
 

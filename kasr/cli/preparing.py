@@ -1,4 +1,4 @@
-"""The commands that come before training: `kasr download`, `kasr check` and `kasr init`."""
+"""The commands that come before training: `kasr download`, `check`, `init`, `recipes` and `plugins`."""
 
 import dataclasses
 import json
@@ -134,3 +134,27 @@ def init(data: str, out: Path | None, pretrained: bool) -> None:
             f"{dataset.hours:.2g} hours is little for learning an open vocabulary from scratch. Expect many errors."
         )
     click.echo(f"Wrote {out}\n{advice}Next: kasr train {shlex.quote(str(out))}")
+
+
+@click.command()
+def plugins() -> None:
+    """List the installed plugins."""
+    for kind in registry.KINDS:
+        click.echo(f"{kind}:")
+        for entry in registry.entries(kind):
+            click.echo(f"  {entry.name:<16} {entry.owner} {entry.version}")
+
+
+@click.command()
+@click.argument("name", required=False)
+def recipes(name: str | None) -> None:
+    """List the packaged recipes, or print one."""
+    from kasr.io import storage
+    from kasr.recipe import find_recipe, packaged_recipes
+
+    if name:
+        click.echo(storage.read_text(find_recipe(name)), nl=False)
+        return
+    for stem, path in packaged_recipes().items():
+        summary = storage.read_text(path).partition("\n")[0].removeprefix("# ")
+        click.echo(f"{stem:<24} {summary}")
