@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -42,6 +43,11 @@ else:
     )
 
 
+# Tracing makes millions of objects, and each full collection would walk all of TensorFlow's too.
+gc.freeze()
+gc.set_threshold(50_000, 20, 20)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     """Keeps the fixtures that tests share out of the user's cache."""
@@ -52,6 +58,13 @@ def shared_cache(tmp_path_factory):
 def own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def blank_curves(request, monkeypatch):
+    """Drawing the report's curves is a fifth of a toy run, so only shared runs and tests marked `curves` do it."""
+    if not request.node.get_closest_marker("curves"):
+        monkeypatch.setattr("kasr.callbacks.report._curves", lambda *_: "")
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ def tiny_job(
     path = write_tones(folder / "tones") if takes == "audio" else write_gestures(folder / "gestures", takes)
     manifest = path.relative_to(folder).as_posix()
     recipe = {
-        "data": {"train": manifest, "dev": manifest},
+        "data": {"train": manifest, "dev": manifest, "cache": "memory"},
         "features": {**({} if "name" in (features or {}) else plugin.tiny_features), **(features or {})},
         "model": {"name": name, **plugin.tiny, **(options or {})},
         "train": {

@@ -153,6 +153,7 @@ def test_tensorboard(recipe, tmp_path):
     assert b"said:" in tf.make_ndarray(events.Tensors("tones.csv/samples")[-1].tensor_proto).item()
 
 
+@pytest.mark.curves
 def test_the_report_is_refreshed_and_keeps_transcripts_as_text(recipe, tmp_path):
     manifest = write_tones(tmp_path / "dev", ["a"])
     manifest.write_text("wav_filename,transcript\n0.wav,<b>bold\n")
