@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 import tempfile
@@ -8,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are tiny, and another worker has the other core.
+# oneDNN compiles a kernel for each new shape, which is a third of a tiny model's time. CI runs the slow tests with it.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 # Keras has one back end in a process, so `KERAS_BACKEND=jax pytest` runs on_jax, and plain `pytest` the rest.
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
@@ -41,11 +42,6 @@ else:
     tf.config.set_logical_device_configuration(
         tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
     )
-
-
-# Tracing makes millions of objects, and each full collection would walk all of TensorFlow's too.
-gc.freeze()
-gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,9 @@
 """The docs against the code."""
 
+import importlib
 import inspect
 import re
+import tomllib
 
 import pytest
 from support import ROOT, keys_of, page
@@ -70,5 +72,17 @@ def test_the_tutorial_shows_the_example_as_it_is():
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", path.read_text("utf-8"))
-    assert [target for target in targets if not (path.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", path.read_text("utf-8")):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], target
+
+
+def test_the_plugins_surface_is_documented():
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][-1]
+    listed = re.findall(r"`(kasr[\w.]*)`", page("plugins.md").partition("## What a plugin may import")[2])
+    assert {each.rpartition(" ")[2] for each in contract["ignored_imports"]} < set(listed)
+    for module in listed:
+        importlib.import_module(module)

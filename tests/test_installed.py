@@ -125,7 +125,7 @@ def test_both_installs_work_from_a_git_url(tmp_path, part):
     flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", tmp_path / "site"]
     python("-m", "pip", "install", *flags, f"git+{(tmp_path / 'clone').as_uri()}{part}")
     (installed,) = metadata.distributions(path=[str(tmp_path / "site")])
-    assert any(each.startswith("tensorflow>") for each in installed.requires) == (not part)
+    assert any(Requirement(each).name == "tensorflow" for each in installed.requires) == (not part)
     assert (tmp_path / "site/kasr/packaged_recipes/demo.yaml").is_file()
 
 

@@ -1,4 +1,4 @@
-"""What is said about an export, on the screen and in its model card."""
+"""The summary of an export that commands print, and its model card."""
 
 import difflib
 import itertools
@@ -22,7 +22,7 @@ def summary(folder: Path) -> str:
 
 
 def _unchecked(bundle: Bundle) -> str | None:
-    """Noise says little about what rounding to 8 bits does to real input."""
+    """The heading for an int8 export that was verified on noise alone, which shows little of quantisation error."""
     export = bundle.export or {}
     if export["int8"] and export.get("verification", {}).get("level") == "numerics only":
         return f"Not checked on {'speech' if bundle.sample_rate else 'real sentences'}:"
@@ -30,7 +30,7 @@ def _unchecked(bundle: Bundle) -> str | None:
 
 
 def with_edits(before: str, edited: str, after: str) -> str:
-    """The `edited` card, in which each line that the user left alone has changed as from `before` to `after`."""
+    """A three-way merge: applies the changes from `before` to `after` to the lines of `edited` that are unedited."""
     old, own, new = (text.splitlines(keepends=True) for text in (before, edited, after))
     blocks = difflib.SequenceMatcher(None, old, own, autojunk=False).get_matching_blocks()
     places = {block.a + line: block.b + line for block in blocks for line in range(block.size)}
@@ -69,11 +69,8 @@ def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
     ]
     dev = bundle.training.get("dev", {})
     scores = [show(metric, dev[metric]) for metric in ("wer", "bleu") if dev.get(metric) is not None]
-    seen = bundle.training.get("dev_trained_on")
-    trained = (
-        f" On {'its own training data' if seen else 'dev data in training'} it had {' and '.join(scores)}."
-        * bool(scores)
-    )
+    data = "its own training data" if bundle.training.get("dev_trained_on") else "dev data in training"
+    trained = f" On {data} it had {' and '.join(scores)}." if scores else ""
     card = {key: _plain(value) for key, value in export["card"].items()}
     title, description = card.pop("name", kind.capitalize()), card.pop("description", None)
     return "\n".join(
@@ -82,7 +79,7 @@ def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
             "",
             *([description, ""] if description else []),
             *(f"- {key.capitalize()}: {value}" for key, value in card.items()),
-            *[""] * bool(card),
+            *([""] if card else []),
             f"`{export['file']}` has {parameters:,} parameters and was made with kasr.{trained} Expect it to",
             "work only on language, words and recording conditions like those that it was trained on.",
             "",

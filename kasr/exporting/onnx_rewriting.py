@@ -14,7 +14,7 @@ _OUTPUT_AXIS = {"Conv": 0, "Gemm": -1, "GRU": 1, "Loop": -1, "LSTM": 1, "MatMul"
 
 
 def expose_gelus(graph: Any) -> None:
-    """ONNX Runtime makes one operation of a GELU that divides by the root of 2, but the converter multiplies."""
+    """ONNX Runtime fuses a GELU only if it divides by the square root of 2, but the converter multiplies."""
     makers = {name: node for node in graph.node for name in node.output}
     scalars = {each.name: numpy_helper.to_array(each) for each in graph.initializer if not each.dims}
     for erf in (node for node in graph.node if node.op_type == "Erf"):
@@ -86,7 +86,7 @@ class _Quantiser:
         self._nodes.append(helper.make_node("Mul", [product, peaks], [output], f"int8/{len(self._nodes)}"))
 
     def _rows(self, x: str) -> tuple[str, ...]:
-        """ONNX rounds a whole tensor with one scale, which loses quiet frames. So each is first divided by its peak."""
+        """ONNX quantises a tensor with one scale, which loses quiet frames, so each is first divided by its peak."""
         if x not in self._inputs:
             peaks = self._peaks(x)
             level = self._add("Mul", x, self._add("Reciprocal", peaks))
@@ -96,7 +96,7 @@ class _Quantiser:
         return self._inputs[x]
 
     def _peaks(self, x: str) -> str:
-        """After a GELU or a swish, rows reach much further up than down, and so get more of the 256 steps there."""
+        """After a GELU or a swish, positive values have a far wider range, and so get more of the 256 levels."""
         tiny, one, most = (self._number(value) for value in (1e-20, 1, 16))
         up, down = self._add("ReduceMax", x, axes=[-1]), self._add("Neg", self._add("ReduceMin", x, axes=[-1]))
         usual = (self._add("Max", self._add("ReduceMean", each, keepdims=0), tiny) for each in (up, down))
@@ -108,7 +108,7 @@ class _Quantiser:
         return f"int8/number_{value}"
 
     def _restore(self, weight: Any, axis: int) -> str:
-        """A float tensor that the runtime computes once, from 8 bits."""
+        """Stores a weight in 8 bits, which the runtime dequantises once."""
         if weight.name not in self._restored:
             array, names = numpy_helper.to_array(weight), (f"{weight.name}/integers", f"{weight.name}/scale")
             others = tuple(each for each in range(array.ndim) if each != axis % array.ndim)

@@ -19,6 +19,7 @@ from kasr.runs import checkpoints
 from kasr.runs.run import read_metrics
 from kasr.scoring import Scores, compare
 from kasr.testing import write_tones
+from kasr.training.step import make_schedule
 
 
 class Scripted(callbacks.Evaluate):
@@ -51,9 +52,9 @@ def test_a_plateau_scales_any_schedule(recipe, schedule):
     overrides = {"train.schedule": schedule, "train.warmup_steps": 2, "train.max_steps": 10}
     plateau = callbacks.ReduceLROnPlateau(patience=2, factor=0.5, min_gain=0.02, min_factor=0.2)
     model, history = fit(recipe, overrides, [plateau, Scripted([50, 49, 49, 40, 45, 45, 45, 45, 45, 45])])
-    shares = np.array(list(map(kasr.training.optimizers.make_schedule(model.loader.recipe.train, 10), range(1, 11))))
+    fractions = np.array(list(map(make_schedule(model.loader.recipe.train, 10), range(1, 11))))
     factors = np.array([1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.2, 0.2])
-    np.testing.assert_allclose([logs["learning_rate"] for logs in history], 0.01 * shares * factors, rtol=1e-5)
+    np.testing.assert_allclose([logs["learning_rate"] for logs in history], 0.01 * fractions * factors, rtol=1e-5)
 
 
 def test_a_plateau_can_reload_the_best_weights_without_disturbing_the_kept_ones(recipe, tmp_path):

@@ -102,8 +102,8 @@ def test_nothing_is_unpacked_outside_its_folder(server, tmp_path):
 
 def test_a_path_that_leaves_the_folder_and_returns_creates_nothing_outside(server, tmp_path):
     server.offer(tar(FILES | {"LibriSpeech/dev-clean/../stray/../.dev-clean.partial/a.txt": b"x"}))
-    cli("download", "librispeech:dev-clean")
-    assert [path.name for path in (tmp_path / "data/LibriSpeech").iterdir()] == ["dev-clean"]
+    assert "points outside the archive" in cli("download", "librispeech:dev-clean", status=1).stderr
+    assert not list(tmp_path.rglob("stray"))
 
 
 def test_an_archive_without_a_checksum_is_counted(server):

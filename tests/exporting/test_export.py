@@ -59,7 +59,7 @@ def test_the_interface_that_apps_depend_on(trained):
         samples = np.random.default_rng(count).normal(0, 0.1, (1, count)).astype(np.float32)
         found = transcribe(samples=samples)["log_probs"]
         assert found.shape == (1, -(-count // 640), 5)
-        np.testing.assert_allclose(found, model.runner.call("transcribe", samples=samples)["log_probs"], atol=1e-3)
+        np.testing.assert_allclose(found, model.log_probs(list(samples)), atol=1e-3)
 
 
 def test_int8_is_smaller_and_as_good(trained, int8, tones):

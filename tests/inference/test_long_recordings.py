@@ -180,7 +180,7 @@ def test_ffmpeg_reads_the_subtitles_back(steps, style):
 
 
 def write_with_ffmpeg(path, samples, delay=None):
-    """AAC. With `delay`, there are pictures too, which start so many seconds before the sound."""
+    """AAC. With `delay`, there are pictures too, which start that number of seconds before the sound."""
     with av.open(str(path), "w") as file:
         sound = file.add_stream("aac", RATE, layout="mono")
         if delay is not None:

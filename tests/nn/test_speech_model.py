@@ -26,7 +26,7 @@ def toy(**options):
 def learnt():
     model = toy()
     model.compile(keras.optimizers.Adam(0.03))
-    model.fit(INPUTS, LABELS, epochs=150, verbose=0)
+    model.fit(tf.data.Dataset.from_tensors((INPUTS, LABELS)).repeat(150), shuffle=False, verbose=0)
     return model
 
 

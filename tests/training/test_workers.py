@@ -133,7 +133,7 @@ def test_the_chief_comes_first(monkeypatch):
 @pytest.mark.parametrize(
     ("jobs", "index", "cause"),
     [
-        ({"worker": ["127.0.0.1:1"], "ps": ["127.0.0.1:2"]}, 0, "no use for ps tasks"),
+        ({"worker": ["127.0.0.1:1"], "ps": ["127.0.0.1:2"]}, 0, "does not use ps tasks"),
         ({"worker": ["127.0.0.1:1"]}, 1, "no worker with the index 1"),
         ({"worker": ["127.0.0.1"]}, 0, "is not HOST:PORT"),
         ({"worker": ["127.0.0.1:1"] * 2}, 0, "listed twice"),
