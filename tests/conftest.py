@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are tiny, and another worker has the other core.
@@ -21,6 +22,7 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = compilations.name
 import kasr.nn  # noqa: E402  # isort: skip
 from support import train_recipe, write_recipe  # noqa: E402
 
+from kasr.runs import Run  # noqa: E402
 from kasr.testing import write_tones  # noqa: E402
 
 settings.register_profile(
@@ -80,7 +82,9 @@ def real_data():
 @pytest.fixture(scope="session")
 def tones(tmp_path_factory):
     """A manifest of eight synthetic clips. Do not change it."""
-    return write_tones(tmp_path_factory.mktemp("tones"))
+    folder = _shared_folder(tmp_path_factory) / "tones"
+    with FileLock(folder.with_suffix(".lock")):
+        return folder / "tones.csv" if folder.exists() else write_tones(folder)
 
 
 @pytest.fixture
@@ -91,6 +95,16 @@ def recipe(tmp_path, tones):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, tones):
-    """A finished run of a tiny Conformer, with its TFLite export. Do not change it."""
-    folder = tmp_path_factory.mktemp("trained")
-    return kasr.train(train_recipe(folder / "tiny.yaml", tones), out=folder / "run")
+    """A finished run of a tiny Conformer, with its TFLite export. The workers share it, so do not change it."""
+    folder = _shared_folder(tmp_path_factory) / "trained"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "run").exists():
+            folder.mkdir()
+            kasr.train(train_recipe(folder / "tiny.yaml", tones), out=folder / "run")
+    return Run(folder / "run")
+
+
+def _shared_folder(tmp_path_factory):
+    """A temporary folder that all workers of this session see."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base

@@ -50,6 +50,7 @@ def assert_resumes(runs):
     return result.stderr
 
 
+@pytest.mark.slow
 @posix
 def test_ten_kills_leave_the_same_bits_as_none(tmp_path, tones):
     patient = {"plateau": {"patience": 2, "reload_best": True}, "min_gain": 0.05}

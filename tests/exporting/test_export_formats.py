@@ -37,6 +37,7 @@ def test_onnx_runs_in_onnx_runtime(name, tones):
         assert python("-c", code, tones.with_name("3.wav")).stdout == "cab\nFalse\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tflite", "onnx", "coqui"])
 def test_the_empty_band_of_upsampled_audio_does_not_upset_mfccs(name):
     soundfile.write("narrow.wav", soxr.resample(speak("cab"), RATE, 8000), 8000)

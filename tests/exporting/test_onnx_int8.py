@@ -78,6 +78,7 @@ def test_onnx_runtime_finds_the_gelu():
     assert [node.op_type for node in onnx.load("optimised.onnx").graph.node] == ["Gelu"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "product"), [("deepspeech", "Loop"), ("wav2vec2", "MatMulInteger")])
 def test_a_whole_model_says_the_same_with_standard_operations(name, product, tones):
     model = FROZEN / "format-1" / name / "model"

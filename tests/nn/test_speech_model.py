@@ -30,8 +30,9 @@ def learnt():
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPEECH_MODELS)
-def test_every_speech_model_fits_predicts_and_reloads(name):
+def test_every_speech_model_fits_predicts_reloads_and_exports(name):
     model = tiny_model(name)
     before = get_weights(model.network)
     model.compile(optimizer="adam")
@@ -47,13 +48,7 @@ def test_every_speech_model_fits_predicts_and_reloads(name):
     assert_same_weights(get_weights(loaded.network), get_weights(model.network))
     np.testing.assert_allclose(loaded(INPUTS)["log_probs"], outputs["log_probs"], atol=1e-4)
 
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", SPEECH_MODELS)
-def test_every_speech_model_exports(name):
-    model = tiny_model(name)
     exported = kasr.load(kasr.export(model, "tflite", tokens="abc", out="exports/mine"))
-    outputs = model.predict(INPUTS, verbose=0)
     found = exported.log_probs([speak(TEXTS[0])])[0]
     np.testing.assert_allclose(found, outputs["log_probs"][0, : outputs["lengths"][0]], atol=1e-3)
 

@@ -231,6 +231,7 @@ def test_only_the_gru_is_transferred_from_a_q_network_to_a_recogniser(tmp_path, 
     assert len(network.trainable_weights) == (2 if freeze else 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tabular", "aqn"])
 def test_resuming_after_ctrl_c_or_a_crash_is_bit_identical_to_an_uninterrupted_run(request, monkeypatch, kind):
     recipe, log = request.getfixturevalue(kind), AgentRun.log

@@ -83,6 +83,7 @@ def test_embed_writes_sltunets_keys_and_a_manifest_that_trains(tmp_path):
     assert not (tmp_path / "new.h5").exists()
 
 
+@pytest.mark.slow
 def test_a_translator_bundles_its_embedder_and_translates_a_video(tmp_path):
     shutil.copytree(EMBEDDER, tmp_path / "embedder")
     rows = map(json.loads, write_gestures(tmp_path, "video").read_text().splitlines())

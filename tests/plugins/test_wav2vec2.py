@@ -274,6 +274,7 @@ def test_english_is_told_from_related_languages():
     assert not is_english([""])
 
 
+@pytest.mark.slow
 def test_the_published_model_gives_the_same_transcripts_as_transformers(real_data):
     """benchmarks/wav2vec2.py compares all 50 clips."""
     lines = real_data("librispeech-text/test-other.wav2vec2-base-960h.txt").read_text().lower().splitlines()

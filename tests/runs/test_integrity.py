@@ -44,6 +44,7 @@ def run(finished):
     return Path("run")
 
 
+@pytest.mark.slow
 def test_more_training_and_new_exports_keep_what_the_user_added(run, tones):
     kasr.tune_lm(run, lm=kasr.build_lm(tones, "lm.arpa"), trials=2)
     tuned, export = Bundle.read(run / "best").decode, run / "exports/tflite"
@@ -73,6 +74,7 @@ def test_a_card_keeps_its_edits_and_gets_the_new_figures():
     assert with_edits("a\nWER 9\n", "a\nWER 9, poor\n", "a\nWER 5\n") == "a\nWER 5\nWER 9, poor\n"
 
 
+@pytest.mark.slow
 def test_two_exports_at_once_leave_a_whole_one():
     command = ("-m", "kasr", "export", OLD_EXPORT.with_name("model"), "--tflite", "--zip", "--out", "out/tflite")
     with ThreadPoolExecutor(2) as pool:
@@ -142,6 +144,7 @@ def test_links_and_pipes_are_written_through(tones):
     assert Path("pipe").is_fifo() and received == [Path("results.json").read_bytes()]
 
 
+@pytest.mark.slow
 def test_threads_share_a_model_and_the_streams_stay_the_callers():
     for text in ("bac", "ca", "ab", "cab"):
         soundfile.write(f"{text}.wav", speak(text), RATE)
@@ -255,6 +258,7 @@ def test_the_reference_runs_on_the_cpu(run, monkeypatch):
     assert places[0].endswith("CPU:0")
 
 
+@pytest.mark.slow
 def test_an_onnx_exports_size_counts_both_its_files():
     folder = kasr.export(FROZEN / "format-1/conformer-streaming/model", "onnx", out="onnx")
     sizes = [path.stat().st_size for path in folder.glob("*.onnx")]

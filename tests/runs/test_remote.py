@@ -135,6 +135,7 @@ def test_a_missing_back_end_is_named(monkeypatch):
         remote.locate("gs://bucket/m.csv").is_file()
 
 
+@pytest.mark.slow
 def test_a_run_outlasts_an_outage_and_resumes_elsewhere_to_the_bit(store, outage, new_machine, monkeypatch, capsys):
     data, url = dict.fromkeys(("train", "dev", "test"), "s3://bucket/tones/tones.csv"), "s3://bucket/runs/toy"
     recipe = write_recipe(Path("r.yaml"), "", data=data | {"cache": "memory"})

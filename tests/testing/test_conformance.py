@@ -15,7 +15,9 @@ from kasr.io import storage
 INSTALLED = [entry.name for entry in registry.entries("models") if entry.owner == "kasr"]
 
 
-@pytest.mark.parametrize("check", testing.CHECKS)
+@pytest.mark.parametrize(
+    "check", [pytest.param(each, marks=pytest.mark.slow) if each == "export" else each for each in testing.CHECKS]
+)
 @pytest.mark.parametrize("name", INSTALLED)
 def test_every_model_conforms(name, check, tmp_path):
     testing.run_check(check, name, tmp_path)

@@ -40,6 +40,7 @@ def test_the_audit_sees_a_missing_kernel_and_a_wait():
     assert found.copies.total() == 2
 
 
+@pytest.mark.slow
 @needs_kernels
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 def test_the_librispeech_step_has_gpu_kernels_and_few_copies_to_the_host(tmp_path, tones, gpu_operations, precision):

@@ -74,6 +74,7 @@ def test_two_workers_match_two_replicas_on_uneven_speech(start, tmp_path):
     assert_match_two_replicas(start, write_recipe(tmp_path / "r.yaml", write_tones(tmp_path, SEVEN), **sections))
 
 
+@pytest.mark.slow
 def test_two_workers_match_two_replicas_on_signs(start, tmp_path):
     calm = {key: 0 for key in TINY if key.endswith("dropout")}
     sections = {"model": TINY | calm | {"tasks": ["sign2text"]}, "decode": {"extra_length": 1, "beam": 1}}
@@ -82,6 +83,7 @@ def test_two_workers_match_two_replicas_on_signs(start, tmp_path):
     assert_match_two_replicas(start, write_sign_recipe(tmp_path / "r.yaml", data, train=train, **sections))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "how", "message"),
     [

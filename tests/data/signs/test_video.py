@@ -116,6 +116,7 @@ def test_rows_that_training_would_refuse_are_named_before_step_1(tmp_path):
     assert "signs-1.npy has values that are not finite" in message and not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_training_that_fails_ends_its_process():
     with h5py.File("f.h5", "w") as file:
         for key in range(64):
