@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import filelock
 import numpy as np
 import platformdirs
 
@@ -217,6 +216,8 @@ def _finish_or_undo_replacement(folder: Path) -> None:
 @contextlib.contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Waits for any other writer of `folder`, and cleans up after a killed one. A lock ends with its process."""
+    import filelock  # This is slow to import, and a transcription does not need it.
+
     lock_file = folder.with_name(f".{folder.name}.lock")
     lock = filelock.FileLock(lock_file)
     with reporting_write_errors(folder):

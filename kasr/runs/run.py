@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-import filelock
-
 from kasr.contracts import Options
 from kasr.errors import KasrError, UsageError
 from kasr.io import console, storage
@@ -99,6 +97,8 @@ class BaseRun(ABC, Generic[R]):
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Locks the run, or raises if another process is training it. A lock ends with its process, even if killed."""
+        import filelock  # This is slow to import, and a transcription does not need it.
+
         lock = filelock.FileLock(self.folder / LOCK, blocking=False)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from kasr.errors import DataError
 from kasr.text import scripts
@@ -71,6 +70,8 @@ class Utterance:
 
 def compare(name: str, reference: str, hypothesis: str, spaced: bool = False, **details: Any) -> Utterance:
     """Scores one hypothesis. With `spaced`, as for glosses, only spaces separate words, whatever the script."""
+    from rapidfuzz.distance import Levenshtein  # This is slow to import, and a transcription does not need it.
+
     reference, hypothesis = " ".join(reference.split()), " ".join(hypothesis.split())
     ref_words, hyp_words = ((str.split if spaced else scripts.words)(text) for text in (reference, hypothesis))
     if max(len(ref_words), len(hyp_words)) > MAX_WORDS:
