@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -82,9 +83,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def tones(tmp_path_factory):
     """A manifest of eight synthetic clips. Do not change it."""
-    folder = _shared_folder(tmp_path_factory) / "tones"
-    with FileLock(folder.with_suffix(".lock")):
-        return folder / "tones.csv" if folder.exists() else write_tones(folder)
+    return write_tones(tmp_path_factory.mktemp("tones", numbered=False))
 
 
 @pytest.fixture
@@ -95,16 +94,16 @@ def recipe(tmp_path, tones):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, tones):
-    """A finished run of a tiny Conformer, with its TFLite export. The workers share it, so do not change it."""
-    folder = _shared_folder(tmp_path_factory) / "trained"
-    with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "run").exists():
-            folder.mkdir()
-            kasr.train(train_recipe(folder / "tiny.yaml", tones), out=folder / "run")
+    """A finished run of a tiny Conformer, with its TFLite export. Do not change it.
+
+    One worker trains it, and the others copy it. It finds their `tones` by the same relative path.
+    """
+    folder = tmp_path_factory.mktemp("trained")
+    recipe = train_recipe(folder / "tiny.yaml", tones)
+    shared = folder.parents[1 if os.environ.get("PYTEST_XDIST_WORKER") else 0] / "shared-run"
+    with FileLock(shared.with_suffix(".lock")):
+        if shared.exists():
+            shutil.copytree(shared, folder / "run")
+        else:
+            shutil.copytree(kasr.train(recipe, out=folder / "run").folder, shared)
     return Run(folder / "run")
-
-
-def _shared_folder(tmp_path_factory):
-    """A temporary folder that all workers of this session see."""
-    base = tmp_path_factory.getbasetemp()
-    return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base

@@ -25,7 +25,7 @@ from kasr.io.remote import is_url
 
 ROLES = ("train", "dev", "test", "report")
 _PATHS = (*ANY_PATH, "features", "video")
-#: The columns that would name other audio, or a part of it. A row's `audio` is the whole clip.
+#: The columns that would name other audio, or a part of it. Audio that a dataset holds is already the whole clip.
 _NOT_COPIED = (
     *ANY_PATH,
     *("offset", "duration", "channel_selector"),
@@ -103,7 +103,8 @@ def _converted(row: Any, stem: str) -> tuple[dict[str, Any], str | None, bytes]:
         if not files and not row.keys() & {"gloss", "source"}:
             raise UsageError(f"expected the key audio, found {', '.join(map(str, row))}.")
         return fields | files, None, b""
-    fields = {key: value for key, value in fields.items() if key not in (*_NOT_COPIED, "audio")}
+    ignored = ANY_PATH if isinstance(audio, str | os.PathLike) else _NOT_COPIED
+    fields = {key: value for key, value in fields.items() if key not in (*ignored, "audio", "source", "video")}
     if isinstance(audio, Mapping) and audio.get("array") is None:
         if content := audio.get("bytes"):
             return fields | {"audio_filepath": stem}, stem, content

@@ -42,7 +42,12 @@ def sections(train, **data):
 @pytest.mark.parametrize(
     "row",
     [
-        {"audio": {"array": CLIP, "sampling_rate": RATE, "path": "gone.mp3"}, "path": "gone.mp3", "start": 9.0},
+        {
+            "audio": {"array": CLIP, "sampling_rate": RATE, "path": "gone.mp3"},
+            "path": "gone.mp3",
+            "start": 9.0,
+            "source": "podcast",
+        },
         {"audio": {"array": CLIP.tolist(), "sampling_rate": np.int64(RATE)}},
         {"audio": {"array": np.stack([CLIP, CLIP]), "sampling_rate": RATE}},
         {"audio": {"bytes": encoded(CLIP), "path": "a.wav"}},
@@ -66,6 +71,12 @@ def test_arrays_keep_every_bit(size, rate, seed):
     samples = np.random.default_rng(seed).uniform(-1, 1, size).astype(np.float32)
     (dataset,) = read_sets(iter([{"audio": {"array": samples, "sampling_rate": rate}, "text": "a"}]), "test")
     np.testing.assert_array_equal(read_audio(dataset.records[0].audio, rate), samples)
+
+
+def test_a_segment_of_a_path_is_cut():
+    Path("clip.wav").write_bytes(encoded(CLIP))
+    (dataset,) = read_sets([{"audio": "clip.wav", "offset": 0.25, "duration": 0.125, "text": "a"}], "test")
+    np.testing.assert_array_equal(read_audio(dataset.records[0].audio, RATE), CLIP[4000:6000])
 
 
 def test_sign_features_may_be_arrays_too():
