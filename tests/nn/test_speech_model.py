@@ -197,3 +197,19 @@ def test_wrong_arrays_are_refused_with_the_cause(inputs, labels, message):
 def test_wrong_options_are_refused(name, options, message):
     with pytest.raises(kasr.KasrError, match=message):
         kasr.create_model(name, **options)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_a_global_mixed_precision_policy_applies_and_is_saved(policy):
+    keras.config.set_dtype_policy(policy)
+    try:
+        model = toy()
+    finally:
+        keras.config.set_dtype_policy("float32")
+    model.compile(keras.optimizers.Adam(0.03))
+    losses = model.fit(
+        tf.data.Dataset.from_tensors((INPUTS, LABELS)).repeat(20), epochs=2, shuffle=False, verbose=0
+    ).history["loss"]
+    assert losses[1] < losses[0] / 2
+    model.save("mine.keras")
+    assert keras.saving.load_model("mine.keras").network.model.head.dtype_policy.name == policy
