@@ -13,7 +13,7 @@ from kasr.data import lm_text
 from kasr.data.clips import Clips, records_in
 from kasr.data.in_memory import as_sources
 from kasr.data.splits import divide, read_sets, require_no_problems
-from kasr.decoding.lm.kneser_ney import KneserNey
+from kasr.decoding.lm.kneser_ney import CHARACTER_ORDER, WORD_ORDER, KneserNey, spelled
 from kasr.errors import DataError, UsageError, some_of
 from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr.inference.ctc.tuning import Tuning, store, tune
@@ -22,8 +22,9 @@ from kasr.io import console, storage
 from kasr.io.lines import numbered_lines
 from kasr.runs import Bundle, enclosing_run, model_folder
 from kasr.runs.resolving import is_converted
-from kasr.text import WORD_START, Tokenizer, normalize, scripts
+from kasr.text import Tokenizer, normalize, scripts
 from kasr.text.normalization import TAG, describe_tags
+from kasr.text.tokenizer import has_whole_words
 
 ModelOrPath = CtcRecognizer | str | os.PathLike[str]
 #: No other toolkit begins its unigrams in this way.
@@ -35,7 +36,8 @@ def build_lm(
     out: str | os.PathLike[str],
     *,
     model: ModelOrPath | None = None,
-    order: int = 3,
+    order: int | None = None,
+    characters: bool = False,
     prune: Sequence[int] = (),
     max_words: int | None = None,
     ids: bool | None = None,
@@ -44,11 +46,16 @@ def build_lm(
 ) -> Path:
     """Writes an ARPA model of text files or of the transcripts of data, normalised as `model` does.
 
-    The dev and test sentences of the model's run are left out, unless `keep_held_out`.
+    The dev and test sentences of the model's run are left out, unless `keep_held_out`. With `characters`, the model
+    predicts each character from those before it, and so scores words that the text lacks too.
     """
     out, sources = Path(out), as_sources(text, "train")
+    if order is None:
+        order = CHARACTER_ORDER if characters else WORD_ORDER
     if not 2 <= order <= 6:
         raise UsageError(f"Expected an order from 2 to 6, found {order}.")
+    if characters and max_words:
+        raise UsageError("max_words: a character model has no words. Make it smaller with prune or order.")
     if len(prune) > order or list(prune) != sorted(prune):
         raise UsageError(f"prune: expected at most {order} counts, none below the one before, found {list(prune)}.")
     _require_replaceable(out)
@@ -57,7 +64,7 @@ def build_lm(
     keep_tags = keep_tags or (rules.tags == "keep" and rules.version > 1)
     word_rules = rules.model_copy(update={"tags": "keep"}) if keep_tags else rules
     # A model whose tokens are whole words outputs them unsplit, whatever the script.
-    whole_words = tokenizer and all(token.startswith(WORD_START) for token in tokenizer.tokens[:-1])
+    whole_words = tokenizer and has_whole_words(tokenizer)
     tags, rows = list[str](), list[int]()
 
     def sentences() -> Iterator[list[str]]:
@@ -70,7 +77,8 @@ def build_lm(
                     tags.extend(found)
                     line = TAG.sub(lambda tag: " " if tag[0] in found else tag[0], line)
                 text = normalize(line, word_rules)
-                yield text.split() if whole_words else scripts.ngram_words(text)
+                words = text.split() if whole_words else scripts.ngram_words(text)
+                yield spelled(words) if characters else words
         if held_out.dropped:
             console.say(
                 f"Left out {held_out.dropped:,} sentences of the run's dev and test data. --keep-held-out keeps them."
@@ -84,13 +92,14 @@ def build_lm(
         console.say(describe_tags(tags, "But for <s> and </s>, --keep-tags"))
     counts = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(built.counts, 1))
     size = console.format_size(out.stat().st_size)
-    console.say(f"From {built.running_words:,} words in {built.sentences:,} sentences: {counts}; {size}.")
+    units = "characters" if characters else "words"
+    console.say(f"From {built.running_words:,} {units} in {built.sentences:,} sentences: {counts}; {size}.")
     if built.fallbacks:
         lengths = " and ".join(f"{n}-grams" for n in built.fallbacks)
         console.say(
             f"The text is too small or too regular to estimate discounts for {lengths}, so fixed ones are used."
         )
-    if tokenizer and (lost := [word for word in built.words if tokenizer.encode(word) is None]):
+    if tokenizer and not characters and (lost := [word for word in built.words if tokenizer.encode(word) is None]):
         console.warn(f"The model cannot spell {len(lost):,} of the words, so it cannot output them: {some_of(lost)}.")
     return out
 

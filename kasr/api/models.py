@@ -1,10 +1,12 @@
 """`kasr.evaluate` and `kasr.export`. They take a folder, what `kasr.load` returns, or a Keras model of kasr's."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from kasr.data import Dataset
 from kasr.data.clips import records_in
 from kasr.data.splits import read_sets, require_no_problems
 from kasr.errors import KasrError, UsageError
@@ -68,13 +70,16 @@ def export(
         sets = sets or source.own_sets("dev")
     except KasrError as error:
         console.warn(f"No dev clips were found, so the check is numerics only; --data names some. {error}")
+    test: Sequence[Dataset] = ()
+    with contextlib.suppress(KasrError):  # Without its test data, a model's card has no test score.
+        test = require_no_problems(source.own_sets("test"))
 
     from kasr.exporting.pipeline import export_model
 
     if isinstance(place := locate(out), Url):
         with publishing(place, exporter.zip) as folder:
-            return export_model(source, exporter, folder, sets)
-    return export_model(source, exporter, Path(out), sets, keep_tuning="lm" not in decode)
+            return export_model(source, exporter, folder, sets, test)
+    return export_model(source, exporter, Path(out), sets, test, keep_tuning="lm" not in decode)
 
 
 def _default_place(given: Any, model: InferenceModel, run: Run | None, format_name: str) -> str | Path:

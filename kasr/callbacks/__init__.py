@@ -4,6 +4,7 @@ import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.callbacks.base import Callback, Evaluation
 from kasr.callbacks.checkpoints import Checkpoint, KeepBest
 from kasr.callbacks.evaluate import Evaluate
+from kasr.callbacks.language_model import BuildLanguageModel
 from kasr.callbacks.logs import MetricsLog, Progress
 from kasr.callbacks.publishing import Export
 from kasr.callbacks.report import Report
@@ -11,6 +12,7 @@ from kasr.callbacks.stopping import EarlyStopping, ReduceLROnPlateau, StopOnSign
 from kasr.callbacks.tensorboard import TensorBoard
 
 __all__ = [
+    "BuildLanguageModel",
     "Callback",
     "Checkpoint",
     "EarlyStopping",

@@ -25,7 +25,8 @@ class Order(IntEnum):
     KEEP = 3  # before anything can swap the evaluated weights for others
     DECIDE = 4
     SAVE = 5  # after all state has changed
-    FINISH = 6
+    COMPLETE = 6  # adds to the saved models, before they are exported or described
+    FINISH = 7
 
 
 @dataclass(frozen=True)

@@ -61,15 +61,18 @@ class Evaluate(Callback):
             if isinstance(logger, keras.callbacks.CSVLogger) and logger.keys is None:
                 logger.keys = sorted({*logs, *(f"val_{each}" for each in self.counters.inference_model.metrics)})
 
+    def dev_sets(self) -> Sequence[Dataset]:
+        return self._dev or self.model.dev_sets()
+
     @functools.cached_property
     def dev_digest(self) -> str:
         """A digest of the dev rows. Scores are comparable only while it stays the same."""
-        rows = rows_of(records_in(self._dev or self.model.dev_sets()), self.model.inference_model.text.normalize)
+        rows = rows_of(records_in(self.dev_sets()), self.model.inference_model.text.normalize)
         return f"{digest_of(np.sort(rows).tobytes()):016x}"
 
     def score_dev(self) -> Scores:
         """Scores the current weights on the dev data, without notifying the other callbacks."""
-        return self.model.inference_model.greedy().evaluate(self._dev or self.model.dev_sets())
+        return self.model.inference_model.greedy().evaluate(self.dev_sets())
 
     def _evaluate(self, scheduled: bool) -> Evaluation:
         model = self.model

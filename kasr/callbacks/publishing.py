@@ -48,9 +48,10 @@ class Export(Callback):
             source = next((folder for folder in kept if folder.exists()), Path(scratch, "last"))
             if not source.exists():
                 save_model(source, self.model.inference_model, get_weights(self.model.network), step=self.model.step)
-            model = load_model(source)
+            model, trained = load_model(source), self.model.inference_model
+            model.trained_clips, sets = trained.trained_clips, trained.training_sets
             for exporter in self._exporters:
-                export_model(model, exporter, self.folder / "exports" / exporter.folder_name, self.model.dev_sets())
+                export_model(model, exporter, self.folder / "exports" / exporter.folder_name, sets["dev"], sets["test"])
 
 
 class Upload(Callback):

@@ -1,4 +1,4 @@
-"""`report.html`: the curves and the worst transcripts, in one file that needs no network."""
+"""`report.html`: the curves and the errors on the dev data, in one file that needs no network."""
 
 import html
 import io
@@ -6,7 +6,6 @@ import math
 import os
 import re
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,25 @@ import numpy as np
 
 from kasr.callbacks.base import Callback, Evaluation, Order, cost
 from kasr.callbacks.checkpoints import KeepBest
+from kasr.callbacks.error_analysis import ClipPlayers, error_analysis
 from kasr.callbacks.logs import METRICS_FILE, MetricsLog
+from kasr.data.clips import records_in
 from kasr.errors import UsageError
 from kasr.io import storage
 from kasr.runs import Bundle, is_complete
 from kasr.runs.run import read_metrics
 from kasr.scoring.scores import show
 
-WORST_SHOWN = 15
 MAX_POINTS = 2000
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
 svg { width: 100%; height: auto } table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; vertical-align: top; padding: .3rem .6rem; border-bottom: 1px solid #ddd }
+td { unicode-bidi: plaintext } audio { display: block; height: 2rem; width: 14rem } small { color: #666 }
+del, ins { text-decoration: none; white-space: pre-wrap; border-bottom: 2px solid }
+del { background: #fdd; border-color: #c33 } ins { background: #def; border-color: #36c }
+.mark { background: #fec; border-bottom: 2px dotted #b70 }
+.beside { display: flex; flex-wrap: wrap; gap: 0 2rem } .beside > div { flex: 1 1 20rem }
 """
 
 
@@ -39,28 +44,26 @@ class Report(Callback):
         super().__init__()
         self.folder, self._every_seconds = Path(folder), every_seconds
         self._written_at = -math.inf
-        self._worst = ""
+        self._errors = ""
 
     def before_fit(self) -> None:
         if not any(isinstance(peer, MetricsLog) and peer.path.parent == self.folder for peer in self.peers):
             raise UsageError("Report draws what MetricsLog writes. Add a MetricsLog with the same folder.")
+        evaluated = any(peer.order == Order.EVALUATE for peer in self.peers)
+        self._players = ClipPlayers(records_in(self.evaluator.dev_sets()) if evaluated else [])
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {"worst": np.frombuffer(self._worst.encode(errors="backslashreplace"), np.uint8)}
+        return {"worst": np.frombuffer(self._errors.encode(errors="backslashreplace"), np.uint8)}
 
     def set_state(self, state: storage.Arrays) -> None:
-        self._worst = state["worst"].tobytes().decode()
+        self._errors = state["worst"].tobytes().decode()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if time.monotonic() - self._written_at >= self._every_seconds:
             self._write(running=True)
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        worst = [each for each in evaluation.dev.ranked()[::-1] if each.errors][:WORST_SHOWN]
-        rows = [(Path(each.name).name, f"{each.wer:.0%}", each.reference, each.hypothesis) for each in worst]
-        header = ("Clip", "WER", *map(str.capitalize, evaluation.dev.sides))
-        body = _table(header, rows) if rows else "<p>Every transcript is right.</p>"
-        self._worst = f"<h2>Worst dev transcripts at step {evaluation.step:,}</h2>{body}"
+        self._errors = error_analysis(evaluation.dev, evaluation.step)
 
     def on_train_end(self, logs: Any = None) -> None:
         self._write(running=False)
@@ -89,16 +92,9 @@ class Report(Callback):
             self.folder / "report.html",
             f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{refresh}<title>{title}</title>'
             f"<style>{_STYLE}</style>\n<h1>{title}</h1><p>{html.escape(facts)}</p>\n"
-            f"{_curves(lines, metric)}\n{self._worst}</html>\n",
+            f"{_curves(lines, metric)}\n{self._players.fill(self._errors)}</html>\n",
         )
         self._written_at = time.monotonic()
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>\n"
-
-    return "<table>" + row("th", header) + "".join(row("td", cells) for cells in rows) + "</table>"
 
 
 def _curves(lines: list[dict[str, Any]], metric: str) -> str:

@@ -92,8 +92,10 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), metavar="RECIPE", help="[default: <DATA's name>.yaml]"
 )
-@click.option("--pretrained", is_flag=True, help="Fine-tune published weights, which training will download.")
-def init(data: str, out: Path | None, pretrained: bool) -> None:
+@click.option("--pretrained", is_flag=True, help="Fine-tune the published weights that suit the data and machine.")
+@click.option("--from", "model", metavar="MODEL", help="Fine-tune this run, model or hf:ORG/NAME.")
+@click.option("--streaming", is_flag=True, help="Make a model that transcribes while the speech goes on.")
+def init(data: str, out: Path | None, pretrained: bool, model: str | None, streaming: bool) -> None:
     """Write a recipe sized to your data.
 
     DATA is a manifest, a corpus folder or CORPUS:SPLIT. The recipe trains unedited.
@@ -104,7 +106,9 @@ def init(data: str, out: Path | None, pretrained: bool) -> None:
     from kasr.io import storage
 
     name = Path(Path(data).resolve().name.removesuffix(".gz")).stem
-    out = out or Path(re.sub(r"[^\w.-]+", "_", name) + ("-pretrained.yaml" if pretrained else ".yaml"))
+    pretrained = pretrained or model is not None
+    name += ("-pretrained" if pretrained else "") + ("-streaming" if streaming else "")
+    out = out or Path(re.sub(r"[^\w.-]+", "_", name) + ".yaml")
     if os.path.lexists(out):
         raise UsageError(f"{out} exists, and is left as it is. Give --out another name.")
     if not os.path.exists(data) and data in registry.names("corpora"):
@@ -112,28 +116,30 @@ def init(data: str, out: Path | None, pretrained: bool) -> None:
         splits = [split for split in corpus.splits_in(corpus.home()) or corpus.splits if split.startswith("train")]
         data = f"{data}:{splits[0]}" if splits else data
     dataset = measure(read_source(data, "train"))
-    starter = Starter(data, dataset, out.parent.resolve())
-    offer = starter.best_offer()
-    if pretrained and not offer:
-        raise UsageError("--pretrained: no installed model offers weights to start from.")
-    recipe = starter.recipe(offer if pretrained else None)
-    advice = ""
-    if offer and offer.recommended and not pretrained:
-        advice = f"For far fewer errors on data like this, start from {offer.about}:\n"
-        advice += f"  kasr init {shlex.quote(data)} --pretrained\n"
-        recipe = textwrap.indent(advice, "# ") + "\n" + recipe
-    storage.write_text(out, recipe)
+    starter = Starter(data, dataset, out.parent.resolve(), streaming)
+    if dataset.records and not starter.is_speech and (pretrained or streaming):
+        raise UsageError(f"--pretrained, --from and --streaming are for speech, and {data} has no audio.")
+    start = starter.best_start() if model is None else starter.start_from(model)
+    if pretrained and not start:
+        raise UsageError("--pretrained: no installed model offers weights to start from. --from can name some.")
+    draft, advice = starter.recipe(start if pretrained else None), ""
+    if start and start.offer.recommended and not pretrained and not starter.whole_words:
+        advice = f"For far fewer errors on data like this, start from {start.offer.about}:\n"
+        advice += f"  kasr init {shlex.quote(data)} --pretrained{' --streaming' if streaming else ''}\n"
+    storage.write_text(out, textwrap.indent(advice, "# ") + "\n" + draft.text if advice else draft.text)
     if marks := starter.about_marks():
         console.say(marks)
     if dataset.problems:
         console.warn(f"{len(dataset.problems):,} rows cannot be read. `kasr check {data}` lists them.")
-    if offer and pretrained and not offer.recommended:
-        console.warn(f"This data may not suit {offer.about}. init.from can name another model.")
-    if starter.is_speech and not pretrained and dataset.hours < FROM_SCRATCH_HOURS and "name: word" not in recipe:
+    if start and pretrained and not start.offer.recommended:
+        console.warn(f"This data may not suit {start.offer.about}. --from can name another model.")
+    if starter.is_speech and not pretrained and dataset.hours < FROM_SCRATCH_HOURS and not starter.whole_words:
         console.warn(
             f"{dataset.hours:.2g} hours is little for learning an open vocabulary from scratch. Expect many errors."
         )
-    click.echo(f"Wrote {out}\n{advice}Next: kasr train {shlex.quote(str(out))}")
+    click.echo(
+        "\n".join(filter(None, [f"Wrote {out}", draft.summary, f"{advice}Next: kasr train {shlex.quote(str(out))}"]))
+    )
 
 
 @click.command()

@@ -4,13 +4,14 @@ A plugin is a frozen pydantic class whose fields are its recipe keys. Its module
 is validated quickly; methods that need Keras import it themselves.
 """
 
-from kasr.contracts.formats import Card, Exporter, Imported, Importer
+from kasr.contracts.formats import Card, Checkpoint, Converted, Converter, Exporter, Imported, Importer
 from kasr.contracts.models import (
     LANGUAGE_CODE,
     STAGES,
     Augmentation,
     BandedFeatures,
     Features,
+    FineTuning,
     FramedFeatures,
     Inputs,
     Model,
@@ -30,8 +31,12 @@ __all__ = [
     "Augmentation",
     "BandedFeatures",
     "Card",
+    "Checkpoint",
+    "Converted",
+    "Converter",
     "Exporter",
     "Features",
+    "FineTuning",
     "Fraction",
     "FramedFeatures",
     "Imported",

@@ -1,11 +1,11 @@
-"""The contracts of exporters and importers."""
+"""The contracts of exporters, importers and converters."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -95,6 +95,8 @@ class Imported:
     text: Text
     tokenizer: Any
     weights: Mapping[str, np.ndarray]
+    #: The licence of the weights, if their source states one.
+    license: str | None = None
 
 
 class Importer(ABC):
@@ -114,3 +116,39 @@ class Importer(ABC):
     def version(self, source: str) -> str | None:
         """Returns a string that changes when the source does. Unless it is None, the source is valid as a MODEL."""
         return None
+
+
+class Checkpoint(Protocol):
+    """A model as the transformers library saves it: JSON files of settings, and named tensors."""
+
+    folder: Path
+
+    def settings(self, file: str = "config.json") -> dict[str, Any]:
+        """The content of that file, or an empty mapping if there is none."""
+
+    def names(self) -> Collection[str]:
+        """The names of the tensors. This fetches the weights."""
+
+    def tensor(self, name: str) -> np.ndarray:
+        """Reads one tensor, in float32. Raises `KasrError` if there is no such."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A checkpoint's weights by kasr's names. With a CTC head, it has `tokens` (all but the blank) and their `text`."""
+
+    weights: dict[str, np.ndarray]
+    tokens: Sequence[str] | None = None
+    text: Mapping[str, Any] | None = None
+
+
+class Converter(ABC):
+    """Converts the `hf:` models whose `model_type` is the name that it is registered under."""
+
+    @abstractmethod
+    def sections(self, checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The recipe's `model` and `features` sections, from the settings alone."""
+
+    @abstractmethod
+    def convert(self, checkpoint: Checkpoint, model: Any) -> Converted:
+        """The weights for `model`. Without a CTC head, the weights of the head are zeros for two classes."""

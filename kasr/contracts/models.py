@@ -1,5 +1,6 @@
 """The contracts of model, feature, tokenizer and augmentation plugins."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,28 @@ class Offer:
     about: str
     recommended: bool
     sections: Mapping[str, Any]
+    #: The code of the one language that the weights suit, and transcribe already. None if they suit any.
+    language: str | None = None
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """What `kasr init` knows when it asks a model how it should be fine-tuned."""
+
+    hours: float
+    #: The output frames a second that the transcripts need, with a margin for speeding the clips up.
+    frame_rate: float
+    whole_words: bool
+    #: Whether the starting weights have a trained CTC head, and so a layout that should stay as it is.
+    has_head: bool
+    streaming: bool
+    gpu: bool
+
+    def schedule(self, audio_hours: float, most_epochs: int, batch_seconds: int) -> dict[str, int]:
+        """The keys of `train` for hearing about that many hours in all, with a tenth of the steps as warm-up."""
+        epochs = min(max(round(audio_hours / self.hours), 3), most_epochs)
+        steps = epochs * max(1.0, 3600 * self.hours / batch_seconds)
+        return {"epochs": epochs, "batch_seconds": batch_seconds, "warmup_steps": min(math.ceil(steps / 10), 1000)}
 
 
 class Model(Plugin):
@@ -50,6 +73,9 @@ class Model(Plugin):
     embeddings: ClassVar[tuple[str, ...]] = ()
     #: If true, exports have only the `stream` signature, since a loop over a whole clip is slow in TFLite.
     recurrent: ClassVar[bool] = False
+    #: The longest recording that is transcribed whole, since attention's memory grows with the length squared.
+    #: A longer one is streamed, or cut into segments of up to 19 s.
+    whole_seconds: ClassVar[float] = 40.0
 
     @property
     def activations(self) -> Sequence[str]:
@@ -79,6 +105,17 @@ class Model(Plugin):
     def offer(cls, texts: Sequence[str], hours: float) -> Offer | None:
         """Proposes published weights to fine-tune on `hours` of data with these normalised transcripts, if any."""
         return None
+
+    def fine_tuning(self, job: FineTuning) -> Mapping[str, Any]:
+        """The keys, by recipe section, that `kasr init` should set to fine-tune weights of this layout."""
+        return {}
+
+    def costs(self, inputs: int) -> Mapping[str, tuple[int, float]]:
+        """For `kasr init`'s estimates: the parameters, and multiply-adds per input frame, of each layer below the head.
+
+        The layers are in order from the bottom. It is empty if the model does not know.
+        """
+        return {}
 
 
 class Inputs(Plugin):

@@ -1,4 +1,4 @@
-"""Reads audio from a file or from raw PCM in a pipe, all at once or in blocks, and writes WAV."""
+"""Reads audio from a file or from raw PCM in a pipe, all at once or in blocks, and writes WAV and MP3."""
 
 import io
 import itertools
@@ -7,6 +7,7 @@ import time
 import wave
 from collections.abc import Iterator
 
+import av
 import numpy as np
 
 from kasr.data.containers import Window
@@ -116,4 +117,15 @@ def wav_bytes(samples: np.ndarray, rate: int) -> bytes:
     with wave.open(buffer, "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
         file.writeframes(np.round(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes())
+    return buffer.getvalue()
+
+
+def mp3_bytes(samples: np.ndarray, rate: int) -> bytes:
+    """A small mono MP3 file of float samples, which every browser plays."""
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mp3") as container:
+        stream = container.add_stream("libmp3lame", rate=rate, layout="mono", format="fltp", bit_rate=48_000)
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), format="fltp", layout="mono")
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
     return buffer.getvalue()

@@ -4,10 +4,13 @@ import difflib
 import itertools
 import re
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from kasr.runs import Bundle
 from kasr.scoring.scores import show
+from kasr.scoring.summary import show_cer
 from kasr.tasks import task_of
 
 CARD = "README.md"
@@ -18,7 +21,8 @@ def summary(folder: Path) -> str:
     export = bundle.export or {}
     packed = [f"Packed as {zip_beside(folder)}"] if export.get("zip") else []
     heading = f"{_unchecked(bundle) or 'Verified'} {folder / export['file']}"
-    return "\n  ".join([heading, *task_of(bundle.task).describe(bundle).findings, *packed])
+    test = [f"Test score of the export: {_test_score(export['test'])}"] if export.get("test") else []
+    return "\n  ".join([heading, *task_of(bundle.task).describe(bundle).findings, *test, *packed])
 
 
 def _unchecked(bundle: Bundle) -> str | None:
@@ -58,6 +62,31 @@ def _plain(text: str) -> str:
     return re.sub(r"([\\`*_<>&\[\]|])", r"\\\1", " ".join(text.split()))
 
 
+def _test_score(test: Mapping[str, Any]) -> str:
+    scores = [show(metric, test[metric]) for metric in ("bleu", "chrf", "wer") if metric in test]
+    return f"{', '.join(scores)}, {show_cer(test)}"
+
+
+def _test_lines(test: Mapping[str, Any] | None) -> list[str]:
+    if not test:
+        return []
+    seen = f" {test['trained_on']:,} of them are in its training data." if test["trained_on"] else ""
+    return [
+        f"Test score: {_test_score(test)}.",
+        f"kasr measured that with this export as it was written, on {test['utterances']:,} utterances.{seen}",
+        "",
+    ]
+
+
+def _origin_lines(origin: Mapping[str, Any] | None) -> list[str]:
+    if not origin:
+        return []
+    terms = "which states no licence: find out its terms before you share this model"
+    if origin.get("license"):
+        terms = f"under the licence {_plain(str(origin['license']))}"
+    return [f"Its starting weights are the pretrained {_plain(str(origin.get('source')))}, {terms}.", ""]
+
+
 def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
     export, described = bundle.export or {}, task_of(bundle.task).describe(bundle)
     signatures = [
@@ -83,6 +112,8 @@ def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
             f"`{export['file']}` has {parameters:,} parameters and was made with kasr.{trained} Expect it to",
             "work only on language, words and recording conditions like those that it was trained on.",
             "",
+            *_test_lines(export.get("test")),
+            *_origin_lines(bundle.origin),
             "## Use",
             "",
             textwrap.indent(usage, "    "),

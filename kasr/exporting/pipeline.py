@@ -28,14 +28,21 @@ from kasr.tasks import task_of
 from kasr.tasks.model_folder import save_model
 
 _TEXT_SUFFIXES = (".md", ".py", ".txt")
+#: What an export records of its test score. None of it holds text or the names of speakers.
+_TEST_FIGURES = ("utterances", "words", "wer", "cer", "cer_without_diacritics", "bleu", "chrf", "trained_on")
 #: Exports of format 1 have no checksums.
 _FORMAT_1_SCRIPTS = {"transcribe.py": "175d2260"}
 
 
 def export_model(
-    model: InferenceModel, exporter: Exporter, out: Path, sets: Sequence[Dataset], keep_tuning: bool = True
+    model: InferenceModel,
+    exporter: Exporter,
+    out: Path,
+    sets: Sequence[Dataset],
+    test: Sequence[Dataset] = (),
+    keep_tuning: bool = True,
 ) -> Path:
-    """Exports to `out`, checked on clips from `sets`. If that fails, `out` stays as it was.
+    """Exports to `out`, checked on clips from `sets` and scored on `test`. If that fails, `out` stays as it was.
 
     With `keep_tuning`, a language model that was tuned in the export that it replaces passes to the new one.
     """
@@ -45,7 +52,7 @@ def export_model(
         raise UsageError(f"{out} is a file. Give --out a folder.")
     if backends.chosen_backend() != "tensorflow":
         backends.require_exportable(*sections, exporter, "Export this model")
-        return _export_on_tensorflow(model, exporter, out, sets, keep_tuning)
+        return _export_on_tensorflow(model, exporter, out, sets, test, keep_tuning)
     packed = zip_beside(out)
     model.check()
     with storage.replacing_folder(out) as draft, tempfile.TemporaryDirectory() as scratch:
@@ -78,6 +85,10 @@ def export_model(
         reopened = load_model(unpacked.folder if unpacked else draft)
         with backend.on_the_cpu():
             export |= task_of(bundle.task).verify(model, reopened, records, exporter)
+        if any(dataset.records for dataset in test):
+            reopened.trained_clips = model.trained_clips
+            scores = reopened.evaluate(test).to_json()
+            export["test"] = {name: scores[name] for name in _TEST_FIGURES if name in scores}
         card = functools.partial(
             model_card, kind=model.kind, parameters=model.network.parameters, usage=exporter.usage_of(model.command)
         )
@@ -137,7 +148,9 @@ def _export_on_tensorflow(model: InferenceModel, *arguments: Any) -> Path:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         save_model(scratch / "model", model, get_weights(model.network), **model.bundle.training)
-        (scratch / "call").write_bytes(pickle.dumps((arguments, console.logger.getEffectiveLevel())))
+        (scratch / "call").write_bytes(
+            pickle.dumps((arguments, model.trained_clips, console.logger.getEffectiveLevel()))
+        )
         paths = os.pathsep.join(filter(None, sys.path))
         settings = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": paths}
         status = subprocess.run([sys.executable, "-P", "-m", __name__, name], env=os.environ | settings).returncode
@@ -152,9 +165,11 @@ def _export_on_tensorflow(model: InferenceModel, *arguments: Any) -> Path:
 def _serve(scratch: Path) -> None:
     with console.command():
         try:
-            arguments, level = pickle.loads((scratch / "call").read_bytes())
+            arguments, trained_clips, level = pickle.loads((scratch / "call").read_bytes())
             console.logger.setLevel(level)
-            result: Path | Exception = export_model(load_model(scratch / "model"), *arguments)
+            model = load_model(scratch / "model")
+            model.trained_clips = trained_clips
+            result: Path | Exception = export_model(model, *arguments)
         except (KasrError, OSError) as error:
             result = error
         except KeyboardInterrupt:

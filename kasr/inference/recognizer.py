@@ -21,8 +21,6 @@ from kasr.scoring import Scores, Utterance, compare
 from kasr.text import WORD_START, normalize, scripts
 
 BLOCK_SECONDS, BATCH_SECONDS = 2, 60.0
-#: A clip up to this long goes through the network unsegmented. Attention's memory grows with the length squared.
-UNSEGMENTED_SECONDS = 40.0
 
 
 class DecodingSession(ABC):
@@ -140,7 +138,7 @@ class Recognizer(InferenceModel):
             samples, size = self.samples(clip, sample_rate), BLOCK_SECONDS * rate
             name, seconds = "the array", len(samples) / rate
             blocks = (samples[start : start + size] for start in range(0, len(samples), size))
-        short = seconds is not None and seconds <= UNSEGMENTED_SECONDS
+        short = seconds is not None and seconds <= self.bundle.whole_seconds
         with contextlib.nullcontext() if short else console.progress(f"Listening to {name}", seconds) as update:
             for block in blocks:
                 feed(block)
@@ -170,7 +168,7 @@ class Recognizer(InferenceModel):
         records, results = dataset.records, dict[int, Utterance]()
         require_audio(records)
         with console.progress(f"Scoring {dataset.name}", len(records)) as update:
-            for batch in short_batches(records):
+            for batch in short_batches(records, self.bundle.whole_seconds):
                 sessions = self.sessions_for([self.samples(records[index].audio) for index in batch])
                 for index, session in zip(batch, sessions, strict=True):
                     results[index] = self._compared(records[index], session)
@@ -187,13 +185,14 @@ class Recognizer(InferenceModel):
         text, reference = session.finish().text, normalize(record.text, self.text.normalize)
         labels = self.tokenizer.encode(reference)
         loss = None if labels is None else session.loss(labels)
-        return compare(str(record.audio), reference, text, speaker=record.speaker, loss=loss, tokens=len(labels or ()))
+        tokens, audio = len(labels or ()), record.audio
+        return compare(str(audio), reference, text, speaker=record.speaker, loss=loss, tokens=tokens, audio=audio)
 
 
-def short_batches(records: Sequence[Record]) -> list[list[int]]:
+def short_batches(records: Sequence[Record], whole_seconds: float) -> list[list[int]]:
     """The indices of the clips that a network takes whole, grouped by length, longest first."""
     batches: list[list[int]] = []
-    short = [index for index, record in enumerate(records) if record.seconds <= UNSEGMENTED_SECONDS]
+    short = [index for index, record in enumerate(records) if record.seconds <= whole_seconds]
     for index in sorted(short, key=lambda index: -records[index].seconds):
         if not batches or (len(batches[-1]) + 1) * records[batches[-1][0]].seconds > BATCH_SECONDS:
             batches.append([])

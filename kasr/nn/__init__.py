@@ -18,12 +18,14 @@ from kasr.nn.layers import (
 )
 from kasr.nn.network import Losses, Network, get_weights, named_weights, set_weights
 from kasr.nn.signatures import Signature, Tensors, collecting_activations, expose, spec
-from kasr.nn.spectrogram import Spectrogram, fft_size, magnitude, mel_filters
+from kasr.nn.spectrogram import Spectrogram, fft_size, magnitude, mel_filters, slaney_filters
 from kasr.nn.speech_model import SpeechModel
-from kasr.nn.streaming import Carry, only_valid
+from kasr.nn.streaming import Carry, Chunks, attention_bias, only_valid
+from kasr.nn.transformer import TransformerBlock, TransformerModule, TransformerShape, as_clips, as_rows, gelu
 
 __all__ = [
     "Carry",
+    "Chunks",
     "Conv2D",
     "DepthwiseConv1D",
     "Dropout",
@@ -37,12 +39,19 @@ __all__ = [
     "SpeechModel",
     "Stack",
     "Tensors",
+    "TransformerBlock",
+    "TransformerModule",
+    "TransformerShape",
+    "as_clips",
+    "as_rows",
     "at_least",
+    "attention_bias",
     "collecting_activations",
     "convolve",
     "ctc_loss",
     "expose",
     "fft_size",
+    "gelu",
     "get_weights",
     "in_turn",
     "keep_float",
@@ -53,6 +62,7 @@ __all__ = [
     "only_valid",
     "set_weights",
     "shared",
+    "slaney_filters",
     "spec",
     "sum_over_time",
     "valid_frames",

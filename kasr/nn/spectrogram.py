@@ -1,12 +1,13 @@
 """The short-time power spectrum, in operations that TFLite has built in, and mel filters for it."""
 
+import math
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from kasr.contracts import Tensor
+from kasr.contracts import BandedFeatures, Tensor
 from kasr.nn import backend
 from kasr.nn.layers import at_least
 from kasr.nn.streaming import Carry
@@ -26,6 +27,18 @@ def mel_filters(bands: int, fft_size: int, sample_rate: int, min_hz: float, max_
     edges = np.linspace(mel(min_hz), mel(max_hz), bands + 2)
     bins = mel(np.fft.rfftfreq(fft_size, 1 / sample_rate))[:, None]
     return np.maximum(0, 1 - np.abs(bins - edges[1:-1]) / (edges[1] - edges[0])).astype(np.float32)
+
+
+def slaney_filters(options: BandedFeatures, fft_size: int) -> np.ndarray:
+    """[bins, bands] triangles of area one. Slaney's scale is linear up to 1 kHz, or 15 mels, and logarithmic above."""
+    step = math.log(6.4) / 27
+    ends = (hz * 0.015 if hz < 1000 else 15 + math.log(hz / 1000) / step for hz in (options.min_hz, options.top_hz))
+    mels = np.linspace(next(ends), next(ends), options.bands + 2)
+    edges = np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * step))
+    bins = np.fft.rfftfreq(fft_size, 1 / options.sample_rate)
+    corners = np.lib.stride_tricks.sliding_window_view(edges, 3)
+    filters = [np.interp(bins, each, (0, 2 / (each[2] - each[0]), 0)) for each in corners]
+    return np.stack(filters, 1).astype(np.float32)
 
 
 def magnitude(power: Tensor) -> Tensor:
@@ -66,7 +79,11 @@ class Spectrogram(keras.layers.Layer):
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         count = self._count(ops.shape(x)[1])
-        return self._power(ops.pad(x, [[0, 0], [self.lead, 0]]), count), self._count(lengths)
+        return self._power(self.with_lead(x), count), self._count(lengths)
+
+    def with_lead(self, x: Tensor) -> Tensor:
+        """x with the `lead` samples that its first frame sees before the clip's start."""
+        return ops.pad(x, [[0, 0], [self.lead, 0]])
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         hop, samples = self.hop, x.shape[1]

@@ -6,10 +6,37 @@ looks ahead hands its frames on late, and `valid` with them, so nothing ever has
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from keras import ops
 
 from kasr.contracts import Tensor
+from kasr.nn.layers import valid_frames
+
+MASKED = -1e4  # Its exponential is zero, and it fits in float16.
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Chunked attention: a frame sees its own chunk of `frames`, and the `history` chunks before it.
+
+    A stream is `late` by some frames, so that its front end's windows have time to fill. The first chunk of a whole
+    clip is that much shorter.
+    """
+
+    frames: int
+    history: int
+    late: int
+
+
+def attention_bias(lengths: Tensor, time: Tensor, dtype: str, chunks: Chunks | None = None) -> Tensor:
+    """[B, 1 or T, T] to add to the scores of whole clips, so that no query attends to padding or outside its chunks."""
+    visible = valid_frames(lengths, time, dtype)[:, None, :]
+    if chunks:
+        places = (ops.arange(time, dtype="int32") + chunks.late) // chunks.frames
+        age = places[:, None] - places[None, :]
+        visible *= ops.cast((age >= 0) & (age <= chunks.history), dtype)
+    return (1 - visible) * MASKED
 
 
 def only_valid(x: Tensor, valid: Tensor) -> Tensor:
@@ -41,6 +68,10 @@ class Carry:
         x = ops.concatenate([self.get(name, (x.shape[0], count, *x.shape[2:])), x], 1)
         self.set(name, x[:, -count:])
         return x
+
+    def attention_bias(self, name: str, valid: Tensor, history: int) -> Tensor:
+        """[B, 1, S] to add to the scores of a chunk's queries, whose S keys begin `history` chunks earlier."""
+        return (1 - self.history(name, valid, history * valid.shape[1])[:, None, :]) * MASKED
 
     def window(self, name: str, x: Tensor, valid: Tensor, left: int, right: int) -> tuple[Tensor, Tensor]:
         """In place of padding: `left + K + right` frames, and `valid` for the K in the middle."""

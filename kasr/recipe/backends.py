@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import shutil
+import subprocess
 
 from kasr import registry
 from kasr.contracts import Plugin
@@ -17,6 +19,17 @@ def chosen_backend() -> str:
     if name not in BACKENDS:
         raise UsageError(f"KERAS_BACKEND is {name}. Set it to {' or '.join(BACKENDS)} for kasr, or unset it.")
     return name
+
+
+def gpu_name() -> str | None:
+    """The name of this machine's first NVIDIA GPU, unless it has none or they are hidden on purpose."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (program := shutil.which("nvidia-smi")):
+        return None
+    try:
+        listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return listing.splitlines()[0].partition(": ")[2].partition(" (UUID")[0] if listing.startswith("GPU ") else None
 
 
 def require_trainable(recipe: Recipe) -> None:

@@ -176,6 +176,8 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
             raise UsageError(
                 f"{key}: {plugin.name} is for {' or '.join(takes)}, and {model.name} takes {model.takes}.{default}"
             )
+    if recipe.train.build_lm and (model.takes != "audio" or recipe.decode.lm):
+        raise UsageError("train.build_lm: this is for speech models with no decode.lm. Leave one of them out.")
     model.check(recipe)
     for index, exporter in enumerate(recipe.export):
         with _located_at(f"export.{index}"):

@@ -151,6 +151,7 @@ class Train(Options):
 
     optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
+    layer_factors: dict[str, PositiveFloat] = Field(default_factory=dict)
     schedule: Literal["constant", "cosine", "noam"] = "cosine"
     warmup_steps: NonNegativeInt = 100
     drop_epochs: tuple[PositiveInt, ...] = ()
@@ -179,6 +180,7 @@ class Train(Options):
     keep_best: PositiveInt = 3
     average: Literal["best", "last", "none"] = "best"
     prefer_average: bool = False
+    build_lm: bool = False
 
     log_steps: PositiveInt = 10
     tensorboard: TensorBoard | None = Field(default_factory=TensorBoard)

@@ -1,12 +1,13 @@
 """`kasr.json`: what a model or export folder holds. It is written last, and so marks the folder complete."""
 
+import os
 import re
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 from kasr import registry
-from kasr.contracts import Inputs, Model, Text
+from kasr.contracts import Imported, Inputs, Model, Text
 from kasr.errors import KasrError, UsageError
 from kasr.io import storage
 from kasr.recipe import Recipe, choose
@@ -32,9 +33,11 @@ class Bundle:
     sample_rate: int
     frame_seconds: float
     blank_id: int
+    whole_seconds: float = Model.whole_seconds
     decode: dict[str, Any] = field(default_factory=dict)
     data: dict[str, list[str]] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] | None = None
     export: dict[str, Any] | None = None
     signatures: dict[str, Any] | None = None
     chunk_size: int | None = None
@@ -54,8 +57,15 @@ class Bundle:
             sample_rate=sample_rate,
             frame_seconds=frame_seconds,
             blank_id=blank_id,
+            whole_seconds=model.whole_seconds,
             **rest,
         )
+
+    @classmethod
+    def of_import(cls, found: Imported, source: str, **rest: Any) -> Self:
+        """A local source is recorded by its last name only, since exports carry the origin to other people."""
+        origin = {"source": Path(source).resolve().name if os.path.exists(source) else source, "license": found.license}
+        return cls.describe(found.model, found.features, found.text, found.tokenizer.blank_id, origin=origin, **rest)
 
     @classmethod
     def of_recipe(cls, recipe: Recipe, blank_id: int) -> Self:

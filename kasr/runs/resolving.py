@@ -139,8 +139,7 @@ def _converted(source: str) -> Path | None:
             draft = Path(scratch, name)
             storage.write_arrays(draft / bundle.WEIGHTS, found.weights)
             found.tokenizer.save(draft)
-            sections = found.model, found.features, found.text, found.tokenizer.blank_id
-            bundle.Bundle.describe(*sections, decode=_tuned_weights(folder, draft, origin)).write(draft)
+            bundle.Bundle.of_import(found, source, decode=_tuned_weights(folder, draft, origin)).write(draft)
             if not bundle.is_complete(folder):
                 shutil.rmtree(folder, ignore_errors=True)
                 draft.replace(folder)

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,6 +16,7 @@ from kasr.text import scripts
 
 BOOTSTRAP_SAMPLES = 1000
 MAX_WORDS = 200_000
+CONFUSIONS_KEPT = 20
 _SEGMENT_WORDS = 2000
 #: The metrics for which higher is better.
 HIGHER_IS_BETTER = ("bleu", "chrf")
@@ -43,6 +46,8 @@ class Utterance:
     tokens: int = 0
     #: Whether the model was trained on this same clip.
     trained_on: bool = False
+    #: The `kasr.data.Audio` that was scored, if any. The segments of one recording share their `name`.
+    audio: Any = field(default=None, compare=False, repr=False)
 
     @property
     def errors(self) -> int:
@@ -51,6 +56,28 @@ class Utterance:
     @property
     def wer(self) -> float:
         return self.errors / max(1, self.words)
+
+    @property
+    def cer(self) -> float:
+        return self.character_errors / max(1, self.characters)
+
+    @functools.cached_property
+    def without_diacritics(self) -> "Utterance":
+        texts = self.reference, self.hypothesis
+        bare = tuple(map(scripts.without_diacritics, texts))
+        return self if bare == texts else compare(self.name, bare[0], bare[1])
+
+    def character_pairs(self) -> list[tuple[str, str]]:
+        """The aligned letters of the reference and the hypothesis, each with its marks. A missing one is empty."""
+        ref_words, hyp_words = scripts.words(self.reference), scripts.words(self.hypothesis)
+        chunks = aligned(ref_words, hyp_words).alignments[0] if len(ref_words) > _SEGMENT_WORDS else ()
+        pairs = []
+        for segment in _segments(ref_words, hyp_words, chunks):
+            pairs += _paired(*(scripts.graphemes(scripts.without_optional_spaces(" ".join(side))) for side in segment))
+        return pairs
+
+    def word_pairs(self) -> list[tuple[str, str]]:
+        return _paired(scripts.words(self.reference), scripts.words(self.hypothesis))
 
     def to_json(self) -> dict[str, Any]:
         """The fields of Coqui STT's `test_output_file`."""
@@ -63,7 +90,7 @@ class Utterance:
             "char_length": self.characters,
             "word_distance": self.errors,
             "word_length": self.words,
-            "cer": self.character_errors / max(1, self.characters),
+            "cer": self.cer,
             "wer": self.wer,
         }
 
@@ -94,6 +121,30 @@ def aligned(reference: Sequence[str], hypothesis: Sequence[str]) -> Any:
     return jiwer.process_words(" ".join(reference), " ".join(hypothesis))
 
 
+def _paired(reference: list[str], hypothesis: list[str]) -> list[tuple[str, str]]:
+    """Aligns letters or words by their forms without diacritics, so that one with a wrong mark meets its match."""
+    from rapidfuzz.distance import Levenshtein
+
+    bare = ([scripts.without_diacritics(each) for each in side] for side in (reference, hypothesis))
+    pairs: list[tuple[str, str]] = []
+    for span in Levenshtein.opcodes(next(bare), next(bare)):
+        said, heard = reference[span.src_start : span.src_end], hypothesis[span.dest_start : span.dest_end]
+        pairs += itertools.zip_longest(said, heard, fillvalue="")
+    return pairs
+
+
+def _commonest_confusions(pairs: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
+    """`occurrences` counts what was said, heard rightly or not. An insertion has none."""
+    counts, said = Counter(pairs), Counter[str]()
+    for (reference, _), count in counts.items():
+        said[reference] += count
+    wrong = sorted((pair for pair in counts if pair[0] != pair[1]), key=lambda pair: (-counts[pair], pair))
+    return [
+        {"said": pair[0], "heard": pair[1], "count": counts[pair], "occurrences": said[pair[0]] if pair[0] else None}
+        for pair in wrong[:CONFUSIONS_KEPT]
+    ]
+
+
 def _segments(reference: list[str], hypothesis: list[str], chunks: Any) -> Iterator[tuple[list[str], list[str]]]:
     """Splits a long text inside runs of equal words, since comparing all its characters would take quadratic time."""
     ref_start = hyp_start = 0
@@ -112,6 +163,8 @@ class Scores:
 
     #: The labels under which the reference and the hypothesis are printed.
     sides: ClassVar[tuple[str, str]] = ("said", "heard")
+    #: Whether the texts are transcripts, whose errors in spelling and diacritics are worth listing.
+    is_speech: ClassVar[bool] = True
 
     details: Sequence[Utterance] = field(repr=False)
     sets: Mapping[str, "Scores"] = field(default_factory=dict)
@@ -146,6 +199,19 @@ class Scores:
     @property
     def cer(self) -> float:
         return self._total("character_errors") / max(1, self._total("characters"))
+
+    @property
+    def cer_without_diacritics(self) -> float:
+        """The CER once accents, tone marks and other combining diacritics are taken from both sides."""
+        return Scores([each.without_diacritics for each in self.details]).cer
+
+    @functools.cached_property
+    def confusions(self) -> dict[str, list[dict[str, Any]]]:
+        """The commonest substitutions, deletions and insertions, of `characters` and of `words`."""
+        return {
+            "characters": _commonest_confusions(pair for each in self.details for pair in each.character_pairs()),
+            "words": _commonest_confusions(pair for each in self.details for pair in each.word_pairs()),
+        }
 
     @property
     def loss(self) -> float | None:
@@ -202,6 +268,8 @@ class Scores:
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
         result = self.rates()
+        if self.is_speech:
+            result |= {"cer_without_diacritics": self.cer_without_diacritics, "confusions": self.confusions}
         result |= {name: self._total(name) for name in ("errors", "substitutions", "deletions", "insertions")}
         result["wer_interval"] = self.wer_interval and list(self.wer_interval)
         if scripts.is_unspaced(each.reference for each in self.details):
@@ -211,6 +279,8 @@ class Scores:
         result["trained_on"] = self._total("trained_on")
         result["loss"] = self.loss
         result["speakers"] = {speaker: scores.rates() for speaker, scores in self.speakers.items()}
+        for speaker, scores in self.speakers.items() if self.is_speech else ():
+            result["speakers"][speaker]["cer_without_diacritics"] = scores.cer_without_diacritics
         result["examples"] = {
             kind: {"reference": each.reference, "hypothesis": each.hypothesis, "wer": each.wer}
             for kind, each in self.examples().items()

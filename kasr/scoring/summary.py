@@ -1,12 +1,13 @@
 """Formats scores as readable text."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kasr.scoring.scores import Scores, aligned
 from kasr.scoring.translation import TranslationScores
 from kasr.text import scripts
 
-SPEAKERS_SHOWN = 12
+SPEAKERS_SHOWN, CONFUSIONS_SHOWN = 12, 8
 WORDS_SHOWN, DIFFERENCES_SHOWN, CONTEXT_WORDS = 100, 10, 4
 
 
@@ -23,12 +24,12 @@ def _headline(name: str, scores: dict[str, Any]) -> str:
         )
     if "characters" in scores and not task.endswith("gloss"):
         text += (
-            f"CER {scores['cer']:.2%}{_interval(scores['cer_interval'])}\n  {scores['character_errors']:,} errors in "
+            f"{show_cer(scores)}{_interval(scores['cer_interval'])}\n  {scores['character_errors']:,} errors in "
             f"{scores['characters']:,} characters of {scores['utterances']:,} utterances"
         )
     else:
         text += (
-            f"WER {scores['wer']:.2%}{_interval(scores['wer_interval'])}, CER {scores['cer']:.2%}\n"
+            f"WER {scores['wer']:.2%}{_interval(scores['wer_interval'])}, {show_cer(scores)}\n"
             f"  {scores['errors']:,} errors in {scores['words']:,} words of {scores['utterances']:,} utterances: "
             f"{scores['substitutions']:,} substitutions, {scores['deletions']:,} deletions, "
             f"{scores['insertions']:,} insertions"
@@ -45,6 +46,28 @@ def _headline(name: str, scores: dict[str, Any]) -> str:
     return text
 
 
+def show_cer(scores: Mapping[str, Any]) -> str:
+    """The CER, and that without diacritics where it differs."""
+    cer, bare = scores["cer"], scores.get("cer_without_diacritics", scores["cer"])
+    return f"CER {cer:.2%}" + (f" ({bare:.2%} without diacritics)" if bare != cer else "")
+
+
+def show_unit(unit: str) -> str:
+    """A letter or a word of a confusion, with a name for those that cannot be seen."""
+    return {"": "(nothing)", " ": "(space)"}.get(unit, unit)
+
+
+def _confusion_lines(confusions: Mapping[str, Any]) -> Iterator[str]:
+    for units, rows in confusions.items():
+        shown = [
+            f"{show_unit(row['said'])} > {show_unit(row['heard'])} {row['count']:,}"
+            for row in rows[:CONFUSIONS_SHOWN]
+            if row["count"] > 1
+        ]
+        if shown:
+            yield f"  confused {units} (said > heard): {', '.join(shown)}"
+
+
 def _interval(ends: list[float] | None) -> str:
     return f" (95% interval {ends[0]:.2%} to {ends[1]:.2%})" if ends and ends[0] < ends[1] else ""
 
@@ -58,9 +81,10 @@ def summarize(name: str, scores: dict[str, Any], brief: bool = False) -> str:
     if not brief:
         speakers = sorted(scores["speakers"].items(), key=lambda item: -item[1]["wer"])
         for speaker, rates in speakers[:SPEAKERS_SHOWN]:
-            lines.append(f"  speaker {speaker}: WER {rates['wer']:.2%} on {rates['words']:,} words")
+            lines.append(f"  speaker {speaker}: WER {rates['wer']:.2%} on {rates['words']:,} words, {show_cer(rates)}")
         if len(speakers) > SPEAKERS_SHOWN:
             lines.append(f"  {len(speakers) - SPEAKERS_SHOWN} speakers did no worse; --json has them all")
+        lines += _confusion_lines(scores.get("confusions", {}))
         sides, shown = (TranslationScores if "bleu" in scores else Scores).sides, list[tuple[str, Any]]()
         for kind, example in reversed(scores["examples"].items()):
             if all(example != other for _, other in shown):

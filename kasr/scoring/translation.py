@@ -62,6 +62,7 @@ class TranslationScores(Scores):
     """Scores of translations. BLEU and chrF range from 0 to 100, and the others are fractions."""
 
     sides: ClassVar[tuple[str, str]] = ("reference", "output")
+    is_speech: ClassVar[bool] = False
 
     details: Sequence[Sentence]
     task: str | None = None

@@ -12,11 +12,12 @@ from kasr.errors import UsageError
 from kasr.inference import InferenceModel, Runner
 from kasr.inference.loading import inference_model
 from kasr.inference.model import take_probe
-from kasr.io import storage
+from kasr.io import console, storage
 from kasr.nn import Network, get_weights, set_weights
 from kasr.nn.network import borrowed_weights, build_network
 from kasr.runs import WEIGHTS, Bundle, integrity, resolving
 from kasr.text import Tokenizer
+from kasr.text.tokenizer import lacks_head
 
 #: The recipe sections whose keys can be set for an import.
 SECTIONS = ("model", "features", "text")
@@ -74,10 +75,11 @@ def import_model(source: str, out: Path, settings: Mapping[str, Any] | None = No
         kinds = " or ".join(each.reads for each in resolving.installed_importers())
         raise UsageError(f"{source}: this is not {kinds}.")
     found = importer.read(source, settings or {})
-    bundle = Bundle.describe(found.model, found.features, found.text, found.tokenizer.blank_id)
-    model = new_model(bundle, found.tokenizer, out)
+    model = new_model(Bundle.of_import(found, source), found.tokenizer, out)
     set_weights(model.network, found.weights, source)
     save_model(out, model, get_weights(model.network))
+    if lacks_head(found.tokenizer.tokens):
+        console.warn(f"{source} has no CTC head, so it cannot transcribe yet. Fine-tune it, with `kasr init --from`.")
     return model
 
 

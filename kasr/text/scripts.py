@@ -1,5 +1,6 @@
 """Words in any script. Where a script has no spaces, each character counts as a word."""
 
+import unicodedata
 from collections.abc import Iterable
 
 import regex
@@ -10,6 +11,7 @@ _UNSPACED = regex.compile(UNSPACED)
 _WORD = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})\S)+")
 _NGRAM_WORD = regex.compile(rf"{UNSPACED}|(?:(?!{UNSPACED})\S)+")
 _PUNCTUATION, _OPENING = regex.compile(r"\p{P}+"), regex.compile(r"[\p{Ps}\p{Pi}]")
+_DIACRITIC = regex.compile(r"(?=\p{M})\p{Diacritic}")
 _SPACE_BESIDE = regex.compile(rf"(?<={UNSPACED}\p{{M}}*) | (?={UNSPACED})")
 
 
@@ -34,6 +36,20 @@ def words(text: str) -> list[str]:
 def ngram_words(text: str) -> list[str]:
     """Like `words`, but with each combining mark separate, since beam search scores a letter before its marks."""
     return _NGRAM_WORD.findall(text) if has_unspaced(text) else text.split()
+
+
+def graphemes(text: str) -> list[str]:
+    """Splits text into letters with their combining marks."""
+    return list(text) if text.isascii() else regex.findall(r"\X", text)
+
+
+def without_diacritics(text: str) -> str:
+    """Removes the combining marks that Unicode calls diacritics: accents, tones and points, but no vowel signs."""
+    if text.isascii():
+        return text
+    decomposed = unicodedata.normalize("NFD", text)
+    bare = _DIACRITIC.sub("", decomposed)
+    return text if bare == decomposed else unicodedata.normalize("NFC", bare)
 
 
 def without_optional_spaces(text: str) -> str:

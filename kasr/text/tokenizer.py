@@ -42,3 +42,12 @@ def token_bytes(token: str) -> bytes:
 def read_tokens(folder: Path) -> list[str]:
     """Every token of `tokens.txt`, the blank included."""
     return [token for _, token in numbered_lines(folder / TOKENS_FILE, any_bytes=True)]
+
+
+def has_whole_words(tokenizer: Tokenizer) -> bool:
+    return all(token.startswith(WORD_START) for token in tokenizer.tokens[:-1])
+
+
+def lacks_head(tokens: Sequence[str]) -> bool:
+    """Whether these are the two classes of an imported encoder, whose head only holds a place."""
+    return [*tokens[:-1]] == [WORD_START]

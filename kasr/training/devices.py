@@ -4,8 +4,6 @@ import collections
 import contextlib
 import itertools
 import os
-import shutil
-import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +15,7 @@ import numpy as np
 from kasr.data.batching import Batch, Batches
 from kasr.errors import KasrError, UsageError
 from kasr.nn import Network
+from kasr.recipe import gpu_name
 from kasr.training.step import Step
 
 #: How many clips are read and augmented at once. Reading from a store mostly waits, so a small machine has more.
@@ -79,17 +78,8 @@ class Devices(ABC):
 
     def unused_gpu_warning(self) -> str | None:
         """A warning if this machine has an NVIDIA GPU that the back end does not see."""
-        hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-        program = shutil.which("nvidia-smi")
-        if self.accelerated or hidden_on_purpose or not program:
+        if self.accelerated or not (name := gpu_name()):
             return None
-        try:
-            listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10).stdout
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        if not listing.startswith("GPU "):
-            return None
-        name = listing.splitlines()[0].partition(": ")[2].partition(" (UUID")[0]
         return (
             f"This machine has a GPU ({name}) that {self.library} cannot use, so training runs on the CPU. "
             f"Install the CUDA libraries with `{self.gpu_remedy}`; --verbose shows what failed to load."

@@ -1,13 +1,14 @@
 """A recipe, built: the model, its data and the callbacks that `kasr train` uses."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from kasr import callbacks as kasr_callbacks
 from kasr.callbacks.publishing import Upload
 from kasr.data import Prepared
-from kasr.errors import ExportError, Interrupted, UsageError, some_of
+from kasr.errors import ExportError, Interrupted, KasrError, UsageError, some_of
 from kasr.inference.loading import load_model
 from kasr.io import console, storage
 from kasr.nn import backend
@@ -59,6 +60,7 @@ class Job:
         loaded = []
         if recipe.init:
             loaded = load_into(recipe.init, network, bundle.features, bool(resuming), network.model_options, tokens)
+            inference_model.bundle = dataclasses.replace(bundle, origin=_origin(recipe.init.source, run))
 
         loader = task.batches(resolved, data.examples, inference_model, loaded)
         self.model = TrainingModel(devices, workers, inference_model, loader)
@@ -105,6 +107,8 @@ class Job:
             chosen.append(kasr_callbacks.ReduceLROnPlateau(**monitoring, **dict(options.plateau)))
         if options.early_stopping:
             chosen.append(kasr_callbacks.EarlyStopping(**monitoring, **dict(options.early_stopping)))
+        if options.build_lm:
+            chosen.append(kasr_callbacks.BuildLanguageModel(folder))
         if self.recipe.export:
             chosen.append(kasr_callbacks.Export(folder, self.recipe.export))
         if isinstance(self.run, StagedRun):
@@ -200,6 +204,15 @@ class Job:
             batch_devices=self._batch_devices,
         )
         self._data.clips.write(self.run.folder)
+
+
+def _origin(source: Any, run: Run) -> dict[str, Any] | None:
+    """The published weights that the run descends from. A run that resumes may have outlived its source."""
+    for model in (*checkpoints(run.folder)[::-1], source):
+        with contextlib.suppress(KasrError):
+            if origin := Bundle.read(model_folder(model)).origin:
+                return origin
+    return None
 
 
 def _open_devices(options: Train, place: cluster.Cluster) -> Devices:

@@ -15,6 +15,7 @@ from kasr.io import console
 from kasr.nn import Network, backend
 from kasr.nn.step import step_scope
 from kasr.recipe import Train
+from kasr.training.transfer import learning_rate_factors
 
 ADAMW_DECAY = 0.01
 #: The fraction of the optimiser's learning rate to use for an update. The first update is step 1.
@@ -38,6 +39,7 @@ class Step(ABC):
         self.network, self.loader, self.optimizer = network, loader, optimizer
         self.options = loader.recipe.train
         self.variables = self.network.trainable_weights
+        self._factors = learning_rate_factors(network, self.options.layer_factors)
         #: The weights that `statistics` will update, and the names of `sums`. Both are found while tracing.
         self.moving_averages: list[Any] = []
         self._sums: list[str] = []
@@ -121,7 +123,11 @@ class Step(ABC):
         """Applies the gradients, and returns the learning rate used. Callbacks see only the unscheduled one."""
         base_rate = ops.convert_to_tensor(self.optimizer.learning_rate) * 1.0
         self.optimizer.learning_rate.assign(base_rate * fraction)
+        before = [ops.convert_to_tensor(weight) * 1.0 for weight, _ in self._factors]
         self.optimizer.apply(gradients, self.variables)
+        # An update is proportional to the learning rate, so scaling it serves every optimiser.
+        for (weight, factor), old in zip(self._factors, before, strict=True):
+            weight.assign(old + (ops.convert_to_tensor(weight) - old) * factor)
         self.optimizer.learning_rate.assign(base_rate)
         return base_rate * fraction
 

@@ -1,7 +1,7 @@
 """`init.from`: starting from another model's weights, with some layers dropped or frozen."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,6 +16,7 @@ from kasr.recipe import Init
 from kasr.recipe.yaml12 import dump_line
 from kasr.runs import WEIGHTS, Bundle, model_folder
 from kasr.text import read_tokens
+from kasr.text.tokenizer import lacks_head
 
 SHOWN = 12
 
@@ -50,15 +51,21 @@ def load_into(
     head = (f"model/{options.head}/",) if options else ()
     embeddings = tuple(f"model/{layer}/" for layer in options.embeddings) if options else ()
     old_tokens = read_tokens(folder) if any(name.startswith(head + embeddings) for name in arrays) else []
+    if lacks_head(old_tokens):
+        arrays = {name: x for name, x in arrays.items() if not (name.startswith(head) and x.shape[-1:] == (2,))}
     comparable = [key for key in features if key in source.features and key != "embedder"]
     changed = [f"features.{key}" for key in comparable if source.features[key] != features[key]]
     outcomes: dict[str, list[str]] = {"loaded": []}
+    matched: set[str] = set()
     for name, weight in weights.items():
         array = arrays.pop(name, None)
-        if array is not None and name.startswith(head) and array.shape[:-1] == tuple(weight.shape[:-1]):
+        by_class = name.startswith(head) and weight.shape[-1] == len(tokens)  # A head may also have a norm.
+        if array is not None and by_class and array.shape == (*weight.shape[:-1], len(old_tokens)):
             array = _by_symbol(array, old_tokens, weight.numpy(), tokens)
+            matched.add(name)
         if array is not None and name.startswith(embeddings) and array.shape[1:] == tuple(weight.shape[1:]):
             array = _by_symbol(array.T, old_tokens[: len(array)], weight.numpy().T, tokens[: weight.shape[0]]).T
+            matched.add(name)
         if name in dropped:
             outcome = "reset, as init.drop asks"
         elif array is None:
@@ -83,7 +90,7 @@ def load_into(
     for outcome, names in {**outcomes, "left unused": list(arrays), "frozen": frozen}.items():
         if names:
             console.say(f"  {outcome}: {_layers(names)}")
-    if tokens != old_tokens and any(name.startswith(head + embeddings) for name in loaded):
+    if tokens != old_tokens and matched.intersection(loaded):
         new = [each for each in tokens if each not in old_tokens]
         gone = [each for each in old_tokens if each not in tokens]
         parts = [f"{what}: {some_of(each, SHOWN, ' ')}" for what, each in (("new", new), ("gone", gone)) if each]
@@ -94,6 +101,14 @@ def load_into(
     if stuck := [name for name in frozen if name not in loaded and name.startswith("model/")]:
         console.warn(f"These are frozen at random values: {_layers(stuck)}. Take them out of init.freeze.")
     return loaded
+
+
+def learning_rate_factors(network: keras.Layer, patterns: Mapping[str, float]) -> list[tuple[Any, float]]:
+    """The trainable weights whose learning rate `train.layer_factors` changes. The last pattern that matches counts."""
+    weights, factors = named_weights(network), dict[str, float]()
+    for pattern, factor in patterns.items():
+        factors |= dict.fromkeys(_matching([pattern], weights, "train.layer_factors"), factor)
+    return [(weights[name], factor) for name, factor in factors.items() if weights[name].trainable and factor != 1]
 
 
 def _short(name: str) -> str:

@@ -25,13 +25,13 @@ from kasr.data.sources import read_source
 from kasr.io import storage
 from kasr.nn import sum_over_time
 from kasr.nn.network import get_weights
-from kasr.recipe import choose, load_recipe
+from kasr.recipe import choose
 from kasr.runs import model_folder
+from kasr.runs.hugging_face import HuggingFace
 from kasr.tasks.ctc.loading import FrozenCache
 from kasr.text import read_tokens
 from kasr_plugins.wav2vec2 import Wav2Vec2
-from kasr_plugins.wav2vec2.importer import HuggingFace
-from kasr_plugins.wav2vec2.offer import SOURCE, is_english
+from kasr_plugins.wav2vec2.fine_tuning import SOURCE
 
 REFERENCE = ROOT / "tests" / "wav2vec2_reference"
 #: Each token, and its row in transformers' output.
@@ -254,24 +254,6 @@ def test_a_frequency_mask_does_not_silence_a_waveform(section):
     draws = mask.draw(np.random.default_rng(0), 0.0, None)[None].astype(np.float32)
     masked, _ = mask.transform(np.ones((1, 1000, 1), np.float32), np.array([1000], np.int32), draws)
     assert np.mean(masked) > 0.5
-
-
-def test_init_offers_the_pretrained_model_for_english_while_offline(hub, tones):
-    assert "kasr init demo:dev --pretrained" in cli("init", "demo:dev", "--out", "scratch.yaml").stdout
-    assert load_recipe("scratch.yaml").init is None
-    assert "Next: kasr train demo_dev-pretrained.yaml" in cli("init", "demo:dev", "--pretrained").stdout
-    offered, packaged = load_recipe("demo_dev-pretrained.yaml"), load_recipe("an4_wav2vec2")
-    assert (offered.init, offered.model, offered.features) == (packaged.init, packaged.model, packaged.features)
-    assert "pretrained" not in cli("init", tones).stdout
-    assert "may not suit" in cli("init", tones, "--pretrained").stderr
-    assert not hub
-
-
-def test_english_is_told_from_related_languages():
-    assert is_english(["turn the kitchen light off", "she sells sea shells"])
-    assert is_english(["p i t t s b u r g h", "one five two one three"])
-    assert not is_english(["was ist in dem haus", "we hebben het of dat", "no me gusta", "on a vu but"])
-    assert not is_english([""])
 
 
 @pytest.mark.slow

@@ -38,6 +38,20 @@ def test_conformer_variants_conform(options, check, tmp_path):
     testing.run_check(check, "conformer", tmp_path, options)
 
 
+@pytest.mark.parametrize("check", ["lengths", "padding", "streaming"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pool_after": None, "chunk_frames": 3, "history_chunks": 1},
+        {"pool_after": 1, "chunk_frames": 2, "history_chunks": 2, "blocks": 2},
+        {"pool_after": 0, "chunk_frames": 1, "history_chunks": 0},
+    ],
+    ids=str,
+)
+def test_whisper_variants_conform(options, check, tmp_path):
+    testing.run_check(check, "whisper", tmp_path, options)
+
+
 class FaultyNetwork(ToyNetwork):
     def __init__(self, options, classes):
         super().__init__(options, classes)
@@ -86,7 +100,8 @@ def test_each_check_catches_its_fault(check, tmp_path):
 
 @pytest.mark.parametrize("name", [*INSTALLED, "conformer-streaming"])
 def test_every_models_frozen_folder_still_loads(name):
-    testing.check_frozen(FROZEN / "format-1" / name)
+    (folder,) = [each for each in FROZEN.glob(f"format-*/{name}") if (each / "model").is_dir()]
+    testing.check_frozen(folder)
 
 
 def test_the_frozen_export_still_loads():

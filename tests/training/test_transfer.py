@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import FROZEN, TINY_CONFORMER, cli, fit, saved_weights, write_recipe
+from support import FROZEN, ROOT, TINY_CONFORMER, assert_same_weights, cli, fit, saved_weights, write_recipe
 
 import kasr
 from kasr.errors import UsageError
 from kasr.nn.network import get_weights
+from kasr.runs import Bundle, model_folder
 from kasr.testing import write_tones
 
 SOURCE = FROZEN / "format-1/conformer/model"
@@ -57,6 +58,25 @@ def test_dropped_layers_start_afresh_and_frozen_ones_stay(recipe, capsys):
     assert still == {name for name in last if any(each in name for each in ("front_end", "subsampling", "convolution"))}
 
 
+def test_a_norm_in_the_head_is_loaded_whole_whatever_the_alphabet(tmp_path, tones):
+    source = ROOT / "tests/wav2vec2_reference/large"
+    bundle = Bundle.read(model_folder(source))
+    sections = {"model": bundle.model, "features": bundle.features, "init": {"from": str(source)}}
+    found = get_weights(kasr.build(write_recipe(tmp_path / "large.yaml", tones, **sections)).model.network)
+    for name in ("model/head/norm/gamma", "model/head/norm/beta"):
+        np.testing.assert_array_equal(found[name], saved_weights(model_folder(source))[name])
+
+
+@pytest.mark.parametrize(("optimizer", "devices"), [("adamw", 1), ("sgd", 2)])
+def test_a_layers_factor_acts_as_its_learning_rate(tmp_path, tones, optimizer, devices):
+    recipe = write_recipe(tmp_path / "toy.yaml", tones)
+    one_step = {"train.max_steps": 1, "train.optimizer": optimizer, "train.devices": devices, "train.weight_decay": 0.5}
+    plain, faster = (get_weights(fit(recipe, one_step | {"train.learning_rate": lr})[0].network) for lr in (0.01, 0.03))
+    found = get_weights(fit(recipe, one_step | {"train.layer_factors": {"h*": 3, "hidden": 1}})[0].network)
+    assert_same_weights(found, plain | {name: faster[name] for name in faster if "head" in name}, atol=1e-6)
+    assert np.abs(found["model/head/kernel"] - plain["model/head/kernel"]).max() > 1e-3
+
+
 def test_a_run_resumes_after_its_source_is_gone(tmp_path, tones):
     kasr.train(write_recipe(tmp_path / "first.yaml", tones))
     recipe = write_recipe(tmp_path / "second.yaml", tones, init={"from": "runs/first", "freeze": "hidden"})
@@ -80,6 +100,7 @@ def test_other_features_are_measured_anew_with_a_warning(recipe, capsys):
         ({"init.from": "nowhere"}, "init.from: .*no such folder"),
         ({"init.from": SOURCE.with_name("export")}, "is an export"),
         ({"init.drop": "blocks"}, "no layer 'blocks'. It has: block_0"),
+        ({"train.layer_factors": {"top": 2}}, "train.layer_factors: the model has no layer 'top'"),
         ({"init.freeze": "*"}, "every layer is frozen"),
         ({"model.name": "toy"}, "fits this model. Copy its section, model: {name: conformer"),
     ],

@@ -190,7 +190,7 @@ class BeamSearch:
                     for word in words:
                         state, factor = scorer.advance(state, word)
                         gain, history = gain * factor, hash((history, word))
-                look_ahead = scorer.look_ahead(state[1], partial)
+                look_ahead = scorer.look_ahead(state, partial)
                 gain *= look_ahead
                 if gain <= best * min_ratio:
                     continue

@@ -11,9 +11,12 @@ import numpy as np
 
 from kasr.errors import DataError
 from kasr.io import storage
+from kasr.text import WORD_START
 
 MARKERS = ("<unk>", "<s>", "</s>")
 UNKNOWN, BEGIN, END = range(3)
+#: The default orders of models of words and of characters.
+WORD_ORDER, CHARACTER_ORDER = 3, 6
 #: For counts of 0, 1, 2 and more, when the text is too small or too regular to estimate them.
 FALLBACK_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)
 
@@ -111,6 +114,11 @@ class KneserNey:
                     for log_prob, gram, back_off in entries
                 )
         yield "\n\\end\\\n"
+
+
+def spelled(words: Sequence[str]) -> list[str]:
+    """A sentence as a character model learns it, with `WORD_START` before each word."""
+    return [character for word in words for character in WORD_START + word]
 
 
 def _encode(sentences: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray]:

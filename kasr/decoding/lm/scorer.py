@@ -12,8 +12,9 @@ import numpy as np
 from kasr.decoding.lm.ngram import BEGIN, END, LN_10, UNKNOWN, Context, LanguageModel
 from kasr.errors import UsageError, some_of
 from kasr.io import console
-from kasr.text import scripts
+from kasr.text import WORD_START, scripts
 
+SPACE = WORD_START.encode()
 _SAMPLE = 300
 #: Past this many letters an unknown word's cost grows with its length, or words run together would pay only once.
 TYPICAL_WORD = 6
@@ -49,15 +50,22 @@ class MatchedModel:
 
     def __init__(self, model: LanguageModel, normalize: Callable[[str], str], can_spell: Callable[[str], bool]) -> None:
         self.model = model
-        unigrams = {word: value for word, value in model.unigrams.items() if word not in (BEGIN, END, UNKNOWN)}
+        #: Whether the model's words are characters, with `SPACE` before each word of a text.
+        self.spells = SPACE in model.unigrams and all(
+            len(word.decode(errors="replace")) == 1 for word in model.unigrams.keys() - {BEGIN, END, UNKNOWN}
+        )
+        markers = (BEGIN, END, UNKNOWN, SPACE) if self.spells else (BEGIN, END, UNKNOWN)
+        unigrams = {word: value for word, value in model.unigrams.items() if word not in markers}
         ranked = sorted(unigrams, key=unigrams.__getitem__)
         #: From the acoustic model's spelling to the language model's.
         self.names = {normalize(word.decode(errors="replace")).encode(): word for word in ranked}
         self.names = {spelling: word for spelling, word in self.names.items() if len(spelling.split()) == 1}
         if not any(can_spell(word.decode()) for word in reversed(self.names)):
             self.names = _in_one_case(self.names, can_spell)
+        if self.spells:  # Normalising a character alone would lose one that counts only inside a word.
+            self.names |= {character: character for character in (*unigrams, SPACE)}
         self._check(ranked[::-1], can_spell)
-        self.vocabulary = Vocabulary({spelling: unigrams[word] for spelling, word in self.names.items()})
+        self.vocabulary = Vocabulary({spelling: model.unigrams[word] for spelling, word in self.names.items()})
         # A closed model gives `<unk>` no probability, or next to none. Its rarest word then stands in for it.
         self.has_unknown = model.unigrams[UNKNOWN] > -50 * LN_10
         rarest = next((unigrams[word] for word in ranked if unigrams[word] > -50 * LN_10), 0.0)
@@ -105,6 +113,8 @@ class LanguageModelScorer:
     and each hotword phrase `hotword_weight` for each of its characters. Hotwords and the words of a
     `lexicon` are never penalised. Unknown words in a row cost what they would as one word, so joining them
     gains nothing. With a lexicon, or if `closed`, other unknown words get the factor 0.
+
+    A character model knows every word. Each character, and the space before the word, then earns `word_bonus`.
     """
 
     def __init__(
@@ -124,6 +134,9 @@ class LanguageModelScorer:
         self._by_character = bool(lm and lm.model.by_character)
         self._lm = lm if lm_weight else None
         self._weight, self._bonus, self._penalty = lm_weight, word_bonus, unknown_penalty
+        self._spells = bool(self._lm and self._lm.spells)
+        if closed and lm and lm.spells and not lexicon:
+            raise UsageError(f"{lm.model.path}: a character model has no words to close the vocabulary. Add a lexicon.")
         self._allowed = lexicon or (lm.vocabulary if lm and closed else None)
         phrases = {tuple(self.split(phrase.encode() + b" ")[0]) for phrase in hotwords}
         self._phrases = {phrase: hotword_weight * len(b"".join(phrase).decode()) for phrase in phrases}
@@ -141,7 +154,12 @@ class LanguageModelScorer:
         self.boosts, self.closed = bool(self._phrases), self._allowed is not None
         self.start: State = (self._truncated((BEGIN,)), (), 0)
         self.advance = functools.lru_cache(_CACHED)(self._advance)
-        self.look_ahead = functools.lru_cache(_CACHED)(self._look_ahead)
+        self._estimate = functools.lru_cache(_CACHED)(self._look_ahead)
+        self._character = functools.lru_cache(_CACHED)(self._score_character)
+
+    def look_ahead(self, state: State, partial: bytes) -> float:
+        """Estimates the factor that an unfinished word or phrase will get. It only affects pruning."""
+        return self._estimate(state[0] if self._spells else (), state[1], partial)
 
     def in_hotword(self, token: bytes) -> bool:
         return token.strip() in self._hotword_text
@@ -177,7 +195,9 @@ class LanguageModelScorer:
         if self._allowed and not listed:
             return state, 0.0
         score = self._bonus
-        if lm := self._lm:
+        if self._spells:
+            context, score = self._spell(context, word)
+        elif lm := self._lm:
             name = lm.names.get(word, UNKNOWN)
             unknown = name == UNKNOWN and not listed
             spelled = unknown and not self._by_character and not scripts.has_unspaced(word.decode(errors="replace"))
@@ -196,16 +216,30 @@ class LanguageModelScorer:
             recent = next((tail for tail in tails if tail in self._starts), ())
         return (context, recent, run), _factor(score)
 
-    def _look_ahead(self, recent: Context, partial: bytes) -> float:
-        """Estimates the factor that an unfinished word or phrase will get. It only affects pruning."""
-        score = 0.0
+    def _spell(self, context: Context, word: bytes) -> tuple[Context, float]:
+        """Returns a character model's context after a word, or the start of one, and the score of its characters."""
+        total = 0.0
+        for character in WORD_START + word.decode(errors="ignore"):
+            context, score = self._character(context, character)
+            total += score
+        return context, total
+
+    def _score_character(self, context: Context, character: str) -> tuple[Context, float]:
+        assert self._lm
+        name = self._lm.names.get(character.encode(), UNKNOWN)
+        log_prob = self._lm.unknown if name == UNKNOWN else self._lm.model.log_prob(context, name)
+        return self._truncated((*context, name)), self._weight * log_prob + self._bonus
+
+    def _look_ahead(self, context: Context, recent: Context, partial: bytes) -> float:
+        score = self._spell(context, partial)[1] if self._spells else 0.0
         if self._phrases:
             tails = (b" ".join((*recent[skipped:], partial)) for skipped in range(len(recent) + 1))
-            score = max(self._partial_bonuses.get(tail, 0.0) for tail in tails)
+            score += max(self._partial_bonuses.get(tail, 0.0) for tail in tails)
         if partial:
             listed = any(words and words.best_from(partial) is not None for words in (self._allowed, self._hotwords))
             if self._allowed and not listed:
                 return 0.0
+        if partial and not self._spells:
             score += self._bonus
             if lm := self._lm:
                 known = lm.vocabulary.best_from(partial)

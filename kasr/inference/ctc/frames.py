@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from kasr.data import pad_rows
-from kasr.inference.recognizer import UNSEGMENTED_SECONDS
 from kasr.inference.runners import Runner
+from kasr.runs import Bundle
 
 #: Takes the next frames [T, V].
 Emit = Callable[[np.ndarray], object]
@@ -104,12 +104,10 @@ class StreamedFrames:
 class RecordingFrames:
     """Runs a short recording whole. A long one is streamed if the network can stream, and is segmented otherwise."""
 
-    def __init__(
-        self, runner: Runner, emit: Emit, sample_rate: int, frame_seconds: float, tokens: Sequence[bytes]
-    ) -> None:
+    def __init__(self, runner: Runner, emit: Emit, bundle: Bundle, tokens: Sequence[bytes]) -> None:
         """`tokens` are the bytes of each class before the blank."""
-        self._runner, self._emit, self._limit = runner, emit, UNSEGMENTED_SECONDS * sample_rate
-        self._segmenting = sample_rate, frame_seconds, tokens
+        self._runner, self._emit, self._limit = runner, emit, bundle.whole_seconds * bundle.sample_rate
+        self._segmenting = bundle.sample_rate, bundle.frame_seconds, tokens
         self._blocks, self._size = list[np.ndarray](), 0
         self._long: FrameSource | None = None
 

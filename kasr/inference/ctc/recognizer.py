@@ -18,7 +18,8 @@ from kasr.inference.model import probe_values
 from kasr.inference.recognizer import Clip, DecodingSession, Recognizer
 from kasr.inference.runners import Runner
 from kasr.runs import Bundle, is_complete
-from kasr.text import WORD_START, Tokenizer
+from kasr.text import Tokenizer
+from kasr.text.tokenizer import lacks_head
 
 
 class CtcRecognizer(Recognizer):
@@ -45,6 +46,7 @@ class CtcRecognizer(Recognizer):
         return self.with_decoder(self.decoder.greedy())
 
     def check(self) -> None:
+        self._require_head()
         self.decoder.check()
 
     def session(self, streaming: bool = False) -> "CtcSession":
@@ -58,6 +60,7 @@ class CtcRecognizer(Recognizer):
 
     def align(self, audio: Clip, text: str, sample_rate: int | None = None) -> Transcript:
         """The words of `text`, as they are written, with their times in the recording."""
+        self._require_head()
         aligner = TextAligner(text, self.tokenizer, self.text.normalize, self.bundle.frame_seconds)
         return aligner.result(self.emit_frames(audio, aligner.feed, sample_rate))
 
@@ -75,11 +78,10 @@ class CtcRecognizer(Recognizer):
     def frame_source(self, emit: Emit, streaming: bool = False) -> FrameSource:
         if streaming:
             return StreamedFrames(self.runner, emit)
-        return RecordingFrames(self.runner, emit, self.sample_rate, self.bundle.frame_seconds, self.decoder.token_bytes)
+        return RecordingFrames(self.runner, emit, self.bundle, self.decoder.token_bytes)
 
     def search(self) -> Search:
-        if self.tokenizer.tokens[:-1] == [WORD_START]:
-            raise UsageError("This model has no trained CTC head, so it gives no text. Fine-tune it, with init.from.")
+        self._require_head()
         return self.decoder.search()
 
     def probe(self) -> np.ndarray:
@@ -94,6 +96,13 @@ class CtcRecognizer(Recognizer):
                 model = self.tokenizer, self.text.normalize, self.bundle.frame_seconds
                 return self.with_decoder(CtcDecoder.stored(decode, folder, *model))
         return self
+
+    def _require_head(self) -> None:
+        if lacks_head(self.tokenizer.tokens):
+            raise UsageError(
+                "This model has no trained CTC head, so it gives no text. "
+                "Fine-tune it on your data: `kasr init DATA --from MODEL` writes the recipe."
+            )
 
     def _store(self, folder: Path) -> dict[str, Any]:
         return {"decode": self.decoder.save(folder)}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kasr.data import Dataset
+from kasr.data import Dataset, Record
 from kasr.data.clips import records_in
 from kasr.inference.ctc.decoder import LM_WEIGHT_KEYS, CtcDecoder
 from kasr.inference.ctc.recognizer import CtcRecognizer
@@ -14,8 +14,11 @@ from kasr.inference.recognizer import short_batches
 from kasr.io import console, storage
 from kasr.runs import Bundle, integrity
 from kasr.scoring import Scores, compare
+from kasr.scoring.scores import show
 from kasr.text import normalize
 
+#: Each clip's reference, and its log-probabilities in segments.
+Cached = list[tuple[str, list[np.ndarray]]]
 MAX_PENALTY = 20.0
 #: With fewer word errors than this to learn from, the tuned weights depend largely on chance.
 FEW_ERRORS = 50
@@ -37,16 +40,33 @@ class Tuning:
 def tune(
     model: CtcRecognizer, sets: Sequence[Dataset], trials: int, max_weight: float, max_bonus: float
 ) -> tuple[CtcDecoder, Tuning]:
-    """Random trials over the whole range, then ever closer to the best. A tie goes to fewer wrong characters."""
-    cached = _cache(model, sets)
-    greedy = _score(model.decoder.greedy(), cached)
+    """Finds the weights with the lowest WER."""
+    cached = cache_frames(model, records_in(sets))
+    greedy = score_frames(model.decoder.greedy(), cached)
     if greedy.errors < FEW_ERRORS:
         console.warn(f"Greedy search makes only {greedy.errors} errors on this data, so the weights are a rough guess.")
+    decoder, untuned, tuned = search_weights(model.decoder, cached, trials, max_weight, max_bonus)
+    wers = {"greedy_wer": greedy.wer, "untuned_wer": untuned.wer, "wer": tuned.wer}
+    return decoder, Tuning(**decoder.weights, **wers, words=greedy.words)
+
+
+def search_weights(
+    decoder: CtcDecoder, cached: Cached, trials: int, max_weight: float, max_bonus: float, metric: str = "wer"
+) -> tuple[CtcDecoder, Scores, Scores]:
+    """The tuned decoder, and the scores with the initial weights and with its own.
+
+    Random trials cover the whole range, and then come ever closer to the best. A tie goes to the other error rate.
+    """
     low, high = np.array([0, -max_bonus, 0]), np.array([max_weight, max_bonus, MAX_PENALTY])
-    start = np.array([model.decoder.weights[name] for name in LM_WEIGHT_KEYS])
+    start = np.array([decoder.weights[name] for name in LM_WEIGHT_KEYS])
     rng = np.random.default_rng(0)
-    results: dict[tuple[float, ...], tuple[float, float, float]] = {}
+    results: dict[tuple[float, ...], Scores] = {}
     best = tuple(start.tolist())
+
+    def rank(point: tuple[float, ...]) -> tuple[float, ...]:
+        distance = float(np.abs((point - start) / np.maximum(high - low, 1)).sum())
+        return getattr(results[point], metric), results[point].wer + results[point].cer, distance
+
     with console.progress("Tuning", trials) as update:
         for trial in range(trials):
             if not trial:
@@ -56,13 +76,10 @@ def tune(
             else:
                 step = rng.normal(size=3) * (high - low) * 0.2 * (1.1 - trial / trials)
                 point = tuple(np.clip(best + step, low, high).round(2).tolist())
-            scores = _score(model.decoder.changed(dict(zip(LM_WEIGHT_KEYS, point, strict=True))), cached)
-            results[point] = scores.wer, scores.cer, float(np.abs((point - start) / np.maximum(high - low, 1)).sum())
-            best = min(results, key=results.__getitem__)
-            update(trial + 1, f"best WER {results[best][0]:.2%}")
-    weights = dict(zip(LM_WEIGHT_KEYS, best, strict=True))
-    wers = {"greedy_wer": greedy.wer, "untuned_wer": next(iter(results.values()))[0], "wer": results[best][0]}
-    return model.decoder.tuned(weights), Tuning(**weights, **wers, words=greedy.words)
+            results[point] = score_frames(decoder.changed(dict(zip(LM_WEIGHT_KEYS, point, strict=True))), cached)
+            best = min(best, point, key=rank)
+            update(trial + 1, f"best {show(metric, getattr(results[best], metric))}")
+    return decoder.tuned(dict(zip(LM_WEIGHT_KEYS, best, strict=True))), next(iter(results.values())), results[best]
 
 
 def store(decoder: CtcDecoder, folder: Path, with_files: bool = True) -> None:
@@ -85,13 +102,11 @@ def store(decoder: CtcDecoder, folder: Path, with_files: bool = True) -> None:
                 path.unlink()
 
 
-def _cache(model: CtcRecognizer, sets: Sequence[Dataset]) -> list[tuple[str, list[np.ndarray]]]:
-    """Each clip's reference, and its log-probabilities in segments."""
-    records = records_in(sets)
+def cache_frames(model: CtcRecognizer, records: Sequence[Record]) -> Cached:
     segments: list[list[np.ndarray]] = [[] for _ in records]
     done = 0
     with console.progress("Running the network", len(records)) as update:
-        for batch in short_batches(records):
+        for batch in short_batches(records, model.bundle.whole_seconds):
             clips = [model.samples(records[index].audio) for index in batch]
             for index, log_probs in zip(batch, model.log_probs(clips), strict=True):
                 segments[index].append(log_probs.copy())
@@ -102,7 +117,7 @@ def _cache(model: CtcRecognizer, sets: Sequence[Dataset]) -> list[tuple[str, lis
     return [(normalize(record.text, model.text.normalize), own) for record, own in zip(records, segments, strict=True)]
 
 
-def _score(decoder: CtcDecoder, cached: Sequence[tuple[str, list[np.ndarray]]]) -> Scores:
+def score_frames(decoder: CtcDecoder, cached: Cached) -> Scores:
     utterances = []
     for reference, segments in cached:
         search = decoder.search()

@@ -11,7 +11,6 @@ from kasr.data import Record, require_audio
 from kasr.errors import ExportError
 from kasr.inference import Runner
 from kasr.inference.ctc.recognizer import CtcRecognizer, CtcSession
-from kasr.inference.recognizer import UNSEGMENTED_SECONDS
 from kasr.io import console
 from kasr.nn import backend, get_weights
 from kasr.nn.network import borrowed_weights
@@ -32,7 +31,7 @@ NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
 def verify_export(source: Any, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
-    records = [record for record in records if record.seconds <= UNSEGMENTED_SECONDS]
+    records = [record for record in records if record.seconds <= source.bundle.whole_seconds]
     source, export = source.greedy(), export.greedy()  # A search would hide errors.
     results = {"verification": verify(source, export, records, exporter)}
     if export.runner.inputs("transcribe") and export.runner.inputs("stream"):

@@ -94,6 +94,16 @@ class Conformer(Model):
     def output_length(self, frames: int) -> int:
         return -(-frames // self.subsampling)
 
+    def costs(self, inputs: int) -> Mapping[str, tuple[int, float]]:
+        channels, stages = self.subsampling_channels or self.width, len(self.strides)
+        bands, convolutions = -(-inputs // 2**stages), 9 * channels**2 * max(0, stages - 1)
+        projection = bands * (channels if stages else 1) * self.width
+        block = self.width * (self.width * (4 * self.feed_forward_factor + 8) + self.kernel)
+        layers = {"projection": projection} | dict.fromkeys(self.activations, block)
+        return {"subsampling": (convolutions, convolutions * bands / self.subsampling)} | {
+            name: (size, size / self.subsampling) for name, size in layers.items()
+        }
+
     def build(self, inputs: int, classes: int) -> Any:
         from kasr_plugins.conformer.network import ConformerNetwork
 

@@ -7,12 +7,11 @@ import numpy as np
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Dropout, valid_frames
+from kasr.nn import Carry, Chunks, Dropout, attention_bias, valid_frames
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.layers import branch_end, norm
 
 GRAPHCORE_FRAMES = 1500  # Graphcore's model divides by the square root of its fixed input length.
-MASKED = -1e4  # Its exponential is zero, and it fits in float16.
 #: When streaming, frames are delayed by this many, so that the front end's window has time to fill. Training shifts its
 #: chunks by the same amount, so the first chunk is that much shorter.
 LATE_FRAMES = 1
@@ -27,7 +26,7 @@ class Frames:
 
     #: [B, T, 1], with 1 for a valid frame and 0 for padding.
     valid: Tensor
-    #: [B, 1 or T, S], with `MASKED` where a query must not attend to a key.
+    #: [B, 1 or T, S], very negative where a query must not attend to a key.
     bias: Tensor
     #: [S + T, D] sinusoids of the distances S - 1, S - 2, ..., -T from key to query.
     positions: Tensor
@@ -35,20 +34,14 @@ class Frames:
 
 
 def whole_clips(options: Conformer, lengths: Tensor, time: Tensor, dtype: str) -> Frames:
-    valid = valid_frames(lengths, time, dtype)
-    visible = valid[:, None, :]
-    if options.chunk_frames:
-        chunks = (ops.arange(time, dtype="int32") + LATE_FRAMES) // options.chunk_frames
-        age = chunks[:, None] - chunks[None, :]
-        visible *= ops.cast((age >= 0) & (age <= options.history_chunks), dtype)
-    return Frames(valid[:, :, None], (1 - visible) * MASKED, _sinusoids(time, time, options.width, dtype))
+    chunks = Chunks(options.chunk_frames, options.history_chunks, LATE_FRAMES) if options.chunk_frames else None
+    valid, bias = valid_frames(lengths, time, dtype)[:, :, None], attention_bias(lengths, time, dtype, chunks)
+    return Frames(valid, bias, _sinusoids(time, time, options.width, dtype))
 
 
 def one_chunk(options: Conformer, valid: Tensor, carry: Carry) -> Frames:
-    time = valid.shape[1]
-    visible = carry.history("keys_valid", valid, options.history_chunks * time)[:, None, :]
-    positions = _sinusoids(visible.shape[2], time, options.width, "float32")
-    return Frames(valid[:, :, None], (1 - visible) * MASKED, positions, carry)
+    bias = carry.attention_bias("keys_valid", valid, options.history_chunks)
+    return Frames(valid[:, :, None], bias, _sinusoids(bias.shape[2], valid.shape[1], options.width, "float32"), carry)
 
 
 def _sinusoids(keys: Tensor, queries: Tensor, width: int, dtype: str) -> Tensor:

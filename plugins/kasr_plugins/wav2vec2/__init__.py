@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from kasr.contracts import Features, Model, Offer
+from kasr.contracts import Features, FineTuning, Model, Offer
 from kasr.errors import UsageError
-from kasr_plugins.wav2vec2.offer import fine_tuning
+from kasr_plugins.wav2vec2.fine_tuning import english_offer, top_blocks_only
 
 SIZES: dict[str, dict[str, Any]] = {
     "base": {"width": 768, "heads": 12, "blocks": 12, "conv_norm": "group", "conv_bias": False, "pre_norm": False},
@@ -116,4 +116,18 @@ class Wav2Vec2(Model):
 
     @classmethod
     def offer(cls, texts: Sequence[str], hours: float) -> Offer:
-        return fine_tuning(texts, hours)
+        return english_offer(hours)
+
+    def fine_tuning(self, job: FineTuning) -> Mapping[str, Any]:
+        return top_blocks_only(self.blocks, job)
+
+    def costs(self, inputs: int) -> Mapping[str, tuple[int, float]]:
+        sizes = zip((1, *self.conv_channels), self.conv_channels, self.conv_kernels, self.conv_strides, strict=False)
+        parameters, work, hop = 0, 0.0, 1
+        for before, after, kernel, stride in sizes:
+            hop *= stride
+            parameters, work = parameters + before * after * kernel, work + before * after * kernel / hop
+        embedding = self.width * (self.conv_channels[-1] + self.position_kernel * self.width // self.position_groups)
+        block = self.width * (4 * self.width + 2 * self.feed_forward)
+        layers = {"embedding": embedding} | dict.fromkeys(self.activations, block)
+        return {"feature_encoder": (parameters, work)} | {name: (size, size / hop) for name, size in layers.items()}

@@ -6,15 +6,10 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import LayerNorm, at_least, convolve, keep_float, mask_padding, sum_over_time
+from kasr.nn import LayerNorm, at_least, convolve, gelu, keep_float, mask_padding, sum_over_time
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
 EPSILON = 1e-5  # The published models' `norm_epsilon` does not apply to these norms.
-
-
-def gelu(x: Tensor) -> Tensor:
-    """The exact GELU. TensorFlow's own uses erfc, which ONNX lacks. TFLite fuses either form into one operation."""
-    return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
 
 
 class Samples(layers.Layer):

@@ -1,0 +1,175 @@
+"""Writes a starter recipe for `kasr init`, sized to the data."""
+
+import functools
+import os
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kasr import registry
+from kasr.contracts import LANGUAGE_CODE, FineTuning, Normalization
+from kasr.data.records import Dataset
+from kasr.data.sources import own_splits
+from kasr.data.starter import transcripts
+from kasr.data.starter.estimates import about_costs
+from kasr.data.starter.pretrained import Start, fine_tuning_sections, merged, named_start, offered_starts
+from kasr.data.starter.scratch import scratch_sections
+from kasr.data.starter.signs import sign_sections
+from kasr.errors import DataError, UsageError
+from kasr.io.remote import is_url
+from kasr.recipe import gpu_name, yaml12
+from kasr.recipe.loading import check_recipe
+from kasr.recipe.paths import names_corpus, parallel_files
+from kasr.text import normalize
+
+MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
+DEV_UTTERANCES = 2000
+LONGEST_SECONDS = 90
+_ORDER = ("data", "text", "features", "augment", "model", "init", "decode", "train", "export")
+_ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
+_ABOUT_AUGMENT = "non_speech teaches the model to output nothing for noise, and volume to recognise quiet speech."
+_ABOUT_TRAIN = "build_lm adds a language model of the training text to the best model, if that helps on dev."
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A recipe's YAML, and a `summary` of what it will make."""
+
+    text: str
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class Starter:
+    """`dataset` is the measured data of `source`, and `folder` is where the recipe will be saved."""
+
+    source: str
+    dataset: Dataset
+    folder: Path
+    streaming: bool = False
+
+    @functools.cached_property
+    def rules(self) -> dict[str, str]:
+        """The text normalisation rules, with the language that most rows give, if any."""
+        languages = Counter(record.language for record in self.dataset.records)
+        language = max(languages, key=languages.__getitem__, default=None)
+        known = language and re.fullmatch(LANGUAGE_CODE, language)
+        return {"case": "lower", "punctuation": "remove"} | ({"language": language} if language and known else {})
+
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        rules = Normalization.model_validate(self.rules)
+        return [normalize(record.text, rules) for record in self.dataset.records]
+
+    @property
+    def is_speech(self) -> bool:
+        return all("audio" in record.inputs for record in self.dataset.records)
+
+    @functools.cached_property
+    def tokens(self) -> tuple[dict[str, Any], str]:
+        return transcripts.choose_tokens(self.texts, self.dataset.hours)
+
+    @property
+    def whole_words(self) -> bool:
+        return bool(self.tokens[0]["name"] == "word")
+
+    def about_marks(self) -> str:
+        return transcripts.about_marks([record.text for record in self.dataset.records]) if self.is_speech else ""
+
+    def best_start(self) -> Start | None:
+        """The published weights that suit the language, the hours, this machine and `streaming` best, if any."""
+        if not self.is_speech:
+            return None
+        self._require_utterances()
+        stated = re.split("[-_]", self.rules.get("language", "").lower())[0]
+        language = "en" if stated in ("en", "eng") or (not stated and transcripts.is_english(self.texts)) else stated
+        starts = offered_starts(self.texts, self.dataset.hours, language, self.whole_words)
+        return next((start for start in starts if self._fine_tuning(start)), None)
+
+    def start_from(self, model: str) -> Start:
+        return named_start(model, self._relative(model) if os.path.exists(model) else model)
+
+    def recipe(self, start: Start | None = None) -> Draft:
+        """The recipe that fine-tunes `start`, or else trains from scratch."""
+        dataset = self.dataset
+        if not self.is_speech:
+            signs = {"data": self._data_section(), **sign_sections(self.source, dataset)}
+            return Draft(_as_yaml(f"{len(dataset.records):,} sentences", signs))
+        hours, longest, (text, why) = dataset.hours, self._require_utterances(), self.tokens
+        data, about_data = self._data_section()
+        data |= {"max_seconds": longest, "cache": "memory" if hours <= MEMORY_CACHE_UP_TO_HOURS else "none"}
+        own = self._fine_tuning(start) if start else scratch_sections(hours, self._frame_rate, self.streaming)
+        if own is None:
+            raise UsageError("--streaming: this model cannot stream. Start from one that can, or leave out --from.")
+        text = own.get("text", text)
+        shared = {"build_lm": True} if text["name"] == "word" else {"monitor": "cer", "build_lm": True}
+        sections = merged({"data": data}, own, {"train": shared, "text": text | {"normalize": self.rules}})
+        notes = {"data": about_data, "init": f"{start.offer.about}." if start else "", "train": _ABOUT_TRAIN}
+        notes["text"] = f"{why if text['name'] == self.tokens[0]['name'] else ''}\n{self.about_marks()}".strip()
+        notes["augment"] = _ABOUT_AUGMENT
+        noted = {key: (sections[key], notes.get(key, "")) for key in _ORDER if sections.get(key)}
+        summary = [
+            transcripts.about_alphabet(self.texts),
+            f"Start: {start.offer.about if start else 'from scratch'}",
+            about_costs(check_recipe(sections, base=self.folder), hours),
+        ]
+        amount = f"{len(self.texts):,} utterances ({hours:.3g} hours)"
+        return Draft(_as_yaml(amount, noted), "\n".join(filter(None, summary)))
+
+    @functools.cached_property
+    def _seconds(self) -> np.ndarray:
+        return np.array([record.seconds for record in self.dataset.records])
+
+    @functools.cached_property
+    def _frame_rate(self) -> float:
+        return transcripts.frame_rate_needed(self.tokens[0], self.texts, self._seconds)
+
+    def _fine_tuning(self, start: Start) -> dict[str, Any] | None:
+        facts = self.dataset.hours, self._frame_rate, self.whole_words, start.has_head
+        return fine_tuning_sections(start, FineTuning(*facts, self.streaming, gpu=bool(gpu_name())))
+
+    def _require_utterances(self) -> int:
+        """Returns the length of the longest clip to train on, in seconds."""
+        source, dataset, texts, seconds = self.source, self.dataset, self.texts, self._seconds
+        if len(texts) < 2 or not any(texts):
+            first = f" The first bad row is {dataset.problems[0]}" if dataset.problems else ""
+            raise DataError(f"{source}: training needs at least two readable utterances, with text.{first}")
+        longest = int(np.clip(np.ceil(np.quantile(seconds, 0.99)), 35, LONGEST_SECONDS))
+        if (fitting := seconds <= longest).sum() < 2 or 2 * seconds[fitting].sum() < seconds.sum():
+            raise DataError(
+                f"{source}: most of the audio is in recordings of over {LONGEST_SECONDS} s, and a model learns from "
+                "utterances. List each with its offset and duration; `kasr align` finds them in a long transcript."
+            )
+        return longest
+
+    def _relative(self, path: str) -> str:
+        name = path if is_url(path) else Path(os.path.relpath(path, self.folder)).as_posix()
+        return f"./{name}" if names_corpus(name) else name
+
+    def _data_section(self) -> tuple[dict[str, Any], str]:
+        def written(source: str) -> Any:
+            files = {key: self._relative(path) for key, path in parallel_files(source).items()}
+            corpus = names_corpus(source) and source.partition(":")[0] in registry.names("corpora")
+            return files or (source if corpus else self._relative(source))
+
+        own = own_splits(self.source)
+        data = {"train": written(self.source)}
+        data |= {role: written(each[0]) if len(each) == 1 else [*map(written, each)] for role, each in own.items()}
+        if "dev" in own:
+            return data, "The data has its own splits."
+        return data | {"dev_share": float(f"{min(0.1, DEV_UTTERANCES / len(self.dataset.records)):.2g}")}, _ABOUT_DATA
+
+
+def _as_yaml(amount: str, sections: Mapping[str, tuple[Any, str]]) -> str:
+    parts = [f"# A starting point for {amount}. Any key may be changed.\n"]
+    parts += [
+        textwrap.indent(f"{note}\n" if note else "", "# ") + yaml12.dump({key: value})
+        for key, (value, note) in sections.items()
+    ]
+    return "\n".join(parts)
