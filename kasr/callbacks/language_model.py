@@ -30,7 +30,7 @@ OWN_LM = "own-lm.arpa.gz"
 MAX_NGRAMS = 60_000
 #: More text than this gains little from a character model, and is slow to count by character.
 CHARACTERS_UP_TO_WORDS = 300_000
-BEAM, TRIALS, MAX_WEIGHT, MAX_BONUS = 16, 18, 1.2, 1.5
+BEAM, TRIALS, MAX_WEIGHT, MAX_BONUS = 16, 18, 1.5, 3.0
 TUNING_SECONDS = 900
 #: The gain on the dev data must be this many standard errors, which chance gives once in twenty times.
 MIN_GAIN = 1.645

@@ -61,6 +61,7 @@ def export_model(
             raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
         console.say(f"Converting to {exporter.folder_name} and verifying the result.")
         written = exporter.write(model, draft)
+        stored = (model.tuned_as(out) if keep_tuning else model).portable().store(draft)
         size = sum(
             path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.suffix not in _TEXT_SUFFIXES
         )
@@ -68,7 +69,7 @@ def export_model(
         export |= {"zip": exporter.zip, "card": exporter.card.model_dump(exclude_none=True)}
         stream = written["signatures"].get("stream")
         bundle = dataclasses.replace(
-            (model.tuned_as(out) if keep_tuning else model).portable().store(draft),
+            stored,
             export=export,
             signatures=written["signatures"],
             chunk_size=stream and stream["inputs"]["samples"]["shape"][1],

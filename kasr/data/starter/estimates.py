@@ -17,8 +17,8 @@ from kasr.runs import WEIGHTS, model_folder
 EFFICIENCY, SECONDS_PER_AUDIO_SECOND, FIXED_SECONDS = 0.55, 0.002, 150
 #: Assumed for a GPU, and not measured.
 GPU_FLOPS, GPU_SECONDS_PER_STEP = 1e13, 0.05
-#: The graph, the front end's constants, the head and a language model.
-OTHER_BYTES = 500_000
+#: The graph, the front end's constants, the head and a language model add this fraction, up to so many bytes.
+OTHER_FRACTION, MOST_OTHER_BYTES = 0.15, 1e6
 Costs = Mapping[str, tuple[int, float]]
 
 
@@ -27,7 +27,8 @@ def about_costs(recipe: Recipe, hours: float) -> str:
     if not (costs := recipe.model.costs(recipe.features.size) or _stored_costs(recipe)):
         return ""
     parameters, int8 = sum(count for count, _ in costs.values()), recipe.export[0].int8
-    size = console.format_size(_rounded(parameters * (1.02 if int8 else 4) + OTHER_BYTES))
+    weights = parameters * (1.02 if int8 else 4)
+    size = console.format_size(_rounded(weights + min(weights * OTHER_FRACTION, MOST_OTHER_BYTES)))
     seconds, epochs = 3600 * hours, recipe.train.epochs or 1
     flops = 2 * _passes(recipe, costs) * seconds * recipe.features.sample_rate / recipe.features.hop
     if gpu := gpu_name():

@@ -77,7 +77,9 @@ def _shortest(options: Any) -> dict[str, Any]:
 
 def fine_tuning_sections(start: Start, job: FineTuning) -> dict[str, Any] | None:
     """General settings, under those of the start and of its model. None if the job streams and the model cannot."""
-    train = {**job.schedule(20, 40, 24), "learning_rate": 1e-3, "eval_first": start.has_head}
+    train = {**job.schedule(20, 40, 24), "learning_rate": 1e-3}
+    if start.has_head:  # The best model is then never worse on the dev data than the start.
+        train["eval_first"] = True
     general = {"augment": [*WAVEFORM_AUGMENTATIONS], "train": train, "export": [{"name": "tflite", "int8": True}]}
     model = choose("models", start.offer.sections["model"], "model")
     sections = merged(general, start.offer.sections, model.fine_tuning(job))
