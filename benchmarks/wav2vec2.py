@@ -5,7 +5,6 @@
 parity: the pretrained model against transformers' transcripts, in $KASR_DATA/librispeech-text.
 an4:    the AN4 test WER before and after fine-tuning. Run it with nothing else busy.
 export: the pretrained model as TFLite, in int8 and float32, verified on librispeech:dev-clean.
-        On some CPUs, float32 misses its limit and is refused.
 """
 
 import json

@@ -43,11 +43,11 @@ def stage_reader(recipe: Recipe, front_end: FrontEnd, stage: Stage) -> Callable[
 def make_loader(recipe: Recipe, examples: Sequence[Example], network: Network) -> Loader:
     data, front_end = recipe.data, network.front_end
     folder = cache_folder(data)
-    if isinstance(network.model, Stack) and network.model.frozen:
-        if data.cache != "none" and not recipe.augment:
+    if isinstance(network.model, Stack) and network.model.frozen and not recipe.augment:
+        if data.cache != "none":
             frozen = FrozenCache(recipe, network, folder)
             return Loader(recipe, examples, frozen, "frozen", lambda: frozen.fill(examples))
-        console.say("The frozen layers run at every step. With data.cache and no augmentation they would run once.")
+        console.say("The frozen layers run at every step. With data.cache they would run once.")
     if data.cache == "none":
         return Loader(recipe, examples, stage_reader(recipe, front_end, "samples"), "samples")
 

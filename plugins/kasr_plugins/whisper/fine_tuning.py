@@ -19,7 +19,7 @@ CHUNK_MS = 560
 #: The learning rate of whisper-tiny's top block, and the fraction of it for the bottom one.
 TINY_LEARNING_RATE, LOWEST_FACTOR = 4e-4, 0.1
 #: How much audio a run hears in all its epochs.
-CPU_AUDIO_HOURS, GPU_AUDIO_HOURS, MOST_EPOCHS, BATCH_SECONDS = 18, 200, 30, 16
+CPU_AUDIO_HOURS, GPU_AUDIO_HOURS, MOST_EPOCHS, BATCH_SECONDS = 10, 200, 24, 16
 AUGMENTATIONS = [
     {"name": "speed", "factor": "1~0.1"},
     {"name": "background", "p": 0.2},
