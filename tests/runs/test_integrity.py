@@ -180,7 +180,7 @@ def test_the_exports_script_reads_a_long_recording_in_flat_memory():
     sentence = np.r_[speak("bac"), np.zeros(RATE)]
     soundfile.write("long.wav", np.tile(sentence, 300), RATE)
     tracemalloc.start()
-    sizes = [len(piece) for piece in standalone.segments("long.wav", RATE)]
+    sizes = [len(piece) for piece in standalone.segments("long.wav", RATE, 40)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (sum(sizes), max(sizes) <= 20 * RATE, peak < 30e6) == (300 * len(sentence), True, True)

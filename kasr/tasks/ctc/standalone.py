@@ -16,8 +16,8 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 HERE = Path(__file__).parent
-#: A recording longer than WHOLE_SECONDS is cut at its quietest places, into segments between the other two lengths.
-SHORTEST_SECONDS, LONGEST_SECONDS, WHOLE_SECONDS = 4, 15, 40
+#: A recording that is too long for the model is cut at its quietest places, into segments between these lengths.
+SHORTEST_SECONDS, LONGEST_SECONDS = 4, 15
 
 
 def wav_blocks(path: str) -> Iterator[tuple[np.ndarray, int]]:
@@ -65,9 +65,9 @@ def other_blocks(path: str) -> Iterator[tuple[np.ndarray, int]]:
             yield samples.T if frame.format.is_planar else samples.reshape(frame.samples, -1), frame.sample_rate
 
 
-def segments(path: str, rate: int) -> Iterator[np.ndarray]:
-    """Mono segments at the sample rate `rate`: all of a short recording, or a long one cut in its pauses."""
-    waiting, count, native_rate, longest = list[np.ndarray](), 0, 0, WHOLE_SECONDS
+def segments(path: str, rate: int, longest: float) -> Iterator[np.ndarray]:
+    """Mono segments at the sample rate `rate`: all of a recording of up to `longest` s, or else its parts."""
+    waiting, count, native_rate = list[np.ndarray](), 0, 0
     for block, own_rate in wav_blocks(path) if Path(path).is_file() else other_blocks(path):
         if own_rate < 1000 or not np.abs(block).max() <= 16:
             raise ValueError("the sample rate is under 1,000 Hz, or the samples lie far outside +-1")
@@ -131,7 +131,7 @@ def main(paths: list[str]) -> None:
     for path in paths:
         texts = []
         try:
-            for samples in segments(path, settings["sample_rate"]):
+            for samples in segments(path, settings["sample_rate"], settings["whole_seconds"]):
                 best = log_probs(interpreter, samples).argmax(-1)
                 kept = best[(np.diff(best, prepend=-1) != 0) & (best != settings["blank_id"])]
                 texts += b"".join(tokens[index] for index in kept).decode(errors="replace").split()
