@@ -17,7 +17,7 @@ from sides import work
 
 import kasr
 from kasr.data.splits import read_sets
-from kasr.inference.ctc.frames import StreamingSession
+from kasr.inference.speech.frames import StreamingSession
 
 
 def speech(model: Any) -> list[str]:

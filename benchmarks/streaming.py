@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import kasr
-from kasr.inference.ctc.frames import StreamingSession, streamed_log_probs
+from kasr.inference.speech.frames import StreamingSession, streamed_frames
 
 TENTHS = 10
 
@@ -29,7 +29,7 @@ def main(name: str, minutes: str = "60") -> None:
     rate, size = model.sample_rate, StreamingSession(model.runner).size
     clips = [model.samples(record.audio) for dataset in model.own_sets("test") for record in dataset.records]
     if model.runner.inputs("transcribe"):
-        pairs = zip(streamed_log_probs(model.runner, clips), model.log_probs(clips), strict=True)
+        pairs = zip(streamed_frames(model.runner, clips), model.log_probs(clips), strict=True)
         error = max(np.abs(streamed - whole).max() for streamed, whole in pairs)
         print(f"Largest error of a stream against one shot, over {len(clips)} clips: {error:.1e}")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kasr.contracts import Normalization
 from kasr.decoding import GreedySearch
-from kasr.inference.ctc.decoder import CtcDecoder
+from kasr.inference.speech.decoder import Decoder
 from kasr.recipe.loading import check_decode
 from kasr.recipe.schema import SpeechDecode
 from kasr.text import Tokenizer, token_bytes
@@ -32,7 +32,7 @@ class Longest(Tokenizer):
 
 
 def decoder(tokens, case="lower", **options):
-    return CtcDecoder(check_decode(SpeechDecode, options), Longest(tokens), Normalization(case=case), FRAME_SECONDS)
+    return Decoder(check_decode(SpeechDecode, options), Longest(tokens), Normalization(case=case), FRAME_SECONDS)
 
 
 def say(searches, log_probs):

@@ -15,9 +15,9 @@ from kasr.data.in_memory import as_sources
 from kasr.data.splits import divide, read_sets, require_no_problems
 from kasr.decoding.lm.kneser_ney import CHARACTER_ORDER, WORD_ORDER, KneserNey, spelled
 from kasr.errors import DataError, UsageError, some_of
-from kasr.inference.ctc.recognizer import CtcRecognizer
-from kasr.inference.ctc.tuning import Tuning, store, tune
 from kasr.inference.loading import load, load_tokenizer
+from kasr.inference.speech.model import SearchRecognizer
+from kasr.inference.speech.tuning import Tuning, store, tune
 from kasr.io import console, storage
 from kasr.io.lines import numbered_lines
 from kasr.runs import Bundle, enclosing_run, model_folder
@@ -26,7 +26,7 @@ from kasr.text import Tokenizer, normalize, scripts
 from kasr.text.normalization import TAG, describe_tags
 from kasr.text.tokenizer import has_whole_words
 
-ModelOrPath = CtcRecognizer | str | os.PathLike[str]
+ModelOrPath = SearchRecognizer | str | os.PathLike[str]
 #: No other toolkit begins its unigrams in this way.
 _OWN_ARPA_HEAD = re.compile(r"\\1-grams:\n\S+\t<unk>\n-99\.000000\t<s>")
 
@@ -119,7 +119,7 @@ def tune_lm(
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".zip":
         raise UsageError(f"{model}: weights cannot be stored in a zip. Tune the run, then export it again.")
     sets = require_no_problems(read_sets(data, "dev"))
-    loaded = CtcRecognizer.of(load(model) if isinstance(model, str | os.PathLike) else model)
+    loaded = SearchRecognizer.of(load(model) if isinstance(model, str | os.PathLike) else model)
     recognizer = loaded.with_decoding(**decode)
     if not recognizer.decoder.options.lm:
         raise UsageError("This model has no language model to tune. Name one with --lm.")
@@ -166,7 +166,7 @@ def _text_of(model: ModelOrPath | None) -> tuple[Normalization, Tokenizer | None
     if model is None:
         return Normalization(), None, None
     if not isinstance(model, str | os.PathLike):
-        return model.text.normalize, model.tokenizer, model.folder
+        return model.text.scoring, model.tokenizer, model.folder
     folder = model_folder(model)
     bundle = Bundle.read(folder)
-    return bundle.options("tokenizers", "text").normalize, load_tokenizer(folder, bundle), folder
+    return bundle.options("tokenizers", "text").scoring, load_tokenizer(folder, bundle), folder

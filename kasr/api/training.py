@@ -108,7 +108,7 @@ def _prepare(recipe: Recipe, earlier: Run | None) -> Any:
     """The checked data. A resumed run keeps the tokens and the splits that it began with."""
     saved = newest_intact(earlier.folder) if earlier else None
     earlier = earlier if saved and earlier and earlier.exists else None
-    data = task_of(recipe.model.task).prepare(recipe, recipe.text.load(saved) if saved else None, earlier)
+    data = task_of(recipe.task).prepare(recipe, recipe.text.load(saved) if saved else None, earlier)
     data.require_trainable(recipe.data)
     if earlier:
         data.require_format_1_rows_unchanged(earlier)

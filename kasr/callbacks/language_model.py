@@ -15,10 +15,10 @@ from kasr.data import Record, among
 from kasr.data.clips import records_in
 from kasr.decoding.lm.kneser_ney import CHARACTER_ORDER, WORD_ORDER, KneserNey, spelled
 from kasr.errors import UsageError
-from kasr.inference.ctc.decoder import CtcDecoder
-from kasr.inference.ctc.recognizer import CtcRecognizer
-from kasr.inference.ctc.tuning import Cached, cache_frames, score_frames, search_weights, store
 from kasr.inference.loading import load_model
+from kasr.inference.speech.decoder import Decoder
+from kasr.inference.speech.model import SearchRecognizer
+from kasr.inference.speech.tuning import Cached, cache_frames, score_frames, search_weights, store
 from kasr.io import console, storage
 from kasr.scoring import Scores
 from kasr.scoring.scores import show
@@ -49,7 +49,7 @@ class BuildLanguageModel(Callback):
         self.folder = Path(folder)
 
     def before_fit(self) -> None:
-        CtcRecognizer.of(self.model.inference_model)
+        SearchRecognizer.of(self.model.inference_model)
         keepers = [peer for peer in self.peers if isinstance(peer, KeepBest) and peer.folder == self.folder]
         if not keepers:
             raise UsageError("BuildLanguageModel adds to the best model. Add a KeepBest with the same folder.")
@@ -59,11 +59,11 @@ class BuildLanguageModel(Callback):
         best, own = self.folder / "best", self.folder / OWN_LM
         if self.model.interrupted or not best.exists():
             return
-        model = CtcRecognizer.of(load_model(best))
+        model = SearchRecognizer.of(load_model(best))
         earlier = model.decoder.options.lm
         if earlier and not (own.is_file() and storage.read_bytes(own) == storage.read_bytes(earlier)):
             return
-        texts = [normalize(each.record.text, model.text.normalize) for each in self.model.loader.examples]
+        texts = [normalize(each.record.text, model.text.scoring) for each in self.model.loader.examples]
         if not (records := self._unseen_dev()) or not any(texts):
             console.say("No language model is built: it needs training text, and dev clips that were not trained on.")
             return
@@ -113,7 +113,7 @@ def _write(sentences: Sequence[Sequence[str]], unit: str, folder: Path) -> Path:
     return path
 
 
-def _tuned(plain: CtcDecoder, lm: Path, cached: Cached, metric: str) -> tuple[CtcDecoder, Scores]:
+def _tuned(plain: Decoder, lm: Path, cached: Cached, metric: str) -> tuple[Decoder, Scores]:
     decoder = plain.changed({"lm": lm, "beam": max(plain.options.beam or 0, plain.options.nbest, BEAM)})
     decoder, _, scores = search_weights(decoder, cached, TRIALS, MAX_WEIGHT, MAX_BONUS, metric)
     return decoder, scores

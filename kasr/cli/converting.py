@@ -79,4 +79,6 @@ def import_model(source: str, overrides: tuple[str, ...], out: Path) -> None:
     click.echo(f"To fine-tune it, put this in a recipe:\n  init: {dump_line({'from': str(out)})}")
     for section in model_folder.SECTIONS:
         click.echo(f"  {section}: {dump_line(getattr(model.bundle, section))}")
+    if model.bundle.task_options:
+        click.echo(f"  task: {dump_line(model.bundle.objective.model_dump(mode='json'))}")
     click.echo(f"Next: kasr transcribe {shlex.quote(str(out))} clip.wav")

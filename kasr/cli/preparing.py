@@ -56,7 +56,7 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
         recipe = load_recipe(target, parse_overrides(overrides))
         if preview and recipe.model.takes != "audio":
             raise click.UsageError("--preview draws augmented speech, and this recipe is not for speech.")
-        data = task_of(recipe.model.task).prepare(recipe)
+        data = task_of(recipe.task).prepare(recipe)
         findings = check_prepared(data, recipe.data, target)
         if preview and data.examples:
             from kasr.training.preview import write_preview

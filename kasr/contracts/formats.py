@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -97,6 +97,8 @@ class Imported:
     weights: Mapping[str, np.ndarray]
     #: The licence of the weights, if their source states one.
     license: str | None = None
+    #: The recipe's `task` section, if it is not the model's own.
+    task: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Importer(ABC):
@@ -135,11 +137,13 @@ class Checkpoint(Protocol):
 
 @dataclass(frozen=True)
 class Converted:
-    """A checkpoint's weights by kasr's names. With a CTC head, it has `tokens` (all but the blank) and their `text`."""
+    """A checkpoint's weights by kasr's names. With a head, it has `tokens` (all but the blank) and their `text`."""
 
-    weights: dict[str, np.ndarray]
+    #: A `kasr.io.storage.LazyArrays` keeps a large model from being in memory twice.
+    weights: Mapping[str, np.ndarray]
     tokens: Sequence[str] | None = None
     text: Mapping[str, Any] | None = None
+    task: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Converter(ABC):

@@ -54,6 +54,7 @@ class FineTuning:
 class Model(Plugin):
     """The options of a network from features to logits. A subclass implements `output_length` and `build`."""
 
+    #: Its task, unless the recipe names another.
     task: ClassVar[str] = "ctc"
     #: The kind of input: `audio`, sign `features` or `video`. The recipe's other plugins must take the same.
     takes: ClassVar[str] = "audio"
@@ -134,6 +135,8 @@ class Features(Inputs):
     takes: ClassVar[str] = "audio"
     #: If set, this is added to the variance when normalising, in place of the default floor, which suits log energies.
     variance_epsilon: ClassVar[float | None] = None
+    #: If true, a clip's variance is divided by its number of frames less one.
+    unbiased_variance: ClassVar[bool] = False
 
     sample_rate: int = Field(16000, ge=1000, le=192000)
     normalize: Literal["global", "utterance", "utterance_pooled", "none"] = "global"
@@ -227,8 +230,15 @@ class Text(Plugin):
     """The options of a tokenizer, which splits text into tokens."""
 
     takes: ClassVar[tuple[str, ...]] = ("audio",)
+    #: If true, a run learns no tokens, but loads those of the model that it starts from.
+    inherits: ClassVar[bool] = False
 
     normalize: Normalization = Field(default_factory=Normalization)
+
+    @property
+    def scoring(self) -> Normalization:
+        """The rules for references, and for the words of language models. They may set aside what `normalize` keeps."""
+        return self.normalize
 
     @abstractmethod
     def fit(self, texts: Sequence[str]) -> Any:

@@ -1,7 +1,6 @@
 """Prepares a recipe's speech data for training, and collects every problem in it."""
 
 import hashlib
-import operator
 import unicodedata
 from array import array
 from collections import Counter
@@ -18,7 +17,7 @@ from kasr.data.records import Problem, Record, require_audio
 from kasr.errors import DataError, KasrError, UsageError, some_of
 from kasr.io import console
 from kasr.recipe import Data, Recipe
-from kasr.runs import Run
+from kasr.runs import Bundle, Run, model_folder
 from kasr.text import Tokenizer, normalize
 from kasr.text.normalization import describe_tags, dropped_tags
 
@@ -106,11 +105,6 @@ class Prepared(splits.Splits):
             raise DataError(f"No training utterance is left:\n  {reasons}")
 
 
-def frames_needed(labels: Sequence[int]) -> int:
-    """CTC needs a frame for each label, and one for a blank between equal neighbours."""
-    return max(1, len(labels) + sum(map(operator.eq, labels, labels[1:])))
-
-
 def output_frames(recipe: Recipe, samples: int) -> int:
     return recipe.model.output_length(recipe.features.output_length(samples))
 
@@ -131,7 +125,7 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | N
     faults = [blank(record, text, data.keep_empty) or overlong(record) for record, text in pairs]
     pairs = [pair for pair, fault in zip(pairs, faults, strict=True) if not fault]
     # With no text left there is nothing to learn tokens from; `require_trainable` reports why.
-    tokenizer = tokenizer or recipe.text.fit([text for _, text in pairs if text] or ["a"])
+    tokenizer = tokenizer or _inherited_tokens(recipe) or recipe.text.fit([text for _, text in pairs if text] or ["a"])
     prepared = Prepared(
         **vars(divided), tokenizer=tokenizer, clips=clips, bad_augmentation_files=bad_augmentation_files
     )
@@ -150,6 +144,15 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | N
     return prepared
 
 
+def _inherited_tokens(recipe: Recipe) -> Tokenizer | None:
+    if not (recipe.text.inherits and recipe.init):
+        return None
+    folder = model_folder(recipe.init.source)
+    if (name := Bundle.read(folder).text["name"]) != recipe.text.name:
+        raise UsageError(f"text: {recipe.init.source} has no {recipe.text.name} to inherit. Set text.name to {name}.")
+    return recipe.text.load(folder)
+
+
 def _normalized(record: Record, recipe: Recipe) -> str:
     text = normalize(record.text, recipe.text.normalize)
     return record.text if text == record.text else text  # Sharing one string saves memory.
@@ -166,7 +169,7 @@ def _encode(pairs: Iterable[tuple[Record, str]], recipe: Recipe, prepared: Prepa
             else:
                 unknown.append((record, text))
             continue
-        needed = frames_needed(labels)
+        needed = recipe.task.frames_needed(labels)
         frames = output_frames(recipe, round(record.seconds * recipe.features.sample_rate))
         if needed <= frames:
             prepared.examples.append(Example(record, labels, needed))

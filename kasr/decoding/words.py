@@ -19,6 +19,7 @@ MAX_CUE_SECONDS = 6.0
 PAUSE_SECONDS = 0.8
 #: A CTC model marks a word with a frame or two, so a cue stays this much longer, unless the next one starts.
 LINGER_SECONDS = 0.4
+_UNSPOKEN = {mark.encode() for mark in ".,;:!?¡¿…"} | {b"..."}
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}$")
 _WIDE, _MARK = regex.compile(r"[\p{ea=W}\p{ea=F}]"), regex.compile(r"\p{Mn}")
 
@@ -101,8 +102,11 @@ class WordBuilder:
     def _open_words(self, seconds: float, errors: str) -> list[tuple[str, Word]]:
         if not self._open:
             return []
-        parts, firsts, afters, probs = zip(*self._open, strict=True)
-        text = "".join(b"".join(parts).decode(errors=errors).split())  # Byte tokens can spell a line end.
+        written = b"".join(each[0] for each in self._open).decode(errors=errors)
+        text = "".join(written.split())  # Byte tokens can spell a line end.
+        # Punctuation is not spoken, and a model may write it long after the word.
+        spoken = [each for each in self._open if each[0] not in _UNSPOKEN] or self._open
+        _, firsts, afters, probs = zip(*spoken, strict=True)
         start, end = (min(frame * self._frame_seconds, seconds) for frame in (firsts[0], afters[-1]))
         words = spread(scripts.words(text), start, end, round(min(probs), 4))
         return [("" if index else self._space, word) for index, word in enumerate(words)]

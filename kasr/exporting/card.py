@@ -22,7 +22,7 @@ def summary(folder: Path) -> str:
     packed = [f"Packed as {zip_beside(folder)}"] if export.get("zip") else []
     heading = f"{_unchecked(bundle) or 'Verified'} {folder / export['file']}"
     test = [f"Test score of the export: {_test_score(export['test'])}"] if export.get("test") else []
-    return "\n  ".join([heading, *task_of(bundle.task).describe(bundle).findings, *test, *packed])
+    return "\n  ".join([heading, *task_of(bundle.objective).describe(bundle).findings, *test, *packed])
 
 
 def _unchecked(bundle: Bundle) -> str | None:
@@ -88,7 +88,7 @@ def _origin_lines(origin: Mapping[str, Any] | None) -> list[str]:
 
 
 def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
-    export, described = bundle.export or {}, task_of(bundle.task).describe(bundle)
+    export, described = bundle.export or {}, task_of(bundle.objective).describe(bundle)
     signatures = [
         f"| `{signature}` | {side[:-1]} | `{name}` | {tensor['dtype']} | "
         f"[{', '.join('any' if size is None else str(size) for size in tensor['shape'])}] |"

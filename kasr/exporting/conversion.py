@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from kasr.errors import ExportError, some_of
+from kasr.exporting.large_models import LargeMatrices, fill_tflite
 from kasr.io import console
 from kasr.nn import Signature
 from kasr.nn.backend.tensorflow import as_function, traced_for
@@ -27,9 +28,10 @@ def trace(signature: Signature) -> tuple[Any, dict[str, Any]]:
 
 
 def write_archive(network: Any, signatures: Mapping[str, Signature], folder: str) -> dict[str, Any]:
-    """Returns the inputs and outputs of each signature."""
+    """Returns the inputs and outputs of each signature. With no `network`, only the weights in use are written."""
     archive, described = keras.export.ExportArchive(), {}
-    archive.track(network)
+    if network is not None:
+        archive.track(network)
     for name, signature in signatures.items():
         traced, described[name] = trace(signature)
         archive.add_endpoint(name, traced)
@@ -37,18 +39,22 @@ def write_archive(network: Any, signatures: Mapping[str, Signature], folder: str
     return described
 
 
-def convert(network: Any, signatures: dict[str, Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
+def convert(network: Any, signatures: dict[str, Any], int8: bool) -> tuple[bytes | memoryview, dict[str, Any]]:
     """The flatbuffer, and the inputs and outputs of its signatures. `int8` quantises the weights."""
+    large = LargeMatrices(network, signatures, int8, transposed=True)
     with tempfile.TemporaryDirectory() as scratch, console.silenced(), traced_for("litert"):
-        described = write_archive(network, signatures, scratch)
+        skeletons = {name: large.as_inputs(signature) for name, signature in signatures.items()}
+        described = write_archive(None if large.arrays else network, skeletons, scratch)
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch, signature_keys=list(signatures))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         if int8:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         try:
-            return converter.convert(), described
+            content = converter.convert()
         except Exception as error:  # The converter's own exception is not public.
             raise ExportError(_explain(str(error))) from error
+    content = fill_tflite(content, large.arrays, int8) if large.arrays else content
+    return content, {name: large.without_inputs(each) for name, each in described.items()}
 
 
 def _explain(message: str) -> str:

@@ -1,4 +1,4 @@
-"""The ONNX format. A file holds one function, so a model that also streams has two."""
+"""The ONNX format. A file holds one function, so each signature has its own."""
 
 import logging
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from kasr.contracts import Exporter, Features, Model, Text
 from kasr.errors import ExportError, require_packages, some_of
-from kasr.inference.runners import NEW_STATE, ONNX_FILE, ONNX_STREAM_FILE
+from kasr.inference.runners import NEW_STATE, ONNX_FILE, onnx_files
 from kasr.io import console, storage
 
 OPSET = 17
@@ -18,7 +18,7 @@ class Onnx(Exporter):
     quantises: ClassVar[bool] = True
     usage: ClassVar[str] = (
         "import onnxruntime\n"
-        f'session = onnxruntime.InferenceSession("{ONNX_FILE}")  # of two signatures, {ONNX_STREAM_FILE} has stream\n'
+        f'session = onnxruntime.InferenceSession("{ONNX_FILE}")  # the first signature; NAME.onnx has each other\n'
         "outputs = session.run(None, inputs)  # inputs is a dict; new_state_* is the next call's state_*"
     )
 
@@ -27,17 +27,21 @@ class Onnx(Exporter):
         require_packages("ONNX", "tf2onnx", "onnxruntime")
 
     def write(self, model: Any, folder: Path) -> dict[str, Any]:
-        signatures = {}
-        functions = self.signatures(model).items()
-        for file, (name, (function, inputs)) in zip((ONNX_FILE, ONNX_STREAM_FILE), functions, strict=False):
-            content, signatures[name] = _convert(function, inputs, self.int8)
+        from kasr.exporting.large_models import LargeMatrices
+
+        signatures, described = self.signatures(model), {}
+        large = LargeMatrices(model.network, signatures, self.int8)
+        for name, file in onnx_files(signatures).items():
+            content, found = _convert(*large.as_inputs(signatures[name]), large.arrays, self.int8)
             storage.write_bytes(folder / file, content)
-        return {"file": ONNX_FILE, "signatures": signatures}
+            described[name] = large.without_inputs(found) | {"file": file}
+        return {"file": ONNX_FILE, "signatures": described}
 
 
-def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[str, Any]]:
+def _convert(function: Any, inputs: list[Any], matrices: storage.Arrays, int8: bool) -> tuple[bytes, dict[str, Any]]:
+    """`matrices` are the values of some of the inputs."""
     from kasr.exporting.conversion import trace
-    from kasr.exporting.onnx_rewriting import expose_gelus, quantise
+    from kasr.exporting.onnx_rewriting import expose_gelus, fill_inputs, quantise
     from kasr.nn.backend.tensorflow import traced_for
 
     def renamed(*tensors: Any) -> dict[str, Any]:
@@ -59,5 +63,6 @@ def _convert(function: Any, inputs: list[Any], int8: bool) -> tuple[bytes, dict[
         raise ExportError(f"ONNX has no operation for {some_of(unknown)}. Rewrite the layer with other operations.")
     expose_gelus(proto.graph)
     if int8:
-        quantise(proto.graph)
+        quantise(proto.graph, matrices)
+    fill_inputs(proto.graph, matrices)
     return proto.SerializeToString(), described

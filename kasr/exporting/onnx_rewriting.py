@@ -1,10 +1,13 @@
 """Changes to a converted ONNX graph: 8-bit weights, and the form in which ONNX Runtime recognises a GELU."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+
+from kasr.io.storage import Arrays, LazyArrays
 
 #: Smaller weights stay in float, as in TFLite.
 MIN_WEIGHTS = 1024
@@ -25,10 +28,23 @@ def expose_gelus(graph: Any) -> None:
     _drop_unused(graph)
 
 
-def quantise(graph: Any) -> None:
-    """Stores the weights in 8 bits, and multiplies the matrices among them as integers. Only standard operations."""
-    _Quantiser(graph).run()
+def quantise(graph: Any, inputs: Arrays | None = None) -> None:
+    """Stores the weights in 8 bits, and multiplies the matrices among them as integers. Only standard operations.
+
+    `inputs` are further weights, which the graph has as inputs.
+    """
+    _Quantiser(graph, inputs or {}).run()
     _drop_unused(graph)
+
+
+def fill_inputs(graph: Any, inputs: Arrays) -> None:
+    """Turns these inputs into constants, or drops them if nothing uses them."""
+    uses = _uses(graph)
+    for index in reversed(range(len(graph.input))):
+        if (name := graph.input[index].name) in inputs:
+            del graph.input[index]
+            if uses[name]:
+                graph.initializer.append(numpy_helper.from_array(inputs[name], name))
 
 
 def round_matrix(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,15 +63,16 @@ def _rounded(weights: np.ndarray, largest: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 class _Quantiser:
-    def __init__(self, graph: Any) -> None:
+    def __init__(self, graph: Any, inputs: Arrays) -> None:
         self._graph = graph
-        self._weights = {
-            each.name: each
+        readers = {name: partial(inputs.__getitem__, name) for name in inputs} | {
+            each.name: partial(numpy_helper.to_array, each)
             for each in graph.initializer
             if each.data_type == TensorProto.FLOAT
             and sum(size > 1 for size in each.dims) > 1
             and np.prod(each.dims) >= MIN_WEIGHTS
         }
+        self._weights = LazyArrays(readers)
         self._nodes: list[Any] = []
         self._constants: dict[str, np.ndarray] = {}
         self._inputs: dict[str, tuple[str, ...]] = {}
@@ -64,22 +81,23 @@ class _Quantiser:
     def run(self) -> None:
         for node in self._graph.node:
             weight = self._weights.get(node.input[1]) if node.op_type == "MatMul" else None
-            if weight is not None and len(weight.dims) == 2:
-                self._multiply(node.input[0], weight, node.output[0])
+            if weight is not None and weight.ndim == 2:
+                self._multiply(*node.input, weight, node.output[0])
                 continue
             if node.op_type in _OUTPUT_AXIS:
                 for index, name in enumerate(node.input):
                     if name in self._weights:
-                        node.input[index] = self._restore(self._weights[name], _OUTPUT_AXIS[node.op_type])
+                        node.input[index] = self._restore(name, _OUTPUT_AXIS[node.op_type])
             self._nodes.append(node)
         del self._graph.node[:]
         self._graph.node.extend(self._nodes)
-        self._graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in self._constants.items())
+        for name in list(self._constants):
+            self._graph.initializer.append(numpy_helper.from_array(self._constants.pop(name), name))
 
-    def _multiply(self, x: str, weight: Any, output: str) -> None:
-        names = f"{weight.name}/matrix", f"{weight.name}/column_scale"
+    def _multiply(self, x: str, name: str, weight: np.ndarray, output: str) -> None:
+        names = f"{name}/matrix", f"{name}/column_scale"
         if names[0] not in self._constants:
-            self._constants |= zip(names, round_matrix(numpy_helper.to_array(weight)), strict=True)
+            self._constants |= zip(names, round_matrix(weight), strict=True)
         peaks, integers, scale, zero = self._rows(x)
         sums = self._add("Cast", self._add("MatMulInteger", integers, names[0], zero), to=TensorProto.FLOAT)
         product = self._add("Mul", sums, self._add("Mul", scale, names[1]))
@@ -107,14 +125,14 @@ class _Quantiser:
         self._constants[f"int8/number_{value}"] = np.array(value, np.float32)
         return f"int8/number_{value}"
 
-    def _restore(self, weight: Any, axis: int) -> str:
+    def _restore(self, name: str, axis: int) -> str:
         """Stores a weight in 8 bits, which the runtime dequantises once."""
-        if weight.name not in self._restored:
-            array, names = numpy_helper.to_array(weight), (f"{weight.name}/integers", f"{weight.name}/scale")
+        if name not in self._restored:
+            array, names = self._weights[name], (f"{name}/integers", f"{name}/scale")
             others = tuple(each for each in range(array.ndim) if each != axis % array.ndim)
             self._constants |= zip(names, _rounded(array, np.abs(array).max(others, keepdims=True)), strict=True)
-            self._restored[weight.name] = self._add("Mul", self._add("Cast", names[0], to=TensorProto.FLOAT), names[1])
-        return self._restored[weight.name]
+            self._restored[name] = self._add("Mul", self._add("Cast", names[0], to=TensorProto.FLOAT), names[1])
+        return self._restored[name]
 
     def _add(self, kind: str, *inputs: str, **attributes: Any) -> str:
         name = f"int8/{len(self._nodes)}"

@@ -21,7 +21,8 @@ from kasr.exporting.card import CARD, model_card, with_edits, zip_beside
 from kasr.inference import InferenceModel
 from kasr.inference.loading import load_model
 from kasr.io import console, storage, zips
-from kasr.nn import backend, get_weights
+from kasr.nn import backend
+from kasr.nn.network import weight_view
 from kasr.recipe import backends
 from kasr.runs import Bundle, integrity, is_complete
 from kasr.tasks import task_of
@@ -85,7 +86,7 @@ def export_model(
         records = [record for dataset in sets for record in dataset.records]
         reopened = load_model(unpacked.folder if unpacked else draft)
         with backend.on_the_cpu():
-            export |= task_of(bundle.task).verify(model, reopened, records, exporter)
+            export |= task_of(bundle.objective).verify(model, reopened, records, exporter)
         if any(dataset.records for dataset in test):
             reopened.trained_clips = model.trained_clips
             scores = reopened.evaluate(test).to_json()
@@ -148,7 +149,7 @@ def _export_on_tensorflow(model: InferenceModel, *arguments: Any) -> Path:
     """TensorFlow writes every format, and Keras has one back end in a process. So JAX exports in a second process."""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        save_model(scratch / "model", model, get_weights(model.network), **model.bundle.training)
+        save_model(scratch / "model", model, weight_view(model.network), **model.bundle.training)
         (scratch / "call").write_bytes(
             pickle.dumps((arguments, model.trained_clips, console.logger.getEffectiveLevel()))
         )

@@ -25,6 +25,6 @@ class Tflite(Exporter):
 
         content, signatures = convert(model.network, self.signatures(model), self.int8)
         storage.write_bytes(folder / TFLITE_FILE, content)
-        for name, script in task_of(model.bundle.task).scripts.items():
+        for name, script in task_of(model.bundle.objective).scripts.items():
             storage.copy_file(script, folder / name)
         return {"file": TFLITE_FILE, "signatures": signatures}

@@ -181,9 +181,13 @@ class Recognizer(InferenceModel):
                     update(len(results))
         return Scores([results[index] for index in range(len(records))])
 
+    def as_scored(self, transcript: str) -> str:
+        """The model's output without whatever it writes that its scores set aside."""
+        return transcript if self.text.scoring == self.text.normalize else normalize(transcript, self.text.scoring)
+
     def _compared(self, record: Record, session: DecodingSession) -> Utterance:
-        text, reference = session.finish().text, normalize(record.text, self.text.normalize)
-        labels = self.tokenizer.encode(reference)
+        text, reference = self.as_scored(session.finish().text), normalize(record.text, self.text.scoring)
+        labels = self.tokenizer.encode(normalize(record.text, self.text.normalize))
         loss = None if labels is None else session.loss(labels)
         tokens, audio = len(labels or ()), record.audio
         return compare(str(audio), reference, text, speaker=record.speaker, loss=loss, tokens=tokens, audio=audio)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from kasr.errors import KasrError, require_packages
 from kasr.io import console, storage
+from kasr.runs import Bundle
 
 if TYPE_CHECKING:
     from kasr.nn import Network
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 #: A signature's inputs or outputs by name, each with its `dtype` and `shape`, as in `kasr.json`.
 Specs = Mapping[str, Mapping[str, Any]]
 MAX_THREADS = 4
-TFLITE_FILE, ONNX_FILE, ONNX_STREAM_FILE = "model.tflite", "model.onnx", "stream.onnx"
+TFLITE_FILE, ONNX_FILE = "model.tflite", "model.onnx"
 #: ONNX lets no output have an input's name.
 NEW_STATE = "new_"
 _ONNX_DTYPES = {"tensor(float)": "float32", "tensor(int32)": "int32", "tensor(bool)": "bool"}
@@ -77,14 +78,12 @@ class OnnxRunner(Runner):
         options.log_severity_level = 2 if console.verbose() else 4
         options.intra_op_num_threads = thread_count()
         self._sessions = {}
-        for path in (folder / ONNX_FILE, *folder.glob(ONNX_STREAM_FILE)):
-            content = storage.read_bytes(path)
+        for name, file in onnx_files(Bundle.read(folder).signatures or ()).items():
             try:
-                session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+                session = onnxruntime.InferenceSession(str(path := folder / file), options, ["CPUExecutionProvider"])
             except Exception as error:  # Its exceptions share no other base.
                 raise KasrError(f"{path}: ONNX Runtime cannot open this ({error}). Export the model again.") from error
-            streams = any(each.name == "final" for each in session.get_inputs())
-            self._sessions["stream" if streams else "transcribe"] = session
+            self._sessions[name] = session
 
     def inputs(self, signature: str) -> Specs | None:
         session = self._sessions.get(signature)
@@ -100,6 +99,11 @@ class OnnxRunner(Runner):
             raise RuntimeError(str(error)) from error
         names = [each.name.removeprefix(NEW_STATE) for each in session.get_outputs()]
         return dict(zip(names, arrays, strict=True))
+
+
+def onnx_files(signatures: Iterable[str]) -> dict[str, str]:
+    """The file that holds each signature."""
+    return {name: Path(f"{name}.onnx").name if index else ONNX_FILE for index, name in enumerate(signatures)}
 
 
 def thread_count() -> int:

@@ -1,14 +1,15 @@
 """Reading and writing the files that users keep. Nothing is ever left half written under its final name."""
 
 import contextlib
-import io
+import functools
 import json
 import os
 import shutil
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -55,12 +56,43 @@ def read_json(path: Path) -> Any:
         raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
 
 
+class LazyArrays(Mapping[str, np.ndarray]):
+    """Arrays that are read or computed each time that they are asked for, so that only one need be in memory."""
+
+    def __init__(self, readers: Mapping[str, Callable[[], np.ndarray]]) -> None:
+        self._readers = readers
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self._readers[name]())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Reads the arrays of an HDF5 file by name. External and virtual datasets are refused."""
+    return dict(open_arrays(path))
+
+
+def open_arrays(path: Path) -> Arrays:
+    """The arrays of an HDF5 file by name. It stays open for as long as the result. External datasets are refused."""
     import h5py
 
-    arrays, data = {}, read_bytes(path)
-    remaining = max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * len(data))
+    @contextlib.contextmanager
+    def reporting_damage() -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError, OverflowError, ValueError) as error:
+            raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
+
+    def read(item: Any) -> np.ndarray:
+        with reporting_damage():
+            return item[()]
 
     def collect(name: str, item: Any) -> None:
         nonlocal remaining
@@ -71,13 +103,18 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
                 raise KasrError(
                     f"{path}: this unpacks to over {MAX_ARRAYS_EXPANSION} times its size, which real weights never do."
                 )
-            arrays[name] = np.asarray(item[()])
+            readers[name] = functools.partial(read, item)
 
     try:
-        with h5py.File(io.BytesIO(data), "r") as file:
-            file.visititems(collect)  # This follows no links.
-    except (OSError, RuntimeError) as error:
-        raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
+        source = path.open("rb")
+    except OSError as error:
+        raise KasrError(f"{path}: cannot be read: {error.strerror}.") from error
+    readers: dict[str, Callable[[], np.ndarray]] = {}
+    arrays, remaining = LazyArrays(readers), max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * path.stat().st_size)
+    with contextlib.ExitStack() as opened, reporting_damage():
+        file = opened.enter_context(h5py.File(opened.enter_context(source), "r"))
+        file.visititems(collect)  # This follows no links.
+        weakref.finalize(arrays, opened.pop_all().close)
     return arrays
 
 
@@ -122,7 +159,7 @@ def is_stream(path: Path) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or str(path).startswith(("/dev/std", "/dev/fd/"))
 
 
-def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
+def write_bytes(path: Path, data: bytes | memoryview, *, durable: bool = True) -> None:
     """Replaces `path` atomically. `durable` also syncs it to disk, which a cache does not need."""
     with replacing_file(path) as file:
         file.write(data)
@@ -153,11 +190,35 @@ def write_json(path: Path, value: Any) -> None:
 def write_arrays(path: Path, arrays: Arrays) -> None:
     import h5py
 
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w") as file:
-        for name, array in arrays.items():
-            file.create_dataset(name, data=array, track_times=False)
-    write_bytes(path, buffer.getvalue())
+    with replacing_file(path) as draft:
+        patient = _PatientFile(draft)
+        with h5py.File(patient, "w") as file:
+            for name, array in arrays.items():
+                file.create_dataset(name, data=np.asarray(array, order="C"), track_times=False)
+        if patient.error:
+            raise patient.error
+        draft.flush()
+        os.fsync(draft.fileno())
+
+
+class _PatientFile:
+    """Keeps an error, such as a full disk, until HDF5 has finished. It cannot close a file whose writes fail."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._file, name)
+
+        def call(*arguments: Any) -> Any:
+            try:
+                return 0 if self.error else method(*arguments)
+            except OSError as error:
+                self.error = error
+                return 0
+
+        return call
 
 
 def append_line(path: Path, line: str) -> None:

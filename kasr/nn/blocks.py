@@ -97,10 +97,14 @@ class Stack(keras.Model):
     def build(self, x_shape: Any) -> None:
         """The stages build themselves when first called."""
 
+    def in_order(self) -> list[Any]:
+        """The stages from the bottom. The last is the head."""
+        return self.stages
+
     @property
     def frozen(self) -> int:
-        """How many stages from the bottom have nothing to train."""
-        return len(list(itertools.takewhile(lambda stage: not stage.trainable_weights, self.stages)))
+        """How many stages from the bottom, and below the head, have nothing to train."""
+        return len(list(itertools.takewhile(lambda stage: not stage.trainable_weights, self.in_order()[:-1])))
 
     def call(
         self, x: Tensor, lengths: Tensor, training: bool = False, *, start: int = 0, stop: int | None = None
@@ -109,3 +113,7 @@ class Stack(keras.Model):
         for index in range(len(self.stages))[start:stop]:
             x, lengths = self.stages[index](x, lengths, training=training and index >= frozen)
         return x, lengths
+
+    def encode(self, x: Tensor, lengths: Tensor, training: bool = False, start: int = 0) -> tuple[Tensor, Tensor]:
+        """What the head takes, [B, T', D], and its lengths."""
+        return self(x, lengths, training=training, start=start, stop=-1)

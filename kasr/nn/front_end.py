@@ -24,9 +24,10 @@ MIN_POOLED_VARIANCE = 1e-4  # All bands together vary this little only in silenc
 class Normalizer(keras.layers.Layer):
     """Gives each band zero mean and unit variance, over the training data or the clip; or all bands together."""
 
-    def __init__(self, mode: str, size: int, epsilon: float | None = None, **kwargs: Any) -> None:
+    def __init__(self, options: Features, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.mode, self.size, self.epsilon = mode, size, epsilon
+        self.mode, self.size = options.normalize, options.size
+        self.epsilon, self.unbiased = options.variance_epsilon, options.unbiased_variance
 
     def build(self, x_shape: Any) -> None:
         if self.mode == "global":
@@ -63,6 +64,7 @@ class Normalizer(keras.layers.Layer):
             count = ops.cast(ops.maximum(lengths, 1), x.dtype)[:, None, None]
             axes, count = ((1, 2), count * self.size) if self.mode == "utterance_pooled" else (1, count)
             x = mask_padding(x - ops.sum(x, axes, keepdims=True) / count, lengths)
+            count = ops.maximum(count - 1, 1.0) if self.unbiased else count
             variance = ops.sum(sum_over_time(ops.square(x)), axes, keepdims=True) / count
         if self.epsilon is not None:
             return x * ops.rsqrt(variance + self.epsilon), lengths
@@ -76,9 +78,7 @@ class FrontEnd(keras.layers.Layer):
     def __init__(self, options: Features, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
         self.spectrogram, self.features = options.build()
-        self.normalizer = Normalizer(
-            options.normalize, options.size, options.variance_epsilon, name="normalizer", dtype="float32"
-        )
+        self.normalizer = Normalizer(options, name="normalizer", dtype="float32")
 
     def build(self, x_shape: Any) -> None:
         """The stages build themselves when first called."""

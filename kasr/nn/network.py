@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -14,10 +14,11 @@ from kasr import registry
 from kasr.contracts import Inputs, Model, Tensor
 from kasr.errors import KasrError, some_of
 from kasr.inference import Runner
-from kasr.io.storage import Arrays
+from kasr.io.storage import Arrays, LazyArrays
 from kasr.nn import backend
 from kasr.nn.signatures import Signature, SignatureRunner
 from kasr.recipe.backends import require_runs
+from kasr.recipe.objectives import Objective
 
 #: Named (sum, count) pairs. Training minimises the total of sum / count, each taken over all replicas.
 Losses = dict[str, tuple[Tensor, Tensor]]
@@ -25,6 +26,10 @@ Losses = dict[str, tuple[Tensor, Tensor]]
 
 class Network(keras.Model):
     """A model plugin's layers behind their front end, with their losses and their signatures."""
+
+    #: Layers beside the plugin's own whose weights have the tokens as their last axis, and as their first.
+    token_outputs: ClassVar[tuple[str, ...]] = ()
+    token_inputs: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, model: Model, features: Inputs) -> None:
         super().__init__(name="network", autocast=False)
@@ -57,14 +62,17 @@ class Network(keras.Model):
         """Sets any published weights that a new run starts from."""
 
 
-def build_network(model: Model, features: Inputs, classes: int, precision: str = "float32") -> Network:
-    """The network of the model's task, with random weights."""
+def build_network(
+    model: Model, features: Inputs, classes: int, precision: str = "float32", task: Objective | None = None
+) -> Network:
+    """The network of that task, or else of the model's own, with random weights."""
     require_runs(model, "model")
+    task = task or Objective(name=model.task)
     with backend.BUILDING, backend.garbage_collection_paused():
         previous = keras.config.dtype_policy()
         keras.config.set_dtype_policy(precision)
         try:
-            network: Network = registry.load("tasks", model.task)().build(model, features, classes)
+            network: Network = registry.load("tasks", task.name)(task).build(model, features, classes)
         finally:
             keras.config.set_dtype_policy(previous)
     network.parameters = sum(math.prod(weight.shape) for weight in network.trainable_weights)
@@ -78,33 +86,41 @@ def named_weights(network: Any) -> dict[str, Any]:
     return dict(zip(names, network.weights, strict=True))
 
 
+def weight_view(network: Any) -> Arrays:
+    """The weights as they are when each is read, which needs no second copy of the whole model."""
+    return LazyArrays({name: weight.numpy for name, weight in named_weights(network).items()})
+
+
 def get_weights(network: Any) -> dict[str, np.ndarray]:
-    return {name: np.array(weight.numpy()) for name, weight in named_weights(network).items()}
+    return {name: np.array(array) for name, array in weight_view(network).items()}
 
 
 def set_weights(network: Any, arrays: Arrays, origin: object = "The weights") -> None:
+    """Reads and sets one array at a time."""
     weights = named_weights(network)
-    wrong = sorted(weights.keys() ^ arrays.keys()) or [
-        f"{name} {arrays[name].shape} for {tuple(weight.shape)}"
-        for name, weight in weights.items()
-        if arrays[name].shape != tuple(weight.shape)
-    ]
+    if not (wrong := sorted(weights.keys() ^ arrays.keys())):
+        for name, weight in weights.items():
+            if (array := arrays[name]).shape == tuple(weight.shape):
+                weight.assign(array)
+            else:
+                wrong.append(f"{name} {array.shape} for {tuple(weight.shape)}")
     if wrong:
         raise KasrError(f"{origin}: these do not match the model: {some_of(wrong)}.")
-    for name, weight in weights.items():
-        weight.assign(arrays[name])
 
 
 @contextlib.contextmanager
 def borrowed_weights(network: Any, arrays: Arrays) -> Iterator[None]:
-    """The network has these weights until the block ends."""
-    own = {name: weight.numpy() for name, weight in named_weights(network).items()}
-    if own.keys() == arrays.keys() and all(np.array_equal(own[name], arrays[name]) for name in own):
-        yield
-        return
-    own = {name: np.array(array) for name, array in own.items()}
-    set_weights(network, arrays)
+    """The network has these weights until the block ends. Only those that differ are copied."""
+    own = weight_view(network)
+    if own.keys() != arrays.keys():
+        set_weights(network, arrays)  # This says what is wrong.
+    weights, replaced = named_weights(network), {}
     try:
+        for name, array in arrays.items():
+            if not np.array_equal(before := own[name], array):
+                replaced[name] = np.array(before)
+                weights[name].assign(array)
         yield
     finally:
-        set_weights(network, own)
+        for name, array in replaced.items():
+            weights[name].assign(array)

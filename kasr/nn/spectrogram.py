@@ -78,8 +78,8 @@ class Spectrogram(keras.layers.Layer):
         self.taper = np.pad(pedestal + (1 - pedestal) * hann, (0, self.size - window))
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        count = self._count(ops.shape(x)[1])
-        return self._power(self.with_lead(x), count), self._count(lengths)
+        count = self.frame_count(ops.shape(x)[1])
+        return self._power(self.with_lead(x), count), self.frame_count(lengths)
 
     def with_lead(self, x: Tensor) -> Tensor:
         """x with the `lead` samples that its first frame sees before the clip's start."""
@@ -95,7 +95,7 @@ class Spectrogram(keras.layers.Layer):
             frames *= ops.maximum(seen[:, self.window :][:, :samples:hop], 1 - seen[:, :samples:hop])
         return self._power(x, samples // hop), frames
 
-    def _count(self, samples: Tensor) -> Tensor:
+    def frame_count(self, samples: Tensor) -> Tensor:
         if self.whole:
             return at_least(samples - self.window, 0) // self.hop + 1 - at_least(1 - samples, 0)
         return (samples + self.hop - 1) // self.hop

@@ -14,6 +14,7 @@ from kasr.contracts import Features, Model, Options
 from kasr.errors import KasrError, UsageError, suggest
 from kasr.io import storage
 from kasr.recipe import yaml12
+from kasr.recipe.objectives import Objective, Transducer
 from kasr.recipe.overrides import apply_overrides, parse_item, split_items
 from kasr.recipe.schema import BATCH_KEYS, DECODE_KEYS, Decode, Recipe, SignDecode, SpeechDecode
 
@@ -96,6 +97,20 @@ def stored_decode(kind: type[D], values: Mapping[str, Any], base: Path = Path())
     return check_decode(kind, {key: value for key, value in values.items() if key in kind.model_fields}, base)
 
 
+def check_task(section: Any, own: str) -> Objective:
+    """Validates a `task` section, for a model whose own task is `own`. A CTC model can also be a transducer."""
+    if not isinstance(section, Mapping):
+        raise UsageError(f"task: expected a name or a section of keys, found {section!r}.")
+    name, choices = section.get("name") or own, ["ctc", "transducer"] if own == "ctc" else [own]
+    if name not in choices:
+        raise UsageError(f"task: this model's task is {' or '.join(choices)}, found {name!r}.")
+    if name == "ctc" and (others := [key for key in section if key != "name" and key in Transducer.model_fields]):
+        raise UsageError(f"task.{others[0]}: this is for a transducer. Add task.name: transducer.")
+    return validate_section(
+        Transducer if name == "transducer" else Objective, {**section, "name": name}, ["task"], Path()
+    )
+
+
 def dump_recipe(recipe: Options, folder: Path) -> str:
     """Returns every option as YAML, with paths relative to `folder`."""
     return yaml12.dump(recipe.model_dump(mode="json", by_alias=True, context={"base": folder.resolve()}))
@@ -135,7 +150,7 @@ def read_sections(path: Path) -> dict[str, Any]:
 
 def _expand_shorthand(key: str, value: Any) -> Any:
     """Turns `conformer` and `reverb[p=0.5]` into sections with a `name`, so that overrides can set their keys."""
-    if key in _SINGLE and isinstance(value, str):
+    if key in (*_SINGLE, "task") and isinstance(value, str):
         return {"name": value}
     if key in _LISTED:
         value = split_items(value) if isinstance(value, str) else value or []
@@ -165,7 +180,8 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
         items = values.get(key, [])
         values[key] = [choose(kind, item, f"{key}.{index}", base) for index, item in enumerate(items)]
     decode = check_decode(SpeechDecode if model.takes == "audio" else SignDecode, values.get("decode", {}), base)
-    recipe: Recipe = validate_section(Recipe, values | {"decode": decode}, [], base)
+    task = check_task(values.get("task", {}), model.task)
+    recipe: Recipe = validate_section(Recipe, values | {"decode": decode, "task": task}, [], base)
     if "decode" not in values:
         recipe.model_fields_set.remove("decode")  # A run records which keys were given.
     others = {"features": ((recipe.features.takes,), recipe.features), "text": (recipe.text.takes, recipe.text)}
@@ -178,6 +194,8 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
             )
     if recipe.train.build_lm and (model.takes != "audio" or recipe.decode.lm):
         raise UsageError("train.build_lm: this is for speech models with no decode.lm. Leave one of them out.")
+    if recipe.text.inherits and not recipe.init:
+        raise UsageError(f"text: {recipe.text.name} are the tokens of the model that init.from names. Add that key.")
     model.check(recipe)
     for index, exporter in enumerate(recipe.export):
         with _located_at(f"export.{index}"):

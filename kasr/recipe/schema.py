@@ -15,6 +15,7 @@ from pydantic import (
 
 from kasr.contracts import Augmentation, Exporter, Fraction, Model, Names, Options, Text
 from kasr.errors import UsageError
+from kasr.recipe.objectives import Objective
 from kasr.recipe.paths import RecipePath, Source, Sources
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -223,6 +224,7 @@ class Recipe(Options):
     features: Any  # the kind of `Inputs` that the model takes
     augment: tuple[SerializeAsAny[Augmentation], ...] = ()
     model: SerializeAsAny[Model]
+    task: SerializeAsAny[Objective]
     init: Init | None = None
     decode: Any  # `SpeechDecode` or `SignDecode`, as the model needs
     train: Train = Field(default_factory=Train)

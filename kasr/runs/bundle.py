@@ -11,6 +11,8 @@ from kasr.contracts import Imported, Inputs, Model, Text
 from kasr.errors import KasrError, UsageError
 from kasr.io import storage
 from kasr.recipe import Recipe, choose
+from kasr.recipe.loading import check_task
+from kasr.recipe.objectives import Objective
 from kasr.recipe.paths import names_corpus
 from kasr.version import __version__
 
@@ -33,6 +35,7 @@ class Bundle:
     sample_rate: int
     frame_seconds: float
     blank_id: int
+    task_options: dict[str, Any] = field(default_factory=dict)
     whole_seconds: float = Model.whole_seconds
     decode: dict[str, Any] = field(default_factory=dict)
     data: dict[str, list[str]] = field(default_factory=dict)
@@ -45,11 +48,14 @@ class Bundle:
     checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def describe(cls, model: Model, features: Inputs, text: Text, blank_id: int, **rest: Any) -> Self:
+    def describe(
+        cls, model: Model, features: Inputs, text: Text, blank_id: int, task: Objective | None = None, **rest: Any
+    ) -> Self:
         entry = registry.find("models", model.name)
         sample_rate, frame_seconds = features.timing(model)
         return cls(
-            task=model.task,
+            task=task.name if task else model.task,
+            task_options=task.model_dump(mode="json", exclude={"name"}) if task else {},
             plugin={"name": entry.name, "package": entry.owner, "version": entry.version},
             model=model.model_dump(mode="json"),
             features=features.model_dump(mode="json"),
@@ -65,7 +71,8 @@ class Bundle:
     def of_import(cls, found: Imported, source: str, **rest: Any) -> Self:
         """A local source is recorded by its last name only, since exports carry the origin to other people."""
         origin = {"source": Path(source).resolve().name if os.path.exists(source) else source, "license": found.license}
-        return cls.describe(found.model, found.features, found.text, found.tokenizer.blank_id, origin=origin, **rest)
+        sections, task = (found.model, found.features, found.text), check_task(found.task, found.model.task)
+        return cls.describe(*sections, found.tokenizer.blank_id, task, origin=origin, **rest)
 
     @classmethod
     def of_recipe(cls, recipe: Recipe, blank_id: int) -> Self:
@@ -73,7 +80,7 @@ class Bundle:
         splits = {"dev": recipe.data.dev, "test": recipe.data.test}
         data = {role: list(names) for role, names in splits.items() if all(map(names_corpus, names))}
         decode = recipe.decode.model_dump(mode="json")
-        return cls.describe(recipe.model, recipe.features, recipe.text, blank_id, decode=decode, data=data)
+        return cls.describe(recipe.model, recipe.features, recipe.text, blank_id, recipe.task, decode=decode, data=data)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -86,6 +93,14 @@ class Bundle:
 
     def write(self, folder: Path) -> None:
         write_versioned(folder / MARKER, asdict(self))
+
+    @property
+    def objective(self) -> Objective:
+        """The `task` section of its recipe."""
+        try:
+            return check_task({**self.task_options, "name": self.task}, self.task)
+        except (UsageError, TypeError) as error:
+            raise KasrError(f"{MARKER}: {error} Restore the file from a copy.") from error
 
     def options(self, kind: str, key: str) -> Any:
         """Returns the plugin that the section `key` names, with its stored options."""

@@ -27,6 +27,7 @@ SETTINGS = (
     CARD,
     "vocab.json",
     "added_tokens.json",
+    "tokenizer.json",
     "tokenizer_config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -69,7 +70,8 @@ class HuggingFace(Importer):
         text = section("tokenizers", "text", converted.text or {"name": "char"})
         with tempfile.TemporaryDirectory() as scratch:
             storage.write_text(Path(scratch, TOKENS_FILE), "\n".join([*(converted.tokens or [WORD_START]), BLANK]))
-            return Imported(model, features, text, text.load(Path(scratch)), converted.weights, checkpoint.license())
+            tokenizer = text.load(Path(scratch))
+        return Imported(model, features, text, tokenizer, converted.weights, checkpoint.license(), converted.task)
 
 
 class SavedCheckpoint:

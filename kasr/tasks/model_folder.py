@@ -13,8 +13,8 @@ from kasr.inference import InferenceModel, Runner
 from kasr.inference.loading import inference_model
 from kasr.inference.model import take_probe
 from kasr.io import console, storage
-from kasr.nn import Network, get_weights, set_weights
-from kasr.nn.network import borrowed_weights, build_network
+from kasr.nn import Network, set_weights
+from kasr.nn.network import borrowed_weights, build_network, weight_view
 from kasr.runs import WEIGHTS, Bundle, integrity, resolving
 from kasr.text import Tokenizer
 from kasr.text.tokenizer import lacks_head
@@ -34,8 +34,8 @@ def new_model(
 
 def open_runner(folder: Path) -> Runner:
     """The runner of a model folder, which is registered as `keras`."""
-    # Both are read first, since training may replace the folder in the seconds that building takes.
-    return float32_runner(Bundle.read(folder), storage.read_arrays(folder / WEIGHTS), folder / WEIGHTS)
+    # Both are opened first, since training may replace the folder in the seconds that building takes.
+    return float32_runner(Bundle.read(folder), storage.open_arrays(folder / WEIGHTS), folder / WEIGHTS)
 
 
 def float32_runner(bundle: Bundle, weights: storage.Arrays, origin: object = "The weights") -> Runner:
@@ -77,7 +77,7 @@ def import_model(source: str, out: Path, settings: Mapping[str, Any] | None = No
     found = importer.read(source, settings or {})
     model = new_model(Bundle.of_import(found, source), found.tokenizer, out)
     set_weights(model.network, found.weights, source)
-    save_model(out, model, get_weights(model.network))
+    save_model(out, model, weight_view(model.network))
     if lacks_head(found.tokenizer.tokens):
         console.warn(f"{source} has no CTC head, so it cannot transcribe yet. Fine-tune it, with `kasr init --from`.")
     return model
@@ -85,4 +85,4 @@ def import_model(source: str, out: Path, settings: Mapping[str, Any] | None = No
 
 def _network_of(bundle: Bundle, precision: str) -> Network:
     options = bundle.options("models", "model"), bundle.options("features", "features")
-    return build_network(*options, bundle.blank_id + 1, precision)
+    return build_network(*options, bundle.blank_id + 1, precision, bundle.objective)

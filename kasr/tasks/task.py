@@ -12,6 +12,7 @@ from kasr.data import Prepared, Record
 from kasr.data.batching import Batches
 from kasr.errors import ExportError, UsageError
 from kasr.recipe import Recipe
+from kasr.recipe.objectives import Objective
 from kasr.runs import Bundle, Run
 from kasr.text import Tokenizer
 
@@ -39,6 +40,10 @@ class Task(ABC):
     #: Programs that run a TFLite export without kasr, by the name that they get in it.
     scripts: ClassVar[Mapping[str, Path]] = {}
 
+    def __init__(self, options: Objective | None = None) -> None:
+        #: The recipe's `task` section.
+        self.options = options
+
     @abstractmethod
     def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
         """Reads and checks the data, without Keras. A run that is resumed is `earlier`, and gives its tokenizer."""
@@ -59,8 +64,8 @@ class Task(ABC):
         return Description()
 
 
-def task_of(name: str) -> Task:
-    return registry.load("tasks", name)()
+def task_of(options: Objective) -> Task:
+    return registry.load("tasks", options.name)(options)
 
 
 def require_float_match(place: str, error: float, limit: float, texts: tuple[str, str], tied: bool) -> None:

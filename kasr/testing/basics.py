@@ -20,6 +20,8 @@ from kasr.training.job import Job
 
 LEARNING_STEPS = 150
 TOLERANCE = 1e-4
+#: A recipe's `task` section, or just its name. None is the model's own task.
+Task = str | Mapping[str, Any] | None
 
 
 class NotApplicable(unittest.SkipTest):
@@ -27,7 +29,11 @@ class NotApplicable(unittest.SkipTest):
 
 
 def tiny_job(
-    name: str, folder: Path, options: Mapping[str, Any] | None = None, features: Mapping[str, Any] | None = None
+    name: str,
+    folder: Path,
+    options: Mapping[str, Any] | None = None,
+    features: Mapping[str, Any] | None = None,
+    task: Task = None,
 ) -> Job:
     """A job for the model's tiny version, on tones or gestures."""
     plugin = registry.load("models", name)
@@ -38,6 +44,7 @@ def tiny_job(
         "data": {"train": manifest, "dev": manifest, "cache": "memory"},
         "features": {**({} if "name" in (features or {}) else plugin.tiny_features), **(features or {})},
         "model": {"name": name, **plugin.tiny, **(options or {})},
+        "task": task,
         "train": {
             "max_steps": LEARNING_STEPS * (2 if takes == "features" else 1),  # Attention is slower to learn.
             "batch_size": 8,

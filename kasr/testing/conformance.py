@@ -15,37 +15,38 @@ from kasr.io import storage
 from kasr.nn import get_weights
 from kasr.tasks.model_folder import save_model
 from kasr.testing import signs, speech
-from kasr.testing.basics import TOLERANCE, NotApplicable, tiny_job
+from kasr.testing.basics import TOLERANCE, NotApplicable, Task, tiny_job
 from kasr.testing.synthetic import RATE, sign, speak, write_signing
 
 #: The modules `speech` and `signs` each have a function `check_<name>(job, folder)` for every one.
 CHECKS = ("lengths", "padding", "stateless", "save_and_load", "learning", "streaming", "export")
 
 
-def run_check(check: str, name: str, folder: Path, options: Mapping[str, Any] | None = None) -> None:
+def run_check(check: str, name: str, folder: Path, options: Mapping[str, Any] | None = None, task: Task = None) -> None:
     """Runs one of `CHECKS` on the registered model `name`, in an empty folder. `options` add to its `tiny`.
 
+    `task` is a recipe's section, such as "transducer".
     A check that does not apply to the model raises `unittest.SkipTest`.
     """
     if check not in CHECKS:
         raise UsageError(f"There is no check '{check}'. {suggest(check, CHECKS)}")
-    job = tiny_job(name, folder, options)
+    job = tiny_job(name, folder, options, task=task)
     getattr(speech if job.recipe.model.takes == "audio" else signs, f"check_{check}")(job, folder)
 
 
-def check_model(name: str, options: Mapping[str, Any] | None = None) -> None:
+def check_model(name: str, options: Mapping[str, Any] | None = None, task: Task = None) -> None:
     """Runs all of `CHECKS` that apply to the model."""
     for check in CHECKS:
         with tempfile.TemporaryDirectory() as folder, contextlib.suppress(NotApplicable):
-            run_check(check, name, Path(folder), options)
+            run_check(check, name, Path(folder), options, task)
 
 
-def freeze(name: str, folder: Path, options: Mapping[str, Any] | None = None) -> None:
+def freeze(name: str, folder: Path, options: Mapping[str, Any] | None = None, task: Task = None) -> None:
     """Trains the model's tiny version, and writes `model/`, a `clip` and `expected.json`."""
     if folder.exists():
         raise UsageError(f"{folder} exists. A frozen model is never written again; give a new folder.")
     with tempfile.TemporaryDirectory() as scratch:
-        job = tiny_job(name, Path(scratch), options)
+        job = tiny_job(name, Path(scratch), options, task=task)
         job.model.fit(**job.fit_args, verbose=0)
     save_model(folder / "model", job.model.inference_model, get_weights(job.model.network), step=job.model.step)
     if job.recipe.model.takes == "audio":

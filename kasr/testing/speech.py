@@ -7,8 +7,8 @@ import numpy as np
 
 import kasr
 from kasr.data import pad_rows
-from kasr.inference.ctc.frames import streamed_log_probs
-from kasr.inference.ctc.recognizer import CtcRecognizer
+from kasr.inference.speech.frames import streamed_frames
+from kasr.inference.speech.model import SearchRecognizer
 from kasr.nn import get_weights
 from kasr.nn.step import step_scope
 from kasr.testing.basics import NotApplicable, close, exported, perturb, reloaded, require, require_unchanged
@@ -25,7 +25,8 @@ def check_lengths(job: Job, folder: Path) -> None:
         found = (int(lengths[0]), logits.shape[1])
         message = f"{samples} samples: {promised} frames promised, (length, frames) = {found}"
         require(found == (promised, promised), message)
-        require(logits.shape[2] == len(job.model.inference_model.tokenizer.tokens), "wrong number of classes")
+    model = SearchRecognizer.of(job.model.inference_model)
+    require(model.log_probs([speak("a")])[0].shape[1] == len(model.tokenizer.tokens), "wrong number of classes")
 
 
 def check_padding(job: Job, folder: Path) -> None:
@@ -68,7 +69,7 @@ def check_stateless(job: Job, folder: Path) -> None:
 
 def check_save_and_load(job: Job, folder: Path) -> None:
     """A saved model opens and gives the same output, which needs every layer with weights to be named."""
-    model, clip = CtcRecognizer.of(job.model.inference_model), speak("abc")
+    model, clip = SearchRecognizer.of(job.model.inference_model), speak("abc")
     loaded = reloaded(model, folder)
     close(loaded.log_probs([clip])[0], model.log_probs([clip])[0], "loading changed the output")
 
@@ -82,13 +83,13 @@ def check_learning(job: Job, folder: Path) -> None:
 
 def check_streaming(job: Job, folder: Path) -> None:
     """If the model can stream, a stream gives the same output as the whole clip, wherever the clip ends."""
-    model = CtcRecognizer.of(job.model.inference_model)
+    model = SearchRecognizer.of(job.model.inference_model)
     if not (size := model.network.chunk_size()):
         raise NotApplicable("the model does not stream")
     perturb(model.network)
     noise = np.random.default_rng(0).normal(0, 0.1, 9 * size).astype(np.float32)
     clips = [noise[:count] for count in (1, size // 3, size - 1, size, size + 1, 17 * size // 2)]
-    for found, expected in zip(streamed_log_probs(model.runner, clips), model.log_probs(clips), strict=True):
+    for found, expected in zip(streamed_frames(model.runner, clips), model.frames(clips), strict=True):
         close(found, expected, "a stream differs from the whole clip")
 
 

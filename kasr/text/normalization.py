@@ -31,6 +31,7 @@ _INSIDE = "|".join(
     ]
 )
 _ABBREVIATION_POINT = regex.compile(rf"(?<={_LETTER}\p{{M}}*)\.(?={_LETTER})")
+_BEFORE_CLOSING_MARK = regex.compile(r"\0+(?=\p{P}+(?:[\s\0]|$))")
 _BESIDE_UNSPACED = regex.compile(rf"(?<={UNSPACED}\p{{M}}*)\0+|\0+(?={UNSPACED})")
 
 
@@ -43,6 +44,7 @@ def normalize(text: str, rules: Normalization) -> str:
     parts[1::2] = [_cased(tag, rules) if rules.tags == "keep" else "\0" for tag in parts[1::2]]
     text = "".join(parts)
     if "\0" in text:  # NUL marks what was removed, which leaves a space only in scripts that have spaces.
+        text = _BEFORE_CLOSING_MARK.sub("", text) if rules.keep else text
         text = (text if text.isascii() else _BESIDE_UNSPACED.sub("", text)).replace("\0", " ")
     return " ".join(text.split())
 

@@ -46,7 +46,7 @@ class Job:
         # A run keeps its batches, and so its steps, when it resumes on more or fewer devices.
         self._batch_devices = int(planned_for) if resuming and planned_for else devices.replicas
         options = _on_devices(recipe.train, devices.precision(recipe.train.precision), self._batch_devices)
-        task, resolved = task_of(recipe.model.task), recipe.model_copy(update={**data.derived, "train": options})
+        task, resolved = task_of(recipe.task), recipe.model_copy(update={**data.derived, "train": options})
         with devices.explaining_errors(), devices.scope():
             bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
             inference_model = new_model(bundle, data.tokenizer, precision=options.precision)

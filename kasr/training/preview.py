@@ -20,8 +20,8 @@ from kasr.io import console, storage
 from kasr.nn import FrontEnd, backend
 from kasr.nn.front_end import Hook
 from kasr.recipe import Recipe
-from kasr.tasks.ctc.loading import adapt_normalizer, stage_reader
-from kasr.tasks.ctc.network import augmenter
+from kasr.tasks.speech.loading import adapt_normalizer, stage_reader
+from kasr.tasks.speech.network import augmenter
 
 CLIPS = 4
 #: How many random draws are searched for augmentations with a low probability.

@@ -47,18 +47,19 @@ def load_into(
     if source.export:
         raise UsageError(f"init.from: {folder} is an export. Name the run or model that it came from.")
 
-    arrays = storage.read_arrays(folder / WEIGHTS)
-    head = (f"model/{options.head}/",) if options else ()
-    embeddings = tuple(f"model/{layer}/" for layer in options.embeddings) if options else ()
+    arrays = storage.open_arrays(folder / WEIGHTS)
+    head = tuple(f"model/{layer}/" for layer in (options.head, *network.token_outputs)) if options else ()
+    embeddings = tuple(f"model/{layer}/" for layer in (*options.embeddings, *network.token_inputs)) if options else ()
     old_tokens = read_tokens(folder) if any(name.startswith(head + embeddings) for name in arrays) else []
+    unused = list(arrays)
     if lacks_head(old_tokens):
-        arrays = {name: x for name, x in arrays.items() if not (name.startswith(head) and x.shape[-1:] == (2,))}
+        unused = [name for name in unused if not (name.startswith(head) and arrays[name].shape[-1:] == (2,))]
     comparable = [key for key in features if key in source.features and key != "embedder"]
     changed = [f"features.{key}" for key in comparable if source.features[key] != features[key]]
     outcomes: dict[str, list[str]] = {"loaded": []}
     matched: set[str] = set()
     for name, weight in weights.items():
-        array = arrays.pop(name, None)
+        array = arrays[unused.pop(unused.index(name))] if name in unused else None
         by_class = name.startswith(head) and weight.shape[-1] == len(tokens)  # A head may also have a norm.
         if array is not None and by_class and array.shape == (*weight.shape[:-1], len(old_tokens)):
             array = _by_symbol(array, old_tokens, weight.numpy(), tokens)
@@ -87,12 +88,12 @@ def load_into(
         return loaded
 
     console.say(f"Starting from {init.source}:")
-    for outcome, names in {**outcomes, "left unused": list(arrays), "frozen": frozen}.items():
+    for outcome, names in {**outcomes, "left unused": unused, "frozen": frozen}.items():
         if names:
             console.say(f"  {outcome}: {_layers(names)}")
     if tokens != old_tokens and matched.intersection(loaded):
-        new = [each for each in tokens if each not in old_tokens]
-        gone = [each for each in old_tokens if each not in tokens]
+        kept = {*tokens} & {*old_tokens}
+        new, gone = ([each for each in side if each not in kept] for side in (tokens, old_tokens))
         parts = [f"{what}: {some_of(each, SHOWN, ' ')}" for what, each in (("new", new), ("gone", gone)) if each]
         console.say("; ".join([f"  outputs matched by symbol: {len(tokens) - len(new)} of {len(tokens)}", *parts]))
     if changed:

@@ -12,7 +12,7 @@ from support import cli, write_recipe
 import kasr
 from kasr.callbacks.language_model import MAX_NGRAMS, OWN_LM, _write
 from kasr.decoding.lm.ngram import ArpaReader
-from kasr.inference.ctc.recognizer import CtcRecognizer
+from kasr.inference.speech.ctc import CtcRecognizer
 from kasr.recipe import load_recipe
 from kasr.runs import Bundle
 

@@ -36,7 +36,7 @@ def started(source):
     cli("init", source, "--out", "r.yaml")
     cli("check", "r.yaml")
     recipe = load_recipe("r.yaml")
-    return recipe, task_of(recipe.model.task).prepare(recipe)
+    return recipe, task_of(recipe.task).prepare(recipe)
 
 
 @pytest.mark.parametrize("source", ["my", "my/train.jsonl", "my:train"])

@@ -13,7 +13,7 @@ import kasr
 from kasr.errors import ExportError
 from kasr.exporting import conversion
 from kasr.exporting.tflite import Tflite
-from kasr.tasks.ctc.verification import verify
+from kasr.tasks.speech.verification import verify
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from support import cli, write_recipe
 
 import kasr
 from kasr.errors import KasrError
-from kasr.inference.ctc.decoder import CtcDecoder
+from kasr.inference.speech.decoder import Decoder
 from kasr.testing import write_tones
 
 #: Only a closed search changes what the tiny Conformer is sure of.
@@ -80,7 +80,7 @@ def test_tuning_runs_the_network_once_and_stores_what_it_found(trained, tmp_path
 
 def test_a_folder_that_stored_greedy_search_gets_a_beam_with_its_language_model():
     model = decoder(CHARACTERS)
-    old = CtcDecoder.stored({"beam": 1, "lm": None}, Path(), model.tokenizer, model.rules, model.frame_seconds)
+    old = Decoder.stored({"beam": 1, "lm": None}, Path(), model.tokenizer, model.rules, model.frame_seconds)
     assert [old.changed(changes).beam for changes in ({}, {"lm": "ab.arpa"}, {"lm": "ab.arpa", "beam": 1})] == [
         1,
         64,

@@ -23,7 +23,7 @@ from kasr.decoding.ctc.alignment import WAIT_COSTS, Aligner, TextAligner
 from kasr.decoding.words import Word, subtitles
 from kasr.errors import DataError, UsageError
 from kasr.inference import Runner
-from kasr.inference.ctc.recognizer import CtcRecognizer
+from kasr.inference.speech.ctc import CtcRecognizer
 from kasr.io import console
 from kasr.runs.bundle import Bundle
 from kasr.testing.synthetic import RATE, speak

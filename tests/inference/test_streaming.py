@@ -17,7 +17,7 @@ import kasr
 from kasr.cli import main
 from kasr.decoding.ctc.greedy import GreedySearch
 from kasr.errors import UsageError
-from kasr.inference.ctc.frames import StreamingSession, streamed_log_probs
+from kasr.inference.speech.frames import StreamingSession, streamed_frames
 from kasr.testing.basics import tiny_job
 from kasr.testing.synthetic import RATE, speak
 from kasr.text import token_bytes
@@ -135,7 +135,7 @@ def test_a_model_that_cannot_stream_says_why(tmp_path):
 @pytest.mark.parametrize("features", [{"name": "pcen"}, {"name": "log_mel", "window_ms": 50, "hop_ms": 7}], ids=str)
 def test_other_front_ends_stream(tmp_path, features):
     model = tiny_job("deepspeech", tmp_path, features=features).model.inference_model
-    np.testing.assert_allclose(streamed_log_probs(model.runner, [CLIP]), model.log_probs([CLIP]), atol=1e-4)
+    np.testing.assert_allclose(streamed_frames(model.runner, [CLIP]), model.log_probs([CLIP]), atol=1e-4)
 
 
 @given(st.lists(st.integers(0, 5), max_size=30), st.lists(st.integers(0, 30), max_size=6))

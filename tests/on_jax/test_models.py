@@ -7,10 +7,11 @@ from ctc_reference import reference
 from hypothesis import given
 from hypothesis import strategies as st
 from support import FROZEN, TINY_CONFORMER, fit, write_recipe
+from transducer_reference import DURATIONS, problem, reference_gradients, reference_losses
 
 import kasr.testing
 from kasr import registry
-from kasr.nn import Dropout, backend
+from kasr.nn import Dropout, backend, transducer
 from kasr.nn.ctc import ctc_loss
 from kasr.nn.network import get_weights
 from kasr.nn.step import step_scope
@@ -86,6 +87,27 @@ def test_ctc_equals_a_float64_reference(rows):
         expected = reference(row[:length], own) if fits else (0, np.zeros((length, 4)))
         assert loss == pytest.approx(expected[0], abs=1e-4)
         np.testing.assert_allclose(gradient, np.pad(expected[1], [(0, 12 - length), (0, 0)]), atol=1e-4)
+
+
+@pytest.mark.parametrize("durations", DURATIONS)
+def test_the_transducer_loss_equals_the_sum_over_alignments(monkeypatch, durations):
+    monkeypatch.setattr(transducer, "CHUNK_VALUES", 200)
+    inputs, lengths, labels, counts = problem(durations)
+
+    def weighted(floats, lengths, labels, counts):
+        losses = transducer.transducer_loss(floats[0], lengths, floats[1], labels, counts, floats[2:], durations)
+        return losses @ np.arange(1.0, 6), losses
+
+    gradients, losses = jax.jit(jax.grad(weighted, has_aux=True))(inputs, lengths, labels, counts)
+    np.testing.assert_allclose(losses, reference_losses(inputs, lengths, labels, counts, durations), rtol=1e-5)
+    for found, expected in zip(gradients, reference_gradients(durations), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("task", [{}, {"predictor": "lstm", "durations": [0, 1, 2], "ctc_weight": 0.3}])
+def test_a_transducer_learns(task, tmp_path):
+    small = {"name": "transducer", "predictor_width": 16, "joint_width": 32}
+    kasr.testing.run_check("learning", "conformer", tmp_path, task=small | task)
 
 
 def test_a_depthwise_convolution_and_its_gradients_are_xlas():

@@ -22,8 +22,8 @@ from kasr.data.preparation import output_frames, prepare
 from kasr.errors import UsageError
 from kasr.nn.front_end import FrontEnd
 from kasr.recipe import dump_recipe, load_recipe, parse_overrides
-from kasr.tasks.ctc.loading import stage_reader
-from kasr.tasks.ctc.network import augmenter
+from kasr.tasks.speech.loading import stage_reader
+from kasr.tasks.speech.network import augmenter
 
 TFIO = ["trim[p=0.5,margin_ms=20]", "fade[p=0.5]"] if sys.version_info < (3, 13) else []
 EVERY = [

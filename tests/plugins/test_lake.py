@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from kasr.decoding.words import Transcript
 from kasr.errors import DataError, UsageError
-from kasr.inference.ctc.recognizer import CtcRecognizer
+from kasr.inference.speech.ctc import CtcRecognizer
 from kasr_plugins.spoken_lake.envs import Frames, env_id
 from kasr_plugins.spoken_lake.hearing import StateRecognizer
 from kasr_plugins.spoken_lake.recordings import WORDS, digits_in

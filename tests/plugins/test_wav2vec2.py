@@ -28,7 +28,7 @@ from kasr.nn.network import get_weights
 from kasr.recipe import choose
 from kasr.runs import model_folder
 from kasr.runs.hugging_face import HuggingFace
-from kasr.tasks.ctc.loading import FrozenCache
+from kasr.tasks.speech.loading import FrozenCache
 from kasr.text import read_tokens
 from kasr_plugins.wav2vec2 import Wav2Vec2
 from kasr_plugins.wav2vec2.fine_tuning import SOURCE

@@ -16,8 +16,8 @@ from support import ROOT, assert_same_weights, cli, saved_weights, write_recipe
 
 import kasr
 from kasr import testing
-from kasr.inference.ctc.frames import streamed_log_probs
 from kasr.inference.loading import load_model
+from kasr.inference.speech.frames import streamed_frames
 from kasr.io import storage
 from kasr.nn import get_weights
 from kasr.recipe import load_recipe
@@ -142,7 +142,7 @@ def test_a_stream_past_all_the_positions_equals_the_whole_clip_and_repeats_itsel
     perturb(model.network)
     period = np.random.default_rng(0).normal(0, 0.1, 15 * 640).astype(np.float32)
     clip = np.tile(period, 56)  # 33.6 s
-    (streamed,) = streamed_log_probs(model.runner, [clip])
+    (streamed,) = streamed_frames(model.runner, [clip])
     np.testing.assert_allclose(streamed, model.log_probs([clip])[0], atol=2e-4)
     np.testing.assert_allclose(streamed[53 * 15 : 54 * 15], streamed[30:45], atol=2e-4)
 

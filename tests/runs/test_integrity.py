@@ -24,7 +24,7 @@ from kasr.io import storage
 from kasr.nn.network import get_weights
 from kasr.runs import model_folder
 from kasr.runs.bundle import Bundle
-from kasr.tasks.ctc import standalone, verification
+from kasr.tasks.speech import standalone, verification
 from kasr.testing import write_tones
 from kasr.testing.synthetic import RATE, speak
 

@@ -31,6 +31,7 @@ def test_every_model_conforms(name, check, tmp_path):
         {"subsampling": 6, "kernel": 5, "chunk_frames": 3, "history_chunks": 2, "blocks": 2},
         {"subsampling": 8},
         {"variant": "graphcore"},
+        {"subsampling_kind": "separable", "chunk_frames": 2},
     ],
     ids=str,
 )
@@ -98,7 +99,7 @@ def test_each_check_catches_its_fault(check, tmp_path):
         testing.run_check(check, "faulty", tmp_path, {"fault": check})
 
 
-@pytest.mark.parametrize("name", [*INSTALLED, "conformer-streaming"])
+@pytest.mark.parametrize("name", [*INSTALLED, "conformer-streaming", "transducer"])
 def test_every_models_frozen_folder_still_loads(name):
     (folder,) = [each for each in FROZEN.glob(f"format-*/{name}") if (each / "model").is_dir()]
     testing.check_frozen(folder)

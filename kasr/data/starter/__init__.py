@@ -31,7 +31,7 @@ from kasr.text import normalize
 MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
 DEV_UTTERANCES = 2000
 LONGEST_SECONDS = 90
-_ORDER = ("data", "text", "features", "augment", "model", "init", "decode", "train", "export")
+_ORDER = ("data", "text", "features", "augment", "model", "task", "init", "decode", "train", "export")
 _ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
 _ABOUT_AUGMENT = "non_speech teaches the model to output nothing for noise, and volume to recognise quiet speech."
 _ABOUT_TRAIN = "build_lm adds a language model of the training text to the best model, if that helps on dev."
@@ -109,7 +109,10 @@ class Starter:
             raise UsageError("--streaming: this model cannot stream. Start from one that can, or leave out --from.")
         text = own.get("text", text)
         shared = {"build_lm": True} if text["name"] == "word" else {"monitor": "cer", "build_lm": True}
-        sections = merged({"data": data}, own, {"train": shared, "text": text | {"normalize": self.rules}})
+        # A model that writes case and punctuation goes on doing so, if the transcripts have them too.
+        cased = any(record.text not in (record.text.lower(), record.text.upper()) for record in dataset.records)
+        rules = self.rules | (text.get("normalize", {}) if cased else {})
+        sections = merged({"data": data}, own, {"train": shared, "text": text | {"normalize": rules}})
         notes = {"data": about_data, "init": f"{start.offer.about}." if start else "", "train": _ABOUT_TRAIN}
         notes["text"] = f"{why if text['name'] == self.tokens[0]['name'] else ''}\n{self.about_marks()}".strip()
         notes["augment"] = _ABOUT_AUGMENT

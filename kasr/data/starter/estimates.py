@@ -59,7 +59,7 @@ def _stored_costs(recipe: Recipe) -> Costs:
     """Assumes that each weight of the starting model is used once for each output frame."""
     if not recipe.init:
         return {}
-    parameters = sum(array.size for array in storage.read_arrays(model_folder(recipe.init.source) / WEIGHTS).values())
+    parameters = sum(array.size for array in storage.open_arrays(model_folder(recipe.init.source) / WEIGHTS).values())
     return {"model": (parameters, parameters * recipe.model.output_length(10_000) / 10_000)}
 
 

@@ -57,9 +57,13 @@ def named_start(source: str, written: str) -> Start:
     if model.takes != "audio":
         raise UsageError(f"--from: {source} takes {model.takes}, and this data is speech.")
     sections = {"features": _shortest(features), "model": _shortest(model), "init": {"from": written}}
+    if bundle.task_options:
+        sections["task"] = _shortest(bundle.objective)
     has_head = not lacks_head(read_tokens(folder))
     if has_head and bundle.text["name"] != "word":  # Its head then knows some of the tokens.
         sections["text"] = {key: value for key, value in bundle.text.items() if key in ("name", "size")}
+    if (text := bundle.options("tokenizers", "text")).inherits and text.normalize.case == "keep":
+        sections["text"]["normalize"] = {"case": "keep", "keep": text.normalize.keep}
     licence = (bundle.origin or {}).get("license")
     return Start(Offer(source + (f" (licence: {licence})" if licence else ""), True, sections), has_head)
 

@@ -10,9 +10,9 @@ import numpy as np
 import regex
 
 from kasr.data.checking import MAX_CHARACTERS_PER_SECOND
-from kasr.data.preparation import frames_needed
 from kasr.errors import some_of
 from kasr.recipe import choose
+from kasr.recipe.objectives import Objective
 from kasr.text import scripts
 
 #: A vocabulary is closed if it has at most this many words, and at most this fraction of its tokens occur only once.
@@ -61,7 +61,7 @@ def frame_rate_needed(text: dict[str, Any], texts: Sequence[str], seconds: np.nd
     tokenizer = choose("tokenizers", text, "text").fit(texts)
     labels = [tokenizer.encode(each) or () for each in texts]
     usual = 1.3 * np.quantile(np.array([len(each) for each in labels]) / seconds, 0.98)
-    needed = np.array([frames_needed(each) for each in labels]) / seconds
+    needed = np.array([Objective().frames_needed(each) for each in labels]) / seconds
     highest = needed[needed <= MAX_CHARACTERS_PER_SECOND].max(initial=0)  # Faster rows are errors in the data.
     return float(max(usual, highest))
 

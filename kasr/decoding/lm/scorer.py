@@ -115,6 +115,8 @@ class LanguageModelScorer:
     gains nothing. With a lexicon, or if `closed`, other unknown words get the factor 0.
 
     A character model knows every word. Each character, and the space before the word, then earns `word_bonus`.
+
+    For an acoustic model that writes case and punctuation, `plain` gives the words to score for one that it wrote.
     """
 
     def __init__(
@@ -128,7 +130,9 @@ class LanguageModelScorer:
         lexicon: Vocabulary | None = None,
         hotwords: Sequence[str] = (),
         hotword_weight: float = 0.0,
+        plain: Callable[[bytes], list[bytes]] | None = None,
     ) -> None:
+        self._plain = plain
         # Characters of scripts without spaces count as words, unless a list of words has longer ones.
         self._unspaced = all(each.by_character for each in (lm and lm.vocabulary, lexicon) if each)
         self._by_character = bool(lm and lm.model.by_character)
@@ -153,7 +157,7 @@ class LanguageModelScorer:
         self._starts = {phrase[:size] for phrase in phrases for size in range(1, len(phrase))}
         self.boosts, self.closed = bool(self._phrases), self._allowed is not None
         self.start: State = (self._truncated((BEGIN,)), (), 0)
-        self.advance = functools.lru_cache(_CACHED)(self._advance)
+        self.advance = functools.lru_cache(_CACHED)(self._advance_written if plain else self._advance)
         self._estimate = functools.lru_cache(_CACHED)(self._look_ahead)
         self._character = functools.lru_cache(_CACHED)(self._score_character)
 
@@ -162,7 +166,7 @@ class LanguageModelScorer:
         return self._estimate(state[0] if self._spells else (), state[1], partial)
 
     def in_hotword(self, token: bytes) -> bool:
-        return token.strip() in self._hotword_text
+        return (b" ".join(self._plain(token)) if self._plain else token.strip()) in self._hotword_text
 
     def may_end_word(self, token: bytes) -> bool:
         return self._by_character or b" " in token or (self._unspaced and not token.isascii())
@@ -187,6 +191,14 @@ class LanguageModelScorer:
         if model and model.scores_the_end and model.unigrams.get(END, -math.inf) > -_LIMIT:
             return _factor(self._weight * model.log_prob(state[0], END))
         return 1.0
+
+    def _advance_written(self, state: State, written: bytes) -> tuple[State, float]:
+        assert self._plain
+        product = 1.0
+        for word in self._plain(written):
+            state, factor = self._advance(state, word)
+            product *= factor
+        return state, product
 
     def _advance(self, state: State, word: bytes) -> tuple[State, float]:
         """Returns the state after a finished word, and that word's factor."""
@@ -231,6 +243,7 @@ class LanguageModelScorer:
         return self._truncated((*context, name)), self._weight * log_prob + self._bonus
 
     def _look_ahead(self, context: Context, recent: Context, partial: bytes) -> float:
+        partial = b"".join(self._plain(partial)[-1:]) if self._plain else partial
         score = self._spell(context, partial)[1] if self._spells else 0.0
         if self._phrases:
             tails = (b" ".join((*recent[skipped:], partial)) for skipped in range(len(recent) + 1))

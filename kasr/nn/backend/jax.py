@@ -62,8 +62,12 @@ def output_shapes(function: Callable[[], Any]) -> Any:
     return jax.eval_shape(function)
 
 
-def with_xla(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+def with_xla(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return function
+
+
+def scan(function: Callable[[Any, Any], tuple[Any, Tensor]], carry: Any, xs: Sequence[Tensor]) -> tuple[Any, Tensor]:
+    return jax.lax.scan(function, carry, list(xs))
 
 
 def sum_over_replicas(x: Tensor) -> Tensor:
@@ -144,3 +148,11 @@ def recomputed(function: Callable[..., Any], everything: bool) -> Callable[..., 
     """`function`, whose gradient keeps only its matrix products and convolutions, or nothing if `everything`."""
     policy = None if everything else jax.checkpoint_policies.dots_saveable
     return jax.checkpoint(function, policy=policy, prevent_cse=False)
+
+
+def matmul(x: Tensor, y: Tensor, first: bool = False, second: bool = False) -> Tensor:
+    return (x.T if first else x) @ (y.T if second else y)
+
+
+def relu_gradient(upstream: Tensor, output: Tensor) -> Tensor:
+    return jnp.where(output > 0, upstream, 0)

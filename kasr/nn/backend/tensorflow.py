@@ -79,22 +79,39 @@ def output_shapes(function: Callable[[], Any]) -> Any:
     return tf.function(function, autograph=False).get_concrete_function().structured_outputs
 
 
-def with_xla(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
-    """`function`, from x [T, B, S] and y [B, S] to the shape of x, as one operation. Zeros may be added to any axis.
+def scan(function: Callable[[Any, Any], tuple[Any, Tensor]], carry: Any, xs: Sequence[Tensor]) -> tuple[Any, Tensor]:
+    """`carry, y = function(carry, rows)` for each row of the xs, one at a time. Returns the carry and the float32 ys.
+
+    Keras's own scan needs y to have the shape of the carry.
+    """
+
+    def advance(index: Tensor, carry: Any, ys: Any) -> tuple[Tensor, Any, Any]:
+        new, y = function(carry, [x[index] for x in xs])
+        new = tf.nest.map_structure(lambda x, old: tf.ensure_shape(x, old.shape), new, carry)
+        return index + 1, new, ys.write(index, y)
+
+    count = tf.shape(xs[0])[0]
+    start = tf.constant(0), carry, tf.TensorArray(tf.float32, count)
+    _, carry, ys = tf.while_loop(lambda index, *_: index < count, advance, start, parallel_iterations=1)
+    return carry, ys.stack()
+
+
+def with_xla(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function`, from x [T, B, S] and others [..., B, S] to the shape of x, as one operation. Any axis may gain zeros.
 
     Without XLA a loop would launch each of its kernels from the host. XLA compiles once for each shape, so the axes
     grow to powers of two.
     """
     xla = tf.function(function, jit_compile=True, autograph=False)
 
-    def run(x: Tensor, y: Tensor) -> Tensor:
-        shape = tf.shape(x)
+    def run(*inputs: Tensor) -> Tensor:
+        shape = tf.shape(inputs[0])
         # These few int32 operations have kernels on the host, where a shape lies.
         grown = tf.fill([3], 16)
         for _ in range(12):
             grown *= 1 + tf.minimum(tf.maximum(shape - grown, 0), 1)
         padding = [[0, each] for each in tf.unstack(tf.maximum(grown - shape, 0))]
-        return tf.slice(xla(tf.pad(x, padding), tf.pad(y, padding[1:])), [0, 0, 0], shape)
+        return tf.slice(xla(*(tf.pad(x, padding[-len(x.shape) :]) for x in inputs)), [0, 0, 0], shape)
 
     return run
 
@@ -191,3 +208,12 @@ def _fft(frames: Tensor, runtime: Runtime) -> list[Tensor]:
         basis = np.concatenate([basis.real, basis.imag], 1).astype(frames.dtype.name)
         parts = tf.split(tf.matmul(frames, keep_float(basis, frames)), 2, -1)
     return [keras.ops.cast(part, "float32") for part in parts]
+
+
+def matmul(x: Tensor, y: Tensor, first: bool = False, second: bool = False) -> Tensor:
+    """The product of two matrices, the `first` or the `second` of them transposed, without a copy of it."""
+    return tf.matmul(x, y, transpose_a=first, transpose_b=second)
+
+
+def relu_gradient(upstream: Tensor, output: Tensor) -> Tensor:
+    return tf.raw_ops.ReluGrad(gradients=upstream, features=output)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from kasr.contracts import Model
+from kasr.contracts import FineTuning, Model
 from kasr.errors import UsageError
 
 SIZES = {
@@ -24,6 +24,19 @@ GRAPHCORE = {
     "dropout": 0.05,
     "attention_dropout": 0.05,
 }
+#: NVIDIA's FastConformer (Rekesh et al. 2023), in the size of Parakeet's 0.6 B models.
+PARAKEET = {
+    "width": 1024,
+    "heads": 8,
+    "blocks": 24,
+    "kernel": 9,
+    "subsampling": 8,
+    "subsampling_channels": 256,
+    "subsampling_kind": "separable",
+    "batch_norm_epsilon": 1e-5,
+}
+#: When `kasr init` fine-tunes Parakeet, only so many of its top blocks learn.
+TRAINED_BLOCKS = 4
 STRIDES = {1: (), 2: (2,), 3: (3,), 4: (2, 2), 6: (2, 3), 8: (2, 2, 2)}
 
 
@@ -39,7 +52,7 @@ class Conformer(Model):
     }
 
     size: Literal["small", "medium", "large"] = "small"
-    variant: Literal["paper", "graphcore"] = "paper"
+    variant: Literal["paper", "graphcore", "parakeet"] = "paper"
     width: PositiveInt
     heads: PositiveInt
     blocks: PositiveInt
@@ -48,11 +61,12 @@ class Conformer(Model):
     kernel: PositiveInt = 32
     subsampling: Literal[1, 2, 3, 4, 6, 8] = 4
     subsampling_channels: PositiveInt | None = None
-    subsampling_kind: Literal["conv2d", "conv1d"] = "conv2d"
+    subsampling_kind: Literal["conv2d", "conv1d", "separable"] = "conv2d"
     positions: Literal["relative", "none"] = "relative"
     attention_scale: Literal["scores", "output"] = "scores"
     norm: Literal["layer", "group"] = "layer"
     biases: Literal["paper", "graphcore"] = "paper"
+    batch_norm_epsilon: PositiveFloat = 1e-3
     dropout: float = Field(0.1, ge=0, lt=1)
     attention_dropout: float = Field(0.0, ge=0, lt=1)
     chunk_frames: PositiveInt | None = None
@@ -63,7 +77,7 @@ class Conformer(Model):
     def _fill_from_size(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        variant = GRAPHCORE if values.get("variant") == "graphcore" else {}
+        variant = {"graphcore": GRAPHCORE, "parakeet": PARAKEET}.get(str(values.get("variant")), {})
         return SIZES.get(str(values.get("size")), SIZES["small"]) | variant | values
 
     @model_validator(mode="after")
@@ -74,6 +88,8 @@ class Conformer(Model):
             raise ValueError(
                 "chunk_frames makes a streaming model, which needs norm: layer and subsampling_kind: conv2d"
             )
+        if self.subsampling_kind == "separable" and 3 in self.strides[1:]:
+            raise ValueError("subsampling_kind: separable needs a subsampling other than 6")
         return self
 
     @property
@@ -96,13 +112,25 @@ class Conformer(Model):
 
     def costs(self, inputs: int) -> Mapping[str, tuple[int, float]]:
         channels, stages = self.subsampling_channels or self.width, len(self.strides)
-        bands, convolutions = -(-inputs // 2**stages), 9 * channels**2 * max(0, stages - 1)
+        window = 1 if self.subsampling_kind == "separable" else 9
+        bands, convolutions = -(-inputs // 2**stages), window * channels**2 * max(0, stages - 1)
         projection = bands * (channels if stages else 1) * self.width
         block = self.width * (self.width * (4 * self.feed_forward_factor + 8) + self.kernel)
         layers = {"projection": projection} | dict.fromkeys(self.activations, block)
         return {"subsampling": (convolutions, convolutions * bands / self.subsampling)} | {
             name: (size, size / self.subsampling) for name, size in layers.items()
         }
+
+    def fine_tuning(self, job: FineTuning) -> Mapping[str, Any]:
+        """On a CPU, Parakeet's frozen layers are affordable only if they run once for each clip, unaugmented."""
+        if self.variant != "parakeet":
+            return {}
+        schedule, frozen = job.schedule(20 if job.gpu else 2, 10, 32), self.activations[:-TRAINED_BLOCKS]
+        sections = {
+            "init": {"freeze": ["subsampling", "projection", *frozen]},
+            "train": {**schedule, "learning_rate": 1e-4, "keep_last": 1, "keep_best": 1, "average": "none"},
+        }
+        return sections if job.gpu else sections | {"augment": []}
 
     def build(self, inputs: int, classes: int) -> Any:
         from kasr_plugins.conformer.network import ConformerNetwork

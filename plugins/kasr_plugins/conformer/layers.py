@@ -78,10 +78,13 @@ class Subsampling(Module):
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         channels = options.subsampling_channels or options.width
-        self.convolutions = [
-            Conv2D(channels, 3, (stride, 2), activation="relu", kernel_initializer="he_uniform", name=f"conv_{index}")
-            for index, stride in enumerate(options.strides)
-        ]
+        self.convolutions = []
+        for index, stride in enumerate(options.strides):
+            shared = {"strides": (stride, 2), "activation": "relu", "name": f"conv_{index}"}
+            if index and options.subsampling_kind == "separable":
+                self.convolutions.append(layers.SeparableConv2D(channels, 3, **shared))
+            else:
+                self.convolutions.append(Conv2D(channels, 3, kernel_initializer="he_uniform", **shared))
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         x = mask_padding(x, lengths)

@@ -1,12 +1,13 @@
 """The Conformer's blocks, and the network around them."""
 
+import functools
 from typing import Any
 
 import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, DepthwiseConv1D, Dropout, MaskedBatchNorm, expose, in_turn, shared
+from kasr.nn import Carry, DepthwiseConv1D, Dropout, MaskedBatchNorm, Stack, as_clips, as_rows, expose, in_turn, shared
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.attention import LATE_FRAMES, Attention, Frames, one_chunk, whole_clips
 from kasr_plugins.conformer.layers import Module, Subsampling, WideSubsampling, branch_end, norm
@@ -42,7 +43,7 @@ class Convolution(Module):
             use_bias=options.biases == "graphcore",
             name="depthwise",
         )
-        self.batch_norm = MaskedBatchNorm(name="batch_norm")
+        self.batch_norm = MaskedBatchNorm(epsilon=options.batch_norm_epsilon, name="batch_norm")
         self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, *, frames: Frames) -> Tensor:
@@ -97,19 +98,20 @@ class Block(Module):
         early, late = [self.first_half, self.attention], [self.second_half, self.norm]
         if convolution is not None:
             early, late = [*early, convolution.norm, convolution.up, convolution.depthwise], [*late, convolution.down]
-        x, *convolved = shared((self.options, "before"), before, early, x, frames.valid, frames.bias, frames.positions)
+        key = self.options, training
+        x, *convolved = shared((*key, "before"), before, early, x, frames.valid, frames.bias, frames.positions)
         if convolution is not None:
             convolved = [convolution.normalize(convolved[0], frames.valid, training)]
-        return expose(self.name, shared((self.options, "after"), after, late, x, frames.valid, *convolved)[0])
+        return expose(self.name, shared((*key, "after"), after, late, x, frames.valid, *convolved)[0])
 
 
-class ConformerNetwork(keras.Model):
+class ConformerNetwork(Stack):
     """Features [B, T, F] and lengths [B] to logits [B, T', classes] and their lengths."""
 
     def __init__(self, options: Conformer, inputs: int, classes: int) -> None:
-        super().__init__()
-        self.options, self.classes, biased = options, classes, options.biases == "paper"
-        if options.subsampling_kind == "conv2d":
+        super().__init__(())  # `.keras` files store the layers under the names below.
+        self.options, biased = options, options.biases == "paper"
+        if options.subsampling_kind != "conv1d":
             self.subsampling: Any = Subsampling(options, name="subsampling")
         else:
             self.subsampling = WideSubsampling(options, inputs, name="subsampling")
@@ -118,25 +120,39 @@ class ConformerNetwork(keras.Model):
         self.blocks = [Block(options, name=f"block_{index}") for index in range(options.blocks)]
         self.head = layers.Dense(classes, use_bias=biased, name="head", dtype="float32")
 
-    def build(self, x_shape: Any) -> None:
-        """Sublayers build themselves when first called."""
+    def in_order(self) -> list[Any]:
+        return [self.subsampling, self.projection, *self.blocks, self.head]
 
-    def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        x, lengths = self.subsampling(x, lengths, training=training)
-        frames = whole_clips(self.options, lengths, ops.shape(x)[1], self.compute_dtype)
-        return self._encode(x, frames, training), lengths
+    def call(
+        self, x: Tensor, lengths: Tensor, training: bool = False, *, start: int = 0, stop: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        # Before the layers have weights they count as frozen, which matters only in training.
+        frozen, stages = self.in_order()[: self.frozen], self.in_order()[start:stop]
+        if self.subsampling in stages:
+            x, lengths = self.subsampling(x, lengths, training=training)
+        if stages == [self.subsampling]:
+            return x, lengths
+        frames, rows = whole_clips(self.options, lengths, ops.shape(x)[1], self.compute_dtype), as_rows(x)
+        if self.projection in stages:
+            rows = self.dropout(self.projection(rows), training=training and self.projection not in frozen)
+        rows = ops.cast(rows, self.compute_dtype)
+        for learning in (False, True):
+            blocks = [block for block in self.blocks if block in stages and (block not in frozen) == learning]
+            rows = in_turn(blocks, functools.partial(_run, frames=frames, training=training and learning), rows)
+        return as_clips(self.head(rows) if self.head in stages else rows, x), lengths
 
-    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+    def encode_stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         x, valid = carry.align("features", x, valid, x.shape[1], LATE_FRAMES * self.options.subsampling)
         x, valid = self.subsampling.stream(x, valid, carry)
-        return self._encode(x, one_chunk(self.options, valid, carry), training=False), valid
+        frames, rows = one_chunk(self.options, valid, carry), self.projection(as_rows(x))
+        for block in self.blocks:  # Each keeps its state under its own name.
+            rows = block(rows, frames=frames)
+        return as_clips(rows, x), valid
 
-    def _encode(self, x: Tensor, frames: Frames, training: bool) -> Tensor:
-        batch, time, size = ops.shape(x)
-        x = self.dropout(self.projection(ops.reshape(x, (-1, size))), training=training)
-        if frames.carry:  # Each block keeps its state under its own name.
-            for block in self.blocks:
-                x = block(x, frames=frames)
-        else:
-            x = in_turn(self.blocks, lambda block, x: block(x, frames=frames, training=training), x)
-        return ops.reshape(self.head(x), (batch, time, self.classes))
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        x, valid = self.encode_stream(x, valid, carry)
+        return as_clips(self.head(as_rows(x)), x), valid
+
+
+def _run(block: Block, x: Tensor, **options: Any) -> Tensor:
+    return block(x, **options)

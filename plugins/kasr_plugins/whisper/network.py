@@ -182,11 +182,10 @@ class WhisperNetwork(Stack):
             ]
         )
 
-    def encode(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        """The encoder's output [B, T', D], and its lengths."""
-        return self(x, lengths, training=training, stop=-1)
-
-    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
-        for stage in self.stages:
+    def encode_stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        for stage in self.stages[:-1]:
             x, valid = stage.stream(x, valid, carry)
         return x, valid
+
+    def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        return self.stages[-1].stream(*self.encode_stream(x, valid, carry), carry)

@@ -1,10 +1,12 @@
-"""From samples to CTC log-probabilities [T, V]: for whole clips, for streams, and for long recordings in segments.
+"""From samples to a network's frames [T, V]: for whole clips, for streams, and for long recordings in segments.
 
+The frames are CTC's log-probabilities, or the output of a transducer's encoder.
 However a recording is cut, its frames lie on one grid. So a single search runs through them all, and its times count
 from the start of the file.
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -20,26 +22,34 @@ SHORTEST_SECONDS, LONGEST_SECONDS = 4.0, 15.0
 PAUSE_SECONDS, PAUSE_DECIBELS = 0.3, 25.0
 #: How far two segments overlap on either side of a cut that is not in a pause.
 OVERLAP_SECONDS = 1.5
-_LOG_FLOOR = -30.0
 
 
-def clip_log_probs(runner: Runner, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """[T, V] for each clip [N], through the `transcribe` signature if there is one."""
-    inputs = runner.inputs("transcribe")
-    if inputs is None:
-        return streamed_log_probs(runner, clips)
+def whole_signature(runner: Runner) -> str | None:
+    """The name of the signature that takes whole clips, if there is one."""
+    return next((name for name in ("transcribe", "encoder") if runner.inputs(name)), None)
+
+
+def _frames(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    return outputs["encoded" if "encoded" in outputs else "log_probs"]
+
+
+def clip_frames(runner: Runner, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """[T, V] for each clip [N], taken whole if the runner can."""
+    if not (signature := whole_signature(runner)):
+        return streamed_frames(runner, clips)
+    inputs = runner.inputs(signature) or {}
     if "length" not in inputs:
-        return [runner.call("transcribe", samples=clip[None])["log_probs"][0] for clip in clips]
+        return [_frames(runner.call(signature, samples=clip[None]))[0] for clip in clips]
     rows, results = inputs["samples"]["shape"][0] or len(clips), list[np.ndarray]()
     for start in range(0, len(clips), rows):
         batch = clips[start : start + rows]
         samples, length = pad_rows([*batch, *[batch[0][:0]] * (rows - len(batch))])
-        outputs = runner.call("transcribe", samples=samples, length=length)
-        results += [outputs["log_probs"][row, : outputs["length"][row]] for row in range(len(batch))]
+        outputs = runner.call(signature, samples=samples, length=length)
+        results += [_frames(outputs)[row, : outputs["length"][row]] for row in range(len(batch))]
     return results
 
 
-def streamed_log_probs(runner: Runner, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+def streamed_frames(runner: Runner, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
     """[T, V] for each clip [N], through the `stream` signature, with as many clips at once as it has rows."""
     session = StreamingSession(runner)
     size, results = session.size, []
@@ -72,7 +82,7 @@ class StreamingSession:
             inputs["length"][row], inputs["final"][row] = len(chunk), final[row]
         outputs = self._runner.call("stream", **inputs)
         inputs |= {name: array for name, array in outputs.items() if name.startswith("state_")}
-        return [outputs["log_probs"][row, : outputs["length"][row]].copy() for row in range(len(chunks))]
+        return [_frames(outputs)[row, : outputs["length"][row]].copy() for row in range(len(chunks))]
 
 
 class FrameSource(Protocol):
@@ -104,10 +114,9 @@ class StreamedFrames:
 class RecordingFrames:
     """Runs a short recording whole. A long one is streamed if the network can stream, and is segmented otherwise."""
 
-    def __init__(self, runner: Runner, emit: Emit, bundle: Bundle, tokens: Sequence[bytes]) -> None:
-        """`tokens` are the bytes of each class before the blank."""
-        self._runner, self._emit, self._limit = runner, emit, bundle.whole_seconds * bundle.sample_rate
-        self._segmenting = bundle.sample_rate, bundle.frame_seconds, tokens
+    def __init__(self, runner: Runner, emit: Emit, bundle: Bundle, joiner: "Joiner") -> None:
+        self._runner, self._emit, self._bundle, self._joiner = runner, emit, bundle, joiner
+        self._limit = bundle.whole_seconds * bundle.sample_rate
         self._blocks, self._size = list[np.ndarray](), 0
         self._long: FrameSource | None = None
 
@@ -118,7 +127,7 @@ class RecordingFrames:
             return
         if not self._long and self._runner.inputs("stream"):
             self._long = StreamedFrames(self._runner, self._emit)
-        self._long = self._long or _SegmentedFrames(self._runner, self._emit, *self._segmenting)
+        self._long = self._long or _SegmentedFrames(self._runner, self._emit, self._bundle, self._joiner)
         while self._blocks:
             self._long.push(self._blocks.pop(0))
 
@@ -126,29 +135,34 @@ class RecordingFrames:
         if self._long:
             self._long.flush()
         elif self._size:
-            self._emit(clip_log_probs(self._runner, [np.concatenate(self._blocks)])[0])
+            self._emit(clip_frames(self._runner, [np.concatenate(self._blocks)])[0])
+
+
+class Joiner(ABC):
+    """Joins the frames of a long recording's segments, in the way that a task's search needs."""
+
+    @abstractmethod
+    def ended(self, frames: np.ndarray, count: int) -> np.ndarray:
+        """The frames of a segment that ends in a pause, made to last exactly `count` frames."""
+
+    @abstractmethod
+    def switch(self, before: np.ndarray, after: np.ndarray) -> int:
+        """Where to switch between two segments' frames for the same audio."""
 
 
 class _SegmentedFrames:
     """Cuts a recording into segments, in its pauses where it has any. Lengths and positions are in frames."""
 
-    def __init__(
-        self, runner: Runner, emit: Emit, sample_rate: int, frame_seconds: float, tokens: Sequence[bytes]
-    ) -> None:
-        self._runner, self._emit = runner, emit
-        self._hop, self._blank_id = round(frame_seconds * sample_rate), len(tokens)
+    def __init__(self, runner: Runner, emit: Emit, bundle: Bundle, joiner: Joiner) -> None:
+        self._runner, self._emit, self._joiner = runner, emit, joiner
+        self._hop = round(bundle.frame_seconds * bundle.sample_rate)
         self._shortest, self._longest, self._pause, self._overlap = (
-            max(1, round(seconds / frame_seconds))
+            max(1, round(seconds / bundle.frame_seconds))
             for seconds in (SHORTEST_SECONDS, LONGEST_SECONDS, PAUSE_SECONDS, OVERLAP_SECONDS)
         )
-        # A model does not output a space at the end of its input, so this extra frame supplies one.
-        self._gap = np.full((1, len(tokens) + 1), _LOG_FLOOR, np.float32)
-        self._gap[0, -1] = 0.0
-        if b" " in tokens:
-            self._gap[0, [tokens.index(b" "), -1]] = np.log([0.999, 0.001])
         self._samples = np.zeros(0, np.float32)
         #: The last segment's frames for the samples that the next one starts with.
-        self._overlapping = self._gap[:0]
+        self._overlapping = np.zeros((0, 0), np.float32)
 
     def push(self, samples: np.ndarray) -> None:
         self._samples, hop = np.concatenate([self._samples, samples]), self._hop
@@ -156,16 +170,19 @@ class _SegmentedFrames:
             cut, in_pause = self._find_cut(self._samples[:window])
             reach = 0 if in_pause else self._overlap
             frames = self._frames_of(self._samples[: (cut + reach) * hop])
-            if in_pause:
-                frames = np.concatenate([self._fitted(frames, cut - 1), self._gap])
-            self._emit(frames[: cut - reach])
-            self._overlapping, self._samples = frames[cut - reach :], self._samples[(cut - reach) * hop :]
+            self._emit(self._joiner.ended(frames, cut) if in_pause else frames[: cut - reach])
+            self._overlapping = frames[:0] if in_pause else frames[cut - reach :]
+            self._samples = self._samples[(cut - reach) * hop :]
 
     def flush(self) -> None:
         self._emit(self._frames_of(self._samples))
 
     def _frames_of(self, segment: np.ndarray) -> np.ndarray:
-        return self._spliced(self._overlapping, clip_log_probs(self._runner, [segment])[0])
+        before, frames = self._overlapping, clip_frames(self._runner, [segment])[0]
+        if not (size := min(len(before), len(frames))):
+            return frames
+        place = self._joiner.switch(before[:size], frames[:size])
+        return np.concatenate([before[:place], frames[place:]])
 
     def _find_cut(self, samples: np.ndarray) -> tuple[int, bool]:
         """The middle of the longest pause, or else the quietest place; and which of the two it is."""
@@ -178,27 +195,3 @@ class _SegmentedFrames:
             return self._shortest + len(around) - 1 - int(around[::-1].argmin()), False
         edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)[::-1]
         return self._shortest + int(edges[np.diff(edges).argmax()].sum()) // 2, True
-
-    def _fitted(self, frames: np.ndarray, count: int) -> np.ndarray:
-        """Pads or shortens `frames` to `count`. It drops the last frames that only repeat the previous class."""
-        if len(frames) < count:
-            return np.concatenate([frames, np.repeat(self._gap, count - len(frames), axis=0)])
-        repeats = np.flatnonzero(np.diff(frames.argmax(-1)) == 0) + 1
-        return np.delete(frames, repeats[::-1][: len(frames) - count], axis=0)[:count]
-
-    def _spliced(self, before: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        """`frames`, with `before` in place of its first ones, up to a point where both agree.
-
-        Switching inside a token that both have can neither lose nor double it. If there is none, it
-        is done where both are blank, as far from any token as can be.
-        """
-        if not (size := min(len(before), len(frames))):
-            return frames
-        old, new = before[:size].argmax(-1), frames[:size].argmax(-1)
-        places = np.arange(size)
-        off_centre = np.abs(places - size / 2) / size
-        busy = np.flatnonzero((old != self._blank_id) | (new != self._blank_id))
-        anchors = (old == new) & (old != self._blank_id) & (off_centre < 1 / 3)
-        clearance = np.abs(places[:, None] - np.r_[-1, busy, size]).min(axis=1)
-        place = int(np.where(anchors, size - off_centre, clearance - off_centre).argmax())
-        return np.concatenate([before[:place], frames[place:]])

@@ -18,6 +18,7 @@ from ai_edge_litert.interpreter import Interpreter
 HERE = Path(__file__).parent
 #: A recording that is too long for the model is cut at its quietest places, into segments between these lengths.
 SHORTEST_SECONDS, LONGEST_SECONDS = 4, 15
+MAX_TOKENS_PER_FRAME = 10
 
 
 def wav_blocks(path: str) -> Iterator[tuple[np.ndarray, int]]:
@@ -96,10 +97,10 @@ def resampled(samples: np.ndarray, native_rate: int, rate: int) -> np.ndarray:
     return samples.astype(np.float32)
 
 
-def log_probs(interpreter: Interpreter, samples: np.ndarray) -> np.ndarray:
+def frames_of(interpreter: Interpreter, samples: np.ndarray) -> np.ndarray:
     """[T, V], from the whole clip at once if the model allows, and else as an app would stream it."""
-    whole = "transcribe" in interpreter.get_signature_list()
-    run = interpreter.get_signature_runner("transcribe" if whole else "stream")
+    whole = {"transcribe", "encoder"}.intersection(interpreter.get_signature_list())
+    run = interpreter.get_signature_runner(min(whole, default="stream"))
     inputs = {name: np.zeros(each["shape"], each["dtype"]) for name, each in run.get_input_details().items()}
     rows, size = len(inputs["samples"]), len(samples) if whole else inputs["samples"].shape[1]
     frames = []
@@ -112,8 +113,29 @@ def log_probs(interpreter: Interpreter, samples: np.ndarray) -> np.ndarray:
         }
         outputs = run(**{name: given.get(name, array) for name, array in inputs.items()})
         inputs |= {name: array for name, array in outputs.items() if name.startswith("state_")}
-        frames.append(outputs["log_probs"][0, : outputs.get("length", [None])[0]])
+        frames.append(outputs.get("encoded", outputs.get("log_probs"))[0, : outputs.get("length", [None])[0]])
     return np.concatenate(frames)
+
+
+def ctc_tokens(log_probs: np.ndarray, blank: int) -> np.ndarray:
+    best = log_probs.argmax(-1)
+    return best[(np.diff(best, prepend=-1) != 0) & (best != blank)]
+
+
+def transducer_tokens(interpreter: Interpreter, encoded: np.ndarray, blank: int, durations: list[int]) -> list[int]:
+    predictor, joint = (interpreter.get_signature_runner(name) for name in ("predictor", "joint"))
+    zeros = np.zeros((1, predictor.get_input_details()["state"]["shape"][1]), np.float32)
+    last, tokens, frame, emitted = predictor(token=np.array([blank], np.int32), state=zeros), [], 0, 0
+    while frame < len(encoded):
+        outputs = joint(encoded=encoded[frame : frame + 1], predicted=last["predicted"])
+        token = int(outputs["log_probs"].argmax())
+        skip = durations[outputs["duration_log_probs"].argmax()] if durations else 0
+        if token != blank:
+            last, emitted = predictor(token=np.array([token], np.int32), state=last["state"]), emitted + 1
+            tokens.append(token)
+        if skip or token == blank or emitted == MAX_TOKENS_PER_FRAME:
+            frame, emitted = frame + max(1, skip), 0
+    return tokens
 
 
 def main(paths: list[str]) -> None:
@@ -132,8 +154,11 @@ def main(paths: list[str]) -> None:
         texts = []
         try:
             for samples in segments(path, settings["sample_rate"], settings["whole_seconds"]):
-                best = log_probs(interpreter, samples).argmax(-1)
-                kept = best[(np.diff(best, prepend=-1) != 0) & (best != settings["blank_id"])]
+                frames, blank = frames_of(interpreter, samples), settings["blank_id"]
+                if settings["task"] == "transducer":
+                    kept = transducer_tokens(interpreter, frames, blank, settings["task_options"]["durations"])
+                else:
+                    kept = ctc_tokens(frames, blank).tolist()
                 texts += b"".join(tokens[index] for index in kept).decode(errors="replace").split()
         except (OSError, ValueError, IndexError) as error:
             sys.exit(f"{path}: {error}")

@@ -1,4 +1,4 @@
-"""The functions that a CTC network offers to runners and exports. docs/export.md describes them for apps."""
+"""The functions that a speech network offers to runners and exports. docs/export.md describes them for apps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,18 +10,19 @@ from kasr.contracts import Tensor
 from kasr.nn import Carry, Network, Signature, Tensors, backend, collecting_activations, spec
 
 
-def _outputs(logits: Tensor, exposed: Tensors, rows: int | None, activations: Sequence[str]) -> Tensors:
-    outputs = {"log_probs": ops.log_softmax(logits)} | {f"activation_{name}": exposed[name] for name in activations}
+def _outputs(frames: Tensors, exposed: Tensors, rows: int | None, activations: Sequence[str]) -> Tensors:
+    outputs = frames | {f"activation_{name}": exposed[name] for name in activations}
     return {name: ops.reshape(x, (rows, -1, x.shape[-1])) if rows else x for name, x in outputs.items()}
 
 
-def transcribe_signature(network: Network, rows: int | None, activations: Sequence[str]) -> Signature:
+def whole_signature(network: Network, rows: int | None, activations: Sequence[str]) -> Signature:
     """The signature for `rows` whole clips, or any number if None. Unless `rows` is 1, it takes and gives `length`."""
 
     def transcribe(samples: Tensor, length: Tensor = None) -> Tensors:
         with collecting_activations() as exposed:
-            logits, frames = network(samples, ops.reshape(ops.shape(samples)[1], (1,)) if length is None else length)
-        return _outputs(logits, exposed, rows, activations) | ({} if length is None else {"length": frames})
+            frames, count = network(samples, ops.reshape(ops.shape(samples)[1], (1,)) if length is None else length)
+        outputs = _outputs(network.outputs(frames), exposed, rows, activations)
+        return outputs if length is None else outputs | {"length": count}
 
     inputs = [spec("samples", rows, None), spec("length", rows, dtype="int32")]
     return transcribe, inputs[: 1 if rows == 1 else 2]
@@ -62,8 +63,10 @@ class StreamSignature:
 
     def _step(self, samples: Tensor, valid: Tensor, carry: Carry) -> Tensors:
         with collecting_activations() as exposed:
-            logits, valid = self._network.stream(samples, valid, carry)
-        return _outputs(logits, exposed, self._rows, self._activations) | {"valid": valid[:, :, None]}
+            frames, valid = self._network.stream(samples, valid, carry)
+        return _outputs(self._network.outputs(frames), exposed, self._rows, self._activations) | {
+            "valid": valid[:, :, None]
+        }
 
     def _call(
         self, samples: Tensor, length: Tensor, final: Tensor, waiting: Tensor, waited: Tensor, *carried: Tensor

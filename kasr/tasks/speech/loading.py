@@ -18,7 +18,7 @@ from kasr.nn import FrontEnd, Network, Stack, backend
 from kasr.nn.front_end import STATISTICS_SECONDS
 from kasr.nn.signatures import pad_to_bucket
 from kasr.recipe import Recipe
-from kasr.tasks.ctc.network import CLIPS, MIN_BUCKET
+from kasr.tasks.speech.network import CLIPS, MIN_BUCKET
 
 
 def stage_reader(recipe: Recipe, front_end: FrontEnd, stage: Stage) -> Callable[[Audio], np.ndarray]:
@@ -82,7 +82,7 @@ class FrozenCache:
     def __init__(self, recipe: Recipe, network: Network, folder: Path | None) -> None:
         self._recipe, self._network, self._folder = recipe, network, folder
         network.cached_stages = network.model.frozen
-        self._layers = [network.front_end, *network.model.stages[: network.cached_stages]]
+        self._layers = [network.front_end, *network.model.in_order()[: network.cached_stages]]
         self._run = self._compiled()
         self._settings = ""
         self._read: Any = self._compute

@@ -12,13 +12,15 @@ from kasr.decoding import GreedySearch
 from kasr.decoding.ctc.beam import BeamSearch
 from kasr.decoding.lm.kenlm import alphabet_beside, open_language_model
 from kasr.decoding.lm.scorer import LanguageModelScorer, MatchedModel, Vocabulary
+from kasr.decoding.transducer.beam import TransducerBeamSearch
+from kasr.decoding.transducer.greedy import GreedyTransducerSearch, Transducer
 from kasr.errors import UsageError
 from kasr.io import storage
 from kasr.recipe.loading import check_decode, stored_decode
 from kasr.recipe.schema import SpeechDecode
 from kasr.text import Tokenizer, normalize, token_bytes
 
-Search: TypeAlias = GreedySearch | BeamSearch
+Search: TypeAlias = GreedySearch | BeamSearch | GreedyTransducerSearch | TransducerBeamSearch
 
 BEAM = 64
 #: The weight and word bonus of a language model that has none of its own.
@@ -31,13 +33,15 @@ _LM_SUFFIXES = (".arpa.gz", ".arpa", ".gz", ".scorer", ".binary", ".bin", ".klm"
 
 
 @dataclasses.dataclass
-class CtcDecoder:
+class Decoder:
     """Makes a model's searches from its `decode` options. Their files are read when first needed."""
 
     options: SpeechDecode
     tokenizer: Tokenizer
     rules: Normalization
     frame_seconds: float
+    #: Whether the model writes case or punctuation that `rules` take out.
+    writes_more: bool = False
     tuned_for: str | None = None
 
     @classmethod
@@ -72,12 +76,14 @@ class CtcDecoder:
         """Fails now if a file or a hotword is unusable, and keeps nothing in memory."""
         dataclasses.replace(self).search()
 
-    def search(self) -> Search:
-        """A new search, for one recording."""
+    def search(self, transducer: Transducer | None = None) -> Search:
+        """A new search for one recording: through the networks of a `transducer`, or else through CTC's frames."""
         options = self.options
         if self.beam == 1 and not self._uses_scorer:
-            return GreedySearch(self.token_bytes, self.frame_seconds)
-        return BeamSearch(
+            greedy = functools.partial(GreedyTransducerSearch, transducer) if transducer else GreedySearch
+            return greedy(self.token_bytes, self.frame_seconds)
+        beam = functools.partial(TransducerBeamSearch, transducer) if transducer else BeamSearch
+        return beam(
             self.token_bytes,
             self.frame_seconds,
             self._scorer,
@@ -155,7 +161,11 @@ class CtcDecoder:
             lexicon=self._read_lexicon(options.lexicon) if options.lexicon else None,
             hotwords=hotwords,
             hotword_weight=options.hotword_weight,
+            plain=self._plain_words if self.writes_more else None,
         )
+
+    def _plain_words(self, written: bytes) -> list[bytes]:
+        return self._normalized(written.decode(errors="ignore")).encode().split()
 
     def _read_lexicon(self, path: Path) -> Vocabulary:
         """Reads each line's first word. Flashlight's lexicons then give a spelling, which the tokens make needless."""

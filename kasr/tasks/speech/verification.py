@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from kasr.contracts import Exporter
 from kasr.data import Record, require_audio
 from kasr.errors import ExportError
 from kasr.inference import Runner
-from kasr.inference.ctc.recognizer import CtcRecognizer, CtcSession
+from kasr.inference.speech.frames import whole_signature
+from kasr.inference.speech.model import SearchRecognizer, SearchSession
 from kasr.io import console
-from kasr.nn import backend, get_weights
-from kasr.nn.network import borrowed_weights
+from kasr.io.storage import LazyArrays
+from kasr.nn import backend
+from kasr.nn.network import borrowed_weights, weight_view
 from kasr.scoring import Scores, compare
 from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_float_match, require_int8_match
 from kasr.text import normalize
@@ -28,18 +31,21 @@ SENSITIVITY_TRIALS, LAST_BIT = 3, np.finfo(np.float32).eps
 NOISE_SECONDS = (0.0, 0.01, 1.0, 7.3)  # 0 stands for a single sample
 
 
-def verify_export(source: Any, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
+def verify_export(
+    source: Any, export: SearchRecognizer, records: Sequence[Record], exporter: Exporter
+) -> dict[str, Any]:
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
     records = [record for record in records if record.seconds <= source.bundle.whole_seconds]
     source, export = source.greedy(), export.greedy()  # A search would hide errors.
     results = {"verification": verify(source, export, records, exporter)}
-    if export.runner.inputs("transcribe") and export.runner.inputs("stream"):
+    if whole_signature(export.runner) and export.runner.inputs("stream"):
         results["stream_verification"] = verify(source, export, records, exporter, streaming=True)
     if exporter.batch_size > 1 or exporter.activations:
         for name, (function, inputs) in exporter.signatures(source).items():
-            compiled = backend.compiled(function, inputs, [source.network])
-            _compare_all_outputs(name, compiled, inputs, export.runner, exporter.int8)
+            if inputs[0].name == "samples":
+                compiled = backend.compiled(function, inputs, [source.network])
+                _compare_all_outputs(name, compiled, inputs, export.runner, exporter.int8)
     return results
 
 
@@ -62,32 +68,41 @@ def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], ru
 
 
 def verify(
-    source: CtcRecognizer, export: CtcRecognizer, records: Sequence[Record], exporter: Exporter, streaming: bool = False
+    source: SearchRecognizer,
+    export: SearchRecognizer,
+    records: Sequence[Record],
+    exporter: Exporter,
+    streaming: bool = False,
 ) -> dict[str, Any]:
     """The result's `level` is "numerics only" when there was no speech or no text to compare."""
     records = sorted(records, key=lambda record: record.seconds)
     records = [records[round(place)] for place in np.linspace(0, len(records) - 1, min(len(records), MAX_CLIPS))]
     rng, rate = np.random.default_rng(0), source.sample_rate
     noise = [rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS]
-    reference, exported = CtcSession(source, keep_frames=True), CtcSession(export, streaming, keep_frames=True)
+    reference, exported = SearchSession(source, keep_frames=True), SearchSession(export, streaming, keep_frames=True)
     errors, shifts, texts, elapsed, samples = [], [], [], 0.0, 0
     with console.progress("Verifying", len(noise) + len(records)) as update:
         for index in range(len(noise) + len(records)):
             record = records[index - len(noise)] if index >= len(noise) else None
             clip = source.samples(record.audio) if record else noise[index]
             name = record.id if record else f"{len(clip) / rate:g} s of noise"
-            keras_text, expected = _decoded(reference, clip)
-            expected = np.maximum(expected, exporter.floor)
+            keras_text, frames = _decoded(reference, clip)
             began = time.perf_counter()
-            export_text, found = _run(exported, clip, expected.shape, name)
+            export_text, export_frames = _run(exported, clip, frames.shape, name)
             elapsed, samples = elapsed + time.perf_counter() - began, samples + len(clip)
 
-            errors.append(float(np.abs(found - expected).max()))
-            shifts.append(np.abs(np.exp(found) - np.exp(expected)).sum(-1) / 2)
+            # Both follow Keras's choices, so that one different token does not make all later outputs differ.
+            path = source.path(frames)
+            expected = [np.maximum(each, exporter.floor) for each in source.decisions(frames, path)]
+            found = export.decisions(export_frames, path)
+            errors.append(_largest_error(found, expected))
+            if not np.isfinite(errors[-1]):
+                raise ExportError(f"On {name}, the export gives values that are not finite.")
+            shifts.append(np.abs(np.exp(found[0]) - np.exp(expected[0])).sum(-1) / 2)
             pair = keras_text, export_text
             if not exporter.int8:
                 close = errors[-1] <= MAX_LOG_PROB_ERROR and pair[0] == pair[1]
-                sensitivity = 0.0 if close else _sensitivity(source, clip, expected, exporter.floor)
+                sensitivity = 0.0 if close else _sensitivity(source, clip, path, expected, exporter.floor)
                 limit = min(MAX_SENSITIVE_ERROR, max(MAX_LOG_PROB_ERROR, SENSITIVITY_FACTOR * sensitivity))
                 tied = _only_ties_differ(expected, found, sensitivity)
                 require_float_match(f"On {name},", errors[-1], limit, pair, tied)
@@ -95,10 +110,12 @@ def verify(
                 texts.append(pair)
             update(index)
 
-    references = [normalize(record.text, source.text.normalize) for record in records]
+    references = [normalize(record.text, source.text.scoring) for record in records]
     has_text = any(references) and any(map(any, texts))
     keras_wer, export_wer = (
-        Scores([compare("", text, pair[side]) for text, pair in zip(references, texts, strict=True)]).wer
+        Scores(
+            [compare("", text, source.as_scored(pair[side])) for text, pair in zip(references, texts, strict=True)]
+        ).wer
         if has_text
         else None
         for side in (0, 1)
@@ -119,14 +136,14 @@ def verify(
     }
 
 
-def _decoded(session: CtcSession, clip: np.ndarray) -> tuple[str, np.ndarray]:
-    """The text of a clip, and the log-probabilities that it was read from."""
+def _decoded(session: SearchSession, clip: np.ndarray) -> tuple[str, np.ndarray]:
+    """The text of a clip, and the frames that it was read from."""
     session.reset()
     session.feed(clip)
-    return session.finish().text, session.log_probs
+    return session.finish().text, session.frames
 
 
-def _run(export: CtcSession, clip: np.ndarray, shape: tuple[int, ...], name: str) -> tuple[str, np.ndarray]:
+def _run(export: SearchSession, clip: np.ndarray, shape: tuple[int, ...], name: str) -> tuple[str, np.ndarray]:
     try:
         text, found = _decoded(export, clip)
     except (RuntimeError, ValueError) as error:
@@ -138,17 +155,27 @@ def _run(export: CtcSession, clip: np.ndarray, shape: tuple[int, ...], name: str
     return text, found
 
 
-def _sensitivity(source: CtcRecognizer, clip: np.ndarray, expected: np.ndarray, floor: float) -> float:
+def _largest_error(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    return float(np.max([np.abs(one - other).max() for one, other in zip(found, expected, strict=True)]))
+
+
+def _sensitivity(
+    source: SearchRecognizer, clip: np.ndarray, path: Any, expected: Sequence[np.ndarray], floor: float
+) -> float:
     """How far Keras's own output moves when the weights change in their last bit, so that every layer rounds anew."""
-    rng, weights, moves = np.random.default_rng(0), get_weights(source.network), []
+    rng, weights, moves = np.random.default_rng(0), weight_view(source.network), []
+
+    def perturbed(name: str) -> np.ndarray:
+        return (x := weights[name]) * (1 + LAST_BIT * rng.integers(-1, 2, x.shape, np.int8))
+
     for _ in range(SENSITIVITY_TRIALS):
-        perturbed = {name: x * (1 + LAST_BIT * rng.integers(-1, 2, x.shape, np.int8)) for name, x in weights.items()}
-        with borrowed_weights(source.network, perturbed):
-            moves.append(np.abs(np.maximum(source.log_probs([clip])[0], floor) - expected).max())
-    return float(max(moves))
+        with borrowed_weights(source.network, LazyArrays({name: partial(perturbed, name) for name in weights})):
+            found = source.decisions(source.frames([clip])[0], path)
+        moves.append(_largest_error([np.maximum(each, floor) for each in found], expected))
+    return max(moves)
 
 
-def _only_ties_differ(expected: np.ndarray, found: np.ndarray, sensitivity: float) -> bool:
-    chosen = found.argmax(-1)
-    gaps = expected.max(-1) - expected[np.arange(len(chosen)), chosen]
-    return bool((chosen != expected.argmax(-1)).any() and gaps.max() <= max(TIE, 2 * sensitivity))
+def _only_ties_differ(expected: Sequence[np.ndarray], found: Sequence[np.ndarray], sensitivity: float) -> bool:
+    pairs = [(one, other.argmax(-1)) for one, other in zip(expected, found, strict=True)]
+    gap = max((one.max(-1) - one[np.arange(len(chosen)), chosen]).max() for one, chosen in pairs)
+    return any((chosen != one.argmax(-1)).any() for one, chosen in pairs) and bool(gap <= max(TIE, 2 * sensitivity))

@@ -1,4 +1,4 @@
-"""Speech to text with connectionist temporal classification."""
+"""Speech to text, with connectionist temporal classification or with a transducer."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +11,7 @@ from kasr.data.preparation import Example, prepare
 from kasr.inference import InferenceModel
 from kasr.io import console
 from kasr.recipe import Recipe
+from kasr.recipe.objectives import MAX_TOKENS_PER_FRAME, Transducer
 from kasr.runs import Bundle, Run
 from kasr.tasks.task import Description, Task
 from kasr.text import WORD_START, Tokenizer
@@ -25,26 +26,53 @@ class CtcTask(Task):
         return prepare(recipe, tokenizer, earlier)
 
     def build(self, model: Model, features: Features, classes: int) -> Any:
-        from kasr.tasks.ctc.network import CtcNetwork
+        from kasr.tasks.speech.network import CtcNetwork
 
-        return CtcNetwork(model, features, classes)
+        return CtcNetwork(model, features, classes).make_weights()
 
     def batches(
         self, recipe: Recipe, examples: Sequence[Example], model: InferenceModel, loaded: Sequence[str]
     ) -> Loader:
-        from kasr.tasks.ctc.loading import adapt_normalizer, make_loader
+        from kasr.tasks.speech.loading import adapt_normalizer, make_loader
 
         if recipe.features.normalize == "global" and not any(name.startswith("front_end/") for name in loaded):
             adapt_normalizer(recipe, examples, model.network.front_end)
         return make_loader(recipe, examples, model.network)
 
     def verify(self, source: Any, export: Any, records: Sequence[Record], exporter: Exporter) -> dict[str, Any]:
-        from kasr.tasks.ctc.verification import verify_export
+        from kasr.tasks.speech.verification import verify_export
 
         return verify_export(source, export, records, exporter)
 
     def describe(self, export: Bundle) -> Description:
-        return Description(_findings(export), _instructions(export))
+        return Description(_findings(export), _instructions(export, self._greedy_search(export)))
+
+    def _greedy_search(self, export: Bundle) -> list[str]:
+        return [
+            f"take each frame's best class, merge repeats, drop the blank (class {export.blank_id}), join those lines"
+        ]
+
+
+class TransducerTask(CtcTask):
+    """It has CTC's data and verification, and a network of its own."""
+
+    options: Transducer
+
+    def build(self, model: Model, features: Features, classes: int) -> Any:
+        from kasr.tasks.speech.transducer import TransducerNetwork
+
+        return TransducerNetwork(model, features, classes, self.options).make_weights()
+
+    def _greedy_search(self, export: Bundle) -> list[str]:
+        advance = "The frame stays after a token, and moves on after a blank"
+        if durations := list(self.options.durations):
+            advance = f"Move on by the likeliest of {durations} frames, and by at least one after a blank"
+        return [
+            f"give `predictor` the blank (class {export.blank_id}) and a `state` of zeros. Give `joint` the first",
+            "frame of `encoded` and that prediction, and take the best class. If it is a token, keep it and give it to",
+            f"`predictor` with the last state. {advance},",
+            f"or after {MAX_TOKENS_PER_FRAME} tokens. At the end of the frames, join those lines",
+        ]
 
 
 def _findings(bundle: Bundle) -> list[str]:
@@ -70,12 +98,12 @@ def _findings(bundle: Bundle) -> list[str]:
     return [*lines, f"Size: {console.format_size(export['bytes'])}; speed: {speed}"]
 
 
-def _instructions(bundle: Bundle) -> list[str]:
+def _instructions(bundle: Bundle, search: Sequence[str]) -> list[str]:
     normalize = bundle.text["normalize"]
     lines = [
         f"Samples are mono, {bundle.sample_rate} Hz, between -1 and 1. An output frame lasts "
         f"{1000 * bundle.frame_seconds:g} ms. To get text,",
-        f"take each frame's best class, merge repeats, drop the blank (class {bundle.blank_id}), join those lines",
+        *search,
         f"of `tokens.txt`, and read `{WORD_START}` as a space. Case: {normalize['case']}. "
         f"Punctuation: {normalize['punctuation']}.",
     ]
@@ -93,6 +121,6 @@ def _instructions(bundle: Bundle) -> list[str]:
     if bundle.decode.get("hotwords"):
         parts.append("hotwords")
     if parts:
-        search = f"`kasr transcribe` searches with {' and '.join(parts)}, as `decode` in `kasr.json` says."
-        lines += [f"{search} `transcribe.py` and", "the figures below are greedy.", ""]
+        own = f"`kasr transcribe` searches with {' and '.join(parts)}, as `decode` in `kasr.json` says."
+        lines += [f"{own} `transcribe.py` and", "the figures below are greedy.", ""]
     return lines

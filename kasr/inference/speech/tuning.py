@@ -8,20 +8,26 @@ import numpy as np
 
 from kasr.data import Dataset, Record
 from kasr.data.clips import records_in
-from kasr.inference.ctc.decoder import LM_WEIGHT_KEYS, CtcDecoder
-from kasr.inference.ctc.recognizer import CtcRecognizer
 from kasr.inference.recognizer import short_batches
+from kasr.inference.speech.decoder import LM_WEIGHT_KEYS, Decoder
+from kasr.inference.speech.model import SearchRecognizer
 from kasr.io import console, storage
 from kasr.runs import Bundle, integrity
 from kasr.scoring import Scores, compare
 from kasr.scoring.scores import show
 from kasr.text import normalize
 
-#: Each clip's reference, and its log-probabilities in segments.
-Cached = list[tuple[str, list[np.ndarray]]]
 MAX_PENALTY = 20.0
 #: With fewer word errors than this to learn from, the tuned weights depend largely on chance.
 FEW_ERRORS = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Cached:
+    """Each clip's reference, with the frames that `model` gives for it, in segments."""
+
+    model: SearchRecognizer
+    clips: list[tuple[str, list[np.ndarray]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +44,8 @@ class Tuning:
 
 
 def tune(
-    model: CtcRecognizer, sets: Sequence[Dataset], trials: int, max_weight: float, max_bonus: float
-) -> tuple[CtcDecoder, Tuning]:
+    model: SearchRecognizer, sets: Sequence[Dataset], trials: int, max_weight: float, max_bonus: float
+) -> tuple[Decoder, Tuning]:
     """Finds the weights with the lowest WER."""
     cached = cache_frames(model, records_in(sets))
     greedy = score_frames(model.decoder.greedy(), cached)
@@ -51,8 +57,8 @@ def tune(
 
 
 def search_weights(
-    decoder: CtcDecoder, cached: Cached, trials: int, max_weight: float, max_bonus: float, metric: str = "wer"
-) -> tuple[CtcDecoder, Scores, Scores]:
+    decoder: Decoder, cached: Cached, trials: int, max_weight: float, max_bonus: float, metric: str = "wer"
+) -> tuple[Decoder, Scores, Scores]:
     """The tuned decoder, and the scores with the initial weights and with its own.
 
     Random trials cover the whole range, and then come ever closer to the best. A tie goes to the other error rate.
@@ -82,7 +88,7 @@ def search_weights(
     return decoder.tuned(dict(zip(LM_WEIGHT_KEYS, best, strict=True))), next(iter(results.values())), results[best]
 
 
-def store(decoder: CtcDecoder, folder: Path, with_files: bool = True) -> None:
+def store(decoder: Decoder, folder: Path, with_files: bool = True) -> None:
     """Stores `decoder` with the model or export in `folder`. Without its files, only the weights are stored."""
     with storage.sole_writer(folder.resolve()):
         bundle = Bundle.read(folder)
@@ -102,26 +108,27 @@ def store(decoder: CtcDecoder, folder: Path, with_files: bool = True) -> None:
                 path.unlink()
 
 
-def cache_frames(model: CtcRecognizer, records: Sequence[Record]) -> Cached:
+def cache_frames(model: SearchRecognizer, records: Sequence[Record]) -> Cached:
     segments: list[list[np.ndarray]] = [[] for _ in records]
     done = 0
     with console.progress("Running the network", len(records)) as update:
         for batch in short_batches(records, model.bundle.whole_seconds):
             clips = [model.samples(records[index].audio) for index in batch]
-            for index, log_probs in zip(batch, model.log_probs(clips), strict=True):
-                segments[index].append(log_probs.copy())
+            for index, frames in zip(batch, model.frames(clips), strict=True):
+                segments[index].append(frames.copy())
             update(done := done + len(batch))
         for record, own in zip(records, segments, strict=True):
             if not own:
                 model.emit_frames(record.audio, own.append)
-    return [(normalize(record.text, model.text.normalize), own) for record, own in zip(records, segments, strict=True)]
+    references = [normalize(record.text, model.text.scoring) for record in records]
+    return Cached(model, list(zip(references, segments, strict=True)))
 
 
-def score_frames(decoder: CtcDecoder, cached: Cached) -> Scores:
-    utterances = []
-    for reference, segments in cached:
-        search = decoder.search()
+def score_frames(decoder: Decoder, cached: Cached) -> Scores:
+    model, utterances = cached.model.with_decoder(decoder), []
+    for reference, segments in cached.clips:
+        search = model.search()
         for segment in segments:
             search.feed(segment)
-        utterances.append(compare("", reference, search.result(np.inf).text))
+        utterances.append(compare("", reference, model.as_scored(search.result(np.inf).text)))
     return Scores(utterances)

@@ -1,0 +1,1 @@
+"""Searches through a transducer's predictor and joint network."""

@@ -1,1 +1,0 @@
-"""The speech recogniser of the task `ctc`."""

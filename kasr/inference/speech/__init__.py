@@ -1,0 +1,1 @@
+"""The runtime halves of the CTC and transducer tasks, and what they share."""
