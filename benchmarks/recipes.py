@@ -1,6 +1,6 @@
 """Trains a packaged recipe from the command line, and prints the figures of docs/results.md.
 
-    python benchmarks/recipes.py demo|an4|an4_best|an4_streaming|fsdd|librispeech|full_size [KEY=VALUE...]
+    python benchmarks/recipes.py demo|an4|an4_best|an4_streaming|an4_transducer|fsdd|librispeech|full_size [KEY=VALUE...]
 
 Run it with nothing else busy. It writes to runs/benchmark-*, moving earlier runs there aside.
 """
@@ -62,6 +62,10 @@ def an4_streaming() -> None:
     print(kasr("export", train("an4_conformer_streaming", "an4-streaming").folder, "--tflite"), end="")
 
 
+def an4_transducer() -> None:
+    train("an4_conformer_transducer", "an4-transducer")
+
+
 def fsdd() -> None:
     for model in ("deepspeech", "wav2letter"):
         train(f"fsdd_{model}", model)
@@ -70,7 +74,7 @@ def fsdd() -> None:
 def full_size() -> None:
     """Only shows that these recipes take steps and export, with batches that a CPU's memory holds."""
     short = ["train.max_steps=2", "train.batch_seconds=20", "train.accumulate=1", "data.limit.dev=3", "data.test=[]"]
-    for model in ("deepspeech", "wav2letter", "conformer_streaming"):
+    for model in ("deepspeech", "wav2letter", "conformer_streaming", "conformer_transducer"):
         train(f"librispeech_{model}", f"librispeech-{model}", *short)
 
 
@@ -84,5 +88,8 @@ def librispeech() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (demo, an4, an4_best, an4_streaming, fsdd, librispeech, full_size)}
+    benchmarks = {
+        each.__name__: each
+        for each in (demo, an4, an4_best, an4_streaming, an4_transducer, fsdd, librispeech, full_size)
+    }
     benchmarks.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()

@@ -82,7 +82,7 @@ class _Quantiser:
         for node in self._graph.node:
             weight = self._weights.get(node.input[1]) if node.op_type == "MatMul" else None
             if weight is not None and weight.ndim == 2:
-                self._multiply(*node.input, weight, node.output[0])
+                self._multiply(node.input[0], node.input[1], weight, node.output[0])
                 continue
             if node.op_type in _OUTPUT_AXIS:
                 for index, name in enumerate(node.input):

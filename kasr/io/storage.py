@@ -83,6 +83,13 @@ def open_arrays(path: Path) -> Arrays:
     """The arrays of an HDF5 file by name. It stays open for as long as the result. External datasets are refused."""
     import h5py
 
+    try:
+        source = path.open("rb")
+    except OSError as error:
+        raise KasrError(f"{path}: cannot be read: {error.strerror}.") from error
+    readers: dict[str, Callable[[], np.ndarray]] = {}
+    remaining = max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * os.fstat(source.fileno()).st_size)
+
     @contextlib.contextmanager
     def reporting_damage() -> Iterator[None]:
         try:
@@ -105,12 +112,7 @@ def open_arrays(path: Path) -> Arrays:
                 )
             readers[name] = functools.partial(read, item)
 
-    try:
-        source = path.open("rb")
-    except OSError as error:
-        raise KasrError(f"{path}: cannot be read: {error.strerror}.") from error
-    readers: dict[str, Callable[[], np.ndarray]] = {}
-    arrays, remaining = LazyArrays(readers), max(MIN_ARRAYS_LIMIT, MAX_ARRAYS_EXPANSION * path.stat().st_size)
+    arrays = LazyArrays(readers)
     with contextlib.ExitStack() as opened, reporting_damage():
         file = opened.enter_context(h5py.File(opened.enter_context(source), "r"))
         file.visititems(collect)  # This follows no links.

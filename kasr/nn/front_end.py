@@ -24,10 +24,11 @@ MIN_POOLED_VARIANCE = 1e-4  # All bands together vary this little only in silenc
 class Normalizer(keras.layers.Layer):
     """Gives each band zero mean and unit variance, over the training data or the clip; or all bands together."""
 
-    def __init__(self, options: Features, **kwargs: Any) -> None:
+    def __init__(
+        self, mode: str, size: int, epsilon: float | None = None, unbiased: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.mode, self.size = options.normalize, options.size
-        self.epsilon, self.unbiased = options.variance_epsilon, options.unbiased_variance
+        self.mode, self.size, self.epsilon, self.unbiased = mode, size, epsilon, unbiased
 
     def build(self, x_shape: Any) -> None:
         if self.mode == "global":
@@ -78,7 +79,8 @@ class FrontEnd(keras.layers.Layer):
     def __init__(self, options: Features, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
         self.spectrogram, self.features = options.build()
-        self.normalizer = Normalizer(options, name="normalizer", dtype="float32")
+        variance = options.variance_epsilon, options.unbiased_variance
+        self.normalizer = Normalizer(options.normalize, options.size, *variance, name="normalizer", dtype="float32")
 
     def build(self, x_shape: Any) -> None:
         """The stages build themselves when first called."""

@@ -25,7 +25,7 @@ GRAPHCORE = {
     "attention_dropout": 0.05,
 }
 #: NVIDIA's FastConformer (Rekesh et al. 2023), in the size of Parakeet's 0.6 B models.
-PARAKEET = {
+PARAKEET: dict[str, Any] = {
     "width": 1024,
     "heads": 8,
     "blocks": 24,
