@@ -1,6 +1,8 @@
 """Trains a packaged recipe from the command line, and prints the figures of docs/results.md.
 
-    python benchmarks/recipes.py demo|an4|an4_best|an4_streaming|an4_transducer|fsdd|librispeech|full_size [KEY=VALUE...]
+    python benchmarks/recipes.py NAME [KEY=VALUE...]
+
+NAME is demo, an4, an4_best, an4_streaming, an4_transducer, fsdd, librispeech or full_size.
 
 Run it with nothing else busy. It writes to runs/benchmark-*, moving earlier runs there aside.
 """
