@@ -30,7 +30,9 @@ OWN_LM = "own-lm.arpa.gz"
 MAX_NGRAMS = 60_000
 #: More text than this gains little from a character model, and is slow to count by character.
 CHARACTERS_UP_TO_WORDS = 300_000
-BEAM, TRIALS, MAX_WEIGHT, MAX_BONUS = 16, 18, 1.5, 3.0
+#: An unsure model finds most tokens likely. Trying only the likeliest few keeps its search quick.
+BEAM, TOKENS_TRIED = 16, 8
+TRIALS, MAX_WEIGHT, MAX_BONUS = 18, 1.5, 3.0
 TUNING_SECONDS = 900
 #: The gain on the dev data must be this many standard errors, which chance gives once in twenty times.
 MIN_GAIN = 1.645
@@ -114,7 +116,9 @@ def _write(sentences: Sequence[Sequence[str]], unit: str, folder: Path) -> Path:
 
 
 def _tuned(plain: Decoder, lm: Path, cached: Cached, metric: str) -> tuple[Decoder, Scores]:
-    decoder = plain.changed({"lm": lm, "beam": max(plain.options.beam or 0, plain.options.nbest, BEAM)})
+    beam = max(plain.options.beam or 0, plain.options.nbest, BEAM)
+    tried = min(plain.options.cutoff_top_n or TOKENS_TRIED, TOKENS_TRIED)
+    decoder = plain.changed({"lm": lm, "beam": beam, "cutoff_top_n": tried})
     decoder, _, scores = search_weights(decoder, cached, TRIALS, MAX_WEIGHT, MAX_BONUS, metric)
     return decoder, scores
 

@@ -90,11 +90,11 @@ def _origin_lines(origin: Mapping[str, Any] | None) -> list[str]:
 def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
     export, described = bundle.export or {}, task_of(bundle.objective).describe(bundle)
     signatures = [
-        f"| `{signature}` | {side[:-1]} | `{name}` | {tensor['dtype']} | "
+        f"| `{signature}` | {side} | `{name}` | {tensor['dtype']} | "
         f"[{', '.join('any' if size is None else str(size) for size in tensor['shape'])}] |"
         for signature, sides in (bundle.signatures or {}).items()
-        for side, tensors in sides.items()
-        for name, tensor in tensors.items()
+        for side in ("input", "output")
+        for name, tensor in sides[f"{side}s"].items()
     ]
     dev = bundle.training.get("dev", {})
     scores = [show(metric, dev[metric]) for metric in ("wer", "bleu") if dev.get(metric) is not None]

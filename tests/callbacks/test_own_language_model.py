@@ -43,7 +43,7 @@ def recipe(tmp_path):
 def hear(monkeypatch, b_as_c):
     """The network hears each letter well, but takes a `b` for a `c` with this probability."""
 
-    def log_probs(model, clips):
+    def frames(model, clips):
         tokens, results = model.tokenizer.tokens, []
         for clip in clips:
             word = WORDS[(len(clip) - 16000) % len(WORDS)]
@@ -55,7 +55,7 @@ def hear(monkeypatch, b_as_c):
             results.append(np.log(probs))
         return results
 
-    monkeypatch.setattr(CtcRecognizer, "log_probs", log_probs)
+    monkeypatch.setattr(CtcRecognizer, "frames", frames)
 
 
 def test_a_character_model_that_helps_is_shipped_and_scores_the_test(recipe, monkeypatch):

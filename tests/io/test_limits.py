@@ -1,5 +1,6 @@
 """Files from strangers, and files that are far too large."""
 
+import dataclasses
 import json
 import shutil
 import zipfile
@@ -12,11 +13,13 @@ import tensorflow as tf
 from support import FROZEN
 
 import kasr
-from kasr.callbacks.report import _table
+from kasr.callbacks.error_analysis import error_analysis
+from kasr.data import Audio
 from kasr.decoding.words import Word, subtitles
 from kasr.errors import KasrError, UsageError
 from kasr.io import storage
 from kasr.recipe import load_recipe
+from kasr.scoring import Scores, compare
 
 RECIPE = "data: {train: 'demo:train'}\nmodel: conformer\n"
 
@@ -109,4 +112,5 @@ def test_transcripts_stay_text():
     assert cue.replace("\N{WORD JOINER}", "") == text
     assert not any(mark in cue for mark in ("<s", "</", "{\\", "-->"))
     assert "<" not in subtitles(words, "vtt")
-    assert "<script>" not in _table(["Reference"], [[text]])
+    page = error_analysis(Scores([dataclasses.replace(compare(text, text, "heard"), audio=Audio(Path("a.wav")))]), 1)
+    assert "<script>" not in page and "&lt;script" in page

@@ -166,7 +166,7 @@ def test_a_model_without_a_head_is_imported_for_fine_tuning(source):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda at: edit(at / "config.json", model_type="whisper"), "the model_type is 'whisper'"),
+        (lambda at: edit(at / "config.json", model_type="hubert"), "the model_type is 'hubert'"),
         (lambda at: edit(at / "config.json", adapter_attn_dim=16), "adapter_attn_dim is 16"),
         (lambda at: edit(at / "config.json", num_attention_heads=5), "must be a multiple of heads"),
         (lambda at: edit(at / "config.json", num_hidden_layers=3), "lack 'encoder.layers.2"),
@@ -242,8 +242,10 @@ def test_the_disk_cache_depends_only_on_the_frozen_weights(fine_tuning, tmp_path
         assert len(list(tmp_path.glob("cache/features/*/*.npy"))) == entries
 
 
-def test_augmentation_and_wrong_features_are_explained(fine_tuning, capsys):
+def test_a_missing_cache_and_wrong_features_are_explained(fine_tuning, capsys):
     assert kasr.build(fine_tuning, {"data.cache": "memory", "augment": ["speed"]}).model.loader.stage == "samples"
+    assert "data.cache" not in capsys.readouterr().err, "No cache can hold what augmentation changes."
+    kasr.build(fine_tuning, {"data.cache": "none"})
     assert "The frozen layers run at every step" in capsys.readouterr().err
     assert "features: {name: waveform}" in cli("train", fine_tuning, "features.name=log_mel", status=2).stderr
 

@@ -85,7 +85,7 @@ def test_an_encoder_saved_without_the_generation_head_is_the_same(source):
     [
         ({"activation_function": "relu"}, "activation_function is 'relu'"),
         ({"encoder_layers": 3}, "the weights lack 'model.encoder.layers.2"),
-        ({"model_type": "hubert"}, "kasr reads wav2vec2, whisper"),
+        ({"model_type": "hubert"}, "kasr reads .*wav2vec2, whisper"),
     ],
 )
 def test_another_layout_is_refused(source, change, message):

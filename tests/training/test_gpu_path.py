@@ -161,4 +161,4 @@ def test_workers_with_gpus_use_nccl(monkeypatch, nccl, expected):
 def test_recipes_for_gpus_size_their_batches_and_precision_to_them():
     texts = [text for path in (ROOT / "recipes").glob("*.yaml") if "for a GPU" in (text := path.read_text())]
     sections = [Train(**yaml12.parse(text, "")["train"]) for text in texts]
-    assert [(each.precision, each.batch_per_device) for each in sections] == [("auto", True)] * 6
+    assert [(each.precision, each.batch_per_device) for each in sections] == [("auto", True)] * 7
