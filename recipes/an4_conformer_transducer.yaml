@@ -8,7 +8,7 @@ text: {name: word}
 features: {name: log_mel, bands: 40}
 augment:
   - {name: speed, factor: 1~0.15}
-  - {name: spec_augment, frequency_masks: 3, frequency_share: 0.2, time_masks: 4, time_share: 0.05}
+  - {name: spec_augment, frequency_masks: 2, frequency_share: 0.2, time_masks: 4, time_share: 0.04}
 model:
   name: conformer
   width: 96
@@ -20,21 +20,21 @@ model:
   dropout: 0.15
 task:
   name: transducer
-  context: 1 # on so little text, a longer one learns the training sentences by heart
+  context: 2 # with 1, the predictor cannot tell a repeated word from the one that it has just output
   predictor_width: 64
   joint_width: 128
   dropout: 0.2
-  ctc_weight: 0.5
+  ctc_weight: 1.0
 train:
-  epochs: 90
+  epochs: 58
   batch_seconds: 22 # on so little data, many small steps beat a few large ones
   learning_rate: 3e-3
   warmup_steps: 300
   weight_decay: 0.1
-  eval_epochs: 3
+  eval_epochs: 2
   eval_samples: 1
   monitor: loss # 605 dev words make the WER too noisy to rank late checkpoints by
-  keep_best: 8
+  keep_best: 6
   prefer_average: true
   log_steps: 50
   op_threads: 1 # the operations are too small to gain from more threads

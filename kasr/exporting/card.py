@@ -67,12 +67,12 @@ def _test_score(test: Mapping[str, Any]) -> str:
     return f"{', '.join(scores)}, {show_cer(test)}"
 
 
-def _test_lines(test: Mapping[str, Any] | None) -> list[str]:
+def _test_lines(test: Mapping[str, Any] | None, has_lm: bool) -> list[str]:
     if not test:
         return []
     seen = f" {test['trained_on']:,} of them are in its training data." if test["trained_on"] else ""
     return [
-        f"Test score: {_test_score(test)}.",
+        f"Test score{', with its language model' if has_lm else ''}: {_test_score(test)}.",
         f"kasr measured that with this export as it was written, on {test['utterances']:,} utterances.{seen}",
         "",
     ]
@@ -112,7 +112,7 @@ def model_card(bundle: Bundle, kind: str, parameters: int, usage: str) -> str:
             f"`{export['file']}` has {parameters:,} parameters and was made with kasr.{trained} Expect it to",
             "work only on language, words and recording conditions like those that it was trained on.",
             "",
-            *_test_lines(export.get("test")),
+            *_test_lines(export.get("test"), bool(bundle.decode.get("lm"))),
             *_origin_lines(bundle.origin),
             "## Use",
             "",
