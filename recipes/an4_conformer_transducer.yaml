@@ -20,7 +20,7 @@ model:
   dropout: 0.15
 task:
   name: transducer
-  context: 2 # with 1, the predictor cannot tell a repeated word from the one that it has just output
+  durations: [1] # a token a frame, so that the predictor need not count the words that it repeats
   predictor_width: 64
   joint_width: 128
   dropout: 0.2

@@ -4,13 +4,15 @@ import functools
 
 import numpy as np
 
-DURATIONS = [(), (0, 1), (0, 1, 3)]
+DURATIONS = [(), (0, 1), (0, 1, 3), (1,), (1, 2)]
 WIDTH, CLASSES = 3, 4
 
 
 def problem(durations, seed=0):
     """Rows with padding of both kinds, an empty transcript, more labels than frames, and no frames at all."""
     rng, lengths, counts = np.random.default_rng(seed), np.int32([5, 3, 4, 1, 0]), np.int32([2, 3, 0, 2, 0])
+    if durations[:1] == (1,):  # A label then takes a frame.
+        lengths[[1, 3]] = 4, 3
     shapes = [(5, 5, WIDTH), (5, 4, WIDTH), (WIDTH, CLASSES), (CLASSES,)]
     if durations:
         shapes += [(WIDTH, len(durations)), (len(durations),)]

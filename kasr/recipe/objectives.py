@@ -36,12 +36,12 @@ class Transducer(Objective):
     @field_validator("durations")
     @classmethod
     def _check_durations(cls, durations: tuple[int, ...]) -> tuple[int, ...]:
-        """With 0 and 1, any text fits any number of frames."""
-        if durations and (
-            durations[:2] != (0, 1) or [*durations] != sorted({*durations}) or durations[-1] > MAX_DURATION
-        ):
-            raise ValueError(f"expected rising numbers of frames that start with 0 and 1, up to {MAX_DURATION}")
+        """With 1, an alignment can end on any frame."""
+        if durations and (1 not in durations or [*durations] != sorted({*durations}) or durations[-1] > MAX_DURATION):
+            raise ValueError(f"expected rising numbers of frames that include 1, up to {MAX_DURATION}")
         return durations
 
     def frames_needed(self, labels: Sequence[int]) -> int:
+        if self.durations and self.durations[0]:  # Each token takes a frame, and so does the last blank.
+            return len(labels) + 1
         return max(1, -(-len(labels) // MAX_TOKENS_PER_FRAME))

@@ -102,7 +102,7 @@ def every_text(networks, frames, most):
     return totals
 
 
-@pytest.mark.parametrize("durations", [(), (0, 1, 2)])
+@pytest.mark.parametrize("durations", [(), (0, 1, 2), (1, 2)])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("with_lm", [False, True])
 def test_an_unpruned_beam_gives_each_text_the_sum_of_its_paths(monkeypatch, tmp_path, durations, seed, with_lm):
@@ -148,6 +148,12 @@ def test_after_a_pause_the_predictor_starts_afresh_and_so_does_the_word(width):
 def test_a_model_that_never_gives_a_blank_still_ends(width):
     found = run(decoder(WORDS, beam=width), Scripted([(0, {"▁a": 0.9997})] * 99, WORDS), np.zeros((3, 1)))
     assert len(found.words) == 3 * greedy.MAX_TOKENS_PER_FRAME
+
+
+def test_a_stateless_predictor_does_not_repeat_a_token_that_leaves_it_unchanged():
+    networks = Scripted([(0, {"▁a": 0.9997})] * 3, WORDS)
+    networks.predict = lambda tokens, states: (np.minimum(states + 1, 2),) * 2  # It counts no further than two.
+    assert run(decoder(WORDS, beam=1), networks, np.zeros((1, 1))).text == "a a a"
 
 
 def test_hotwords_and_a_lexicon_correct_a_word_and_leave_silence_silent(tmp_path):

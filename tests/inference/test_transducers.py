@@ -46,7 +46,7 @@ def test_any_network_with_an_encoder_serves(name, check, options, tmp_path):
     [
         ({"task": "attention"}, "this model's task is ctc or transducer, found 'attention'"),
         ({"task.durations": [0, 1]}, "task.durations: this is for a transducer"),
-        ({"task": "transducer", "task.durations": [1, 2]}, "task.durations: expected rising numbers"),
+        ({"task": "transducer", "task.durations": [0, 2]}, "task.durations: expected rising numbers"),
         ({"task": "transducer", "task.predicter": "lstm"}, "task.predicter: unknown key"),
         ({"task": ["ctc"]}, "task: expected a name or a section"),
         ({"task": "transducer"}, "toy has no encode"),
@@ -58,8 +58,8 @@ def test_a_wrong_task_is_named(recipe, overrides, message):
 
 
 def test_a_text_may_have_more_tokens_than_its_clip_has_frames(recipe):
-    needed = [load_recipe(recipe, {"task": task}).task.frames_needed([0] * 25) for task in ("ctc", "transducer")]
-    assert needed == [49, 3]
+    tasks = "ctc", "transducer", {"name": "transducer", "durations": [1]}
+    assert [load_recipe(recipe, {"task": task}).task.frames_needed([0] * 25) for task in tasks] == [49, 3, 26]
 
 
 @pytest.mark.parametrize("task", [SMALL | {"context": 3}, TDT], ids=["stateless", "tdt"])

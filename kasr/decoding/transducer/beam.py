@@ -112,8 +112,8 @@ class TransducerBeamSearch:
             outputs = self._networks.join(np.repeat(frame[None], len(active), 0), self._predictions(list(active)))
             extended: Hypotheses = {}
             for (prefix, (before, trace)), log_probs, durations in zip(active.items(), *outputs, strict=True):
-                skips = self._skips(durations)
-                for skip, cost in self._skips(durations[1:], first=1):
+                skips = self._skips(durations, least=0)
+                for skip, cost in self._skips(durations, least=1):
                     total = before + float(log_probs[-1]) + cost
                     _merge(self._waiting.setdefault(now + skip, {}), prefix, total, trace)
                 for token in self._candidates(log_probs):
@@ -125,13 +125,13 @@ class TransducerBeamSearch:
                         _merge(target, child, before + log_prob + cost, (trace, token, now, after, math.exp(log_prob)))
             active = self._pruned(extended)
 
-    def _skips(self, log_probs: np.ndarray, first: int = 0) -> list[tuple[int, float]]:
-        """The likely durations from the `first` on, with their log-probabilities."""
+    def _skips(self, log_probs: np.ndarray, least: int) -> list[tuple[int, float]]:
+        """The likely durations of `least` frames or more, with their log-probabilities."""
         if not self._networks.durations:
-            return [(first, 0.0)]
-        values = np.nan_to_num(log_probs, nan=0.0).tolist()
-        pairs = zip(self._networks.durations[first:], values, strict=True)
-        return [(skip, value) for skip, value in pairs if value >= max(values) - self._narrow]
+            return [(least, 0.0)]
+        pairs = zip(self._networks.durations, np.nan_to_num(log_probs, nan=0.0).tolist(), strict=True)
+        allowed = {skip: value for skip, value in pairs if skip >= least}
+        return [(skip, value) for skip, value in allowed.items() if value >= max(allowed.values()) - self._narrow]
 
     def _candidates(self, log_probs: np.ndarray) -> list[int]:
         """The tokens to try, likeliest first."""

@@ -80,8 +80,10 @@ class GreedyTransducerSearch:
                 self._path.append((self._next, token))
             if token != self._blank_id:
                 self._words.add(token, self._next, self._next + max(1, skip), math.exp(log_probs[row, token]))
-                self._predicted, self._state = networks.predict([token], self._state)
-                self._emitted += 1
+                self._predicted, state = networks.predict([token], self._state)
+                # A predictor that the token leaves as it was would repeat that token for ever.
+                skip = skip or int(np.array_equal(state, self._state))
+                self._state, self._emitted = state, self._emitted + 1
             if skip or token == self._blank_id or self._emitted == MAX_TOKENS_PER_FRAME:
                 self._next, self._emitted = self._next + max(1, skip), 0
             if token != self._blank_id:

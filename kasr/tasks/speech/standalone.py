@@ -131,7 +131,8 @@ def transducer_tokens(interpreter: Interpreter, encoded: np.ndarray, blank: int,
         token = int(outputs["log_probs"].argmax())
         skip = durations[outputs["duration_log_probs"].argmax()] if durations else 0
         if token != blank:
-            last, emitted = predictor(token=np.array([token], np.int32), state=last["state"]), emitted + 1
+            state, last = last["state"], predictor(token=np.array([token], np.int32), state=last["state"])
+            skip, emitted = skip or int(np.array_equal(state, last["state"])), emitted + 1
             tokens.append(token)
         if skip or token == blank or emitted == MAX_TOKENS_PER_FRAME:
             frame, emitted = frame + max(1, skip), 0

@@ -71,7 +71,8 @@ class TransducerTask(CtcTask):
             f"give `predictor` the blank (class {export.blank_id}) and a `state` of zeros. Give `joint` the first",
             "frame of `encoded` and that prediction, and take the best class. If it is a token, keep it and give it to",
             f"`predictor` with the last state. {advance},",
-            f"or after {MAX_TOKENS_PER_FRAME} tokens. At the end of the frames, join those lines",
+            f"or after {MAX_TOKENS_PER_FRAME} tokens, or after one that leaves `state` as it was.",
+            "At the end of the frames, join those lines",
         ]
 
 
