@@ -2,6 +2,7 @@
 
 import kasr.nn.backend  # noqa: F401  # isort: skip
 from kasr.callbacks.base import Callback, Evaluation
+from kasr.callbacks.calibration import CalibrateGrammar
 from kasr.callbacks.checkpoints import Checkpoint, KeepBest
 from kasr.callbacks.evaluate import Evaluate
 from kasr.callbacks.language_model import BuildLanguageModel
@@ -13,6 +14,7 @@ from kasr.callbacks.tensorboard import TensorBoard
 
 __all__ = [
     "BuildLanguageModel",
+    "CalibrateGrammar",
     "Callback",
     "Checkpoint",
     "EarlyStopping",

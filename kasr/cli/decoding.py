@@ -1,6 +1,5 @@
 """What several commands share: the decoding flags, and the output formats for timed words."""
 
-import dataclasses
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -15,6 +14,9 @@ if TYPE_CHECKING:
 
 _LM = click.option(
     "--lm", metavar="FILE", help="An ARPA model, KenLM binary or Coqui scorer; `none` drops a stored one."
+)
+_GRAMMAR = click.option(
+    "--grammar", metavar="FILE", help="Recognise only these commands; `none` drops a stored grammar."
 )
 _HOTWORD = click.option("--hotword", multiple=True, metavar="PHRASE", help="Favour this phrase. Can be repeated.")
 _TASK = click.option(
@@ -41,16 +43,17 @@ def _with_flags(flags: Sequence[Any], command: Command) -> Command:
             raise UsageError(f"--decode {key}: unknown key. {suggest(key, DECODE_KEYS)}")
         keys = {"beam": "beam", "hotword": "hotwords", "task": "task"}
         changes |= {key: value for flag, key in keys.items() if (value := rest.pop(flag, None))}
-        if (lm := rest.pop("lm", None)) is not None:
-            changes["lm"] = None if lm == "none" else lm
+        for key in ("lm", "grammar"):
+            if (file := rest.pop(key, None)) is not None:
+                changes[key] = None if file == "none" else file
         command(decode=changes, **rest)
 
     return functools.reduce(lambda inner, flag: flag(inner), reversed(flags), run)
 
 
-decoding_flags = functools.partial(_with_flags, (_LM, _BEAM, _HOTWORD, _ANY))
+decoding_flags = functools.partial(_with_flags, (_GRAMMAR, _LM, _BEAM, _HOTWORD, _ANY))
 search_flags = functools.partial(_with_flags, (_TASK, _BEAM, _ANY))
-scoring_flags = functools.partial(_with_flags, (_TASK, _LM, _BEAM, _HOTWORD, _ANY))
+scoring_flags = functools.partial(_with_flags, (_TASK, _GRAMMAR, _LM, _BEAM, _HOTWORD, _ANY))
 
 
 def format_flag(description: str) -> Callable[[Command], Command]:
@@ -63,8 +66,5 @@ def formatted(transcript: "Transcript", style: str, file: str, **more: Any) -> s
     from kasr.decoding.words import subtitles
 
     if style == "json":
-        fields = dataclasses.asdict(transcript)
-        if not transcript.alternatives:
-            del fields["alternatives"]
-        return json.dumps({"file": file, **fields, **more}, ensure_ascii=False) + "\n"
+        return json.dumps({"file": file, **transcript.to_json(), **more}, ensure_ascii=False) + "\n"
     return transcript.text + "\n" if style == "text" else subtitles(transcript.words, style, text=transcript.text)

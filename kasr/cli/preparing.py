@@ -88,26 +88,36 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
 
 
 @click.command()
-@click.argument("data")
+@click.argument("data", metavar="DATA|GRAMMAR")
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), metavar="RECIPE", help="[default: <DATA's name>.yaml]"
 )
 @click.option("--pretrained", is_flag=True, help="Fine-tune the published weights that suit the data and machine.")
 @click.option("--from", "model", metavar="MODEL", help="Fine-tune this run, model or hf:ORG/NAME.")
 @click.option("--streaming", is_flag=True, help="Make a model that transcribes while the speech goes on.")
-def init(data: str, out: Path | None, pretrained: bool, model: str | None, streaming: bool) -> None:
+@click.option("--voice", multiple=True, metavar="NAME", help="For a grammar: a voice of Piper's. Can be repeated.")
+def init(
+    data: str, out: Path | None, pretrained: bool, model: str | None, streaming: bool, voice: tuple[str, ...]
+) -> None:
     """Write a recipe sized to your data.
 
-    DATA is a manifest, a corpus folder or CORPUS:SPLIT. The recipe trains unedited.
+    DATA is a manifest, a corpus folder or CORPUS:SPLIT. For a GRAMMAR of commands, synthesisers speak the data.
+    The recipe trains unedited.
     """
     from kasr.data import measure, read_source
     from kasr.data.sources import open_corpus
     from kasr.data.starter import Starter
+    from kasr.data.starter.commands import CommandStarter, is_grammar
+    from kasr.data.synthesis import synthesize
     from kasr.io import storage
 
+    grammar = data if is_grammar(Path(data)) else None
+    if voice and not grammar:
+        raise UsageError(f"--voice is for a grammar, and {data} is not one.")
     name = Path(Path(data).resolve().name.removesuffix(".gz")).stem
     pretrained = pretrained or model is not None
-    name += ("-pretrained" if pretrained else "") + ("-streaming" if streaming else "")
+    speech = Path(re.sub(r"[^\w.-]+", "_", name) + "-speech")
+    name += ("-model" if grammar else "-pretrained" if pretrained else "") + ("-streaming" if streaming else "")
     out = out or Path(re.sub(r"[^\w.-]+", "_", name) + ".yaml")
     if os.path.lexists(out):
         raise UsageError(f"{out} exists, and is left as it is. Give --out another name.")
@@ -115,8 +125,11 @@ def init(data: str, out: Path | None, pretrained: bool, model: str | None, strea
         corpus = open_corpus(data)
         splits = [split for split in corpus.splits_in(corpus.home()) or corpus.splits if split.startswith("train")]
         data = f"{data}:{splits[0]}" if splits else data
+    if grammar:
+        data, pretrained = str(synthesize(Path(grammar), out.parent / speech, voice)), True
     dataset = measure(read_source(data, "train"))
-    starter = Starter(data, dataset, out.parent.resolve(), streaming)
+    given = data, dataset, out.parent.resolve(), streaming
+    starter = CommandStarter(*given, grammar) if grammar else Starter(*given)
     if dataset.records and not starter.is_speech and (pretrained or streaming):
         raise UsageError(f"--pretrained, --from and --streaming are for speech, and {data} has no audio.")
     start = starter.best_start() if model is None else starter.start_from(model)

@@ -43,6 +43,8 @@ class FineTuning:
     has_head: bool
     streaming: bool
     gpu: bool
+    #: Whether synthesisers spoke all the data. What the weights know of real voices must then survive.
+    synthetic: bool = False
 
     def schedule(self, audio_hours: float, most_epochs: int, batch_seconds: int) -> dict[str, int]:
         """The keys of `train` for hearing about that many hours in all, with a tenth of the steps as warm-up."""

@@ -1,5 +1,7 @@
 """Manifests: JSON lines with NeMo's keys, tables with Coqui's or Common Voice's columns, and SOVA's lines."""
 
+import contextlib
+import json
 import os
 import re
 import sys
@@ -11,6 +13,7 @@ from kasr.data.records import Audio, Problem, Record
 from kasr.data.tables import Header, Row, Rows, Table, records_of, seconds_in, split_in, unquoted
 from kasr.errors import DataError
 from kasr.io.remote import Location, locate
+from kasr.text.grammar import Meaning
 
 PATH_KEYS = ("wav_filename", "audio_filepath", "audio_filename")
 TEXT_KEYS = ("transcript", "text")
@@ -65,6 +68,7 @@ def speech_records(
         name, text = _first(row, ANY_PATH), _first(row, ANY_TEXT) if needs_text else ""
         if not isinstance(name, str) or not name.strip():
             raise ValueError("the row names no audio file. Fill in wav_filename or audio_filepath.")
+        text = "" if text is None and "intent" in row else text
         if not isinstance(text, str):
             raise ValueError(f"the row has no transcript. Fill in {' or '.join(TEXT_KEYS)}.")
         name = name.strip().replace("\\", "/")
@@ -85,9 +89,22 @@ def speech_records(
 
 
 def metadata_in(row: Row) -> dict[str, Any]:
-    """The speaker, language and split, which a row of any format may give."""
+    """The speaker, language, split and meaning, which a row of any format may give."""
     speaker, language = (sys.intern(str(_first(row, keys) or "").strip()) for keys in (SPEAKER_KEYS, ("locale",)))
-    return {"speaker": speaker or None, "language": language or None, "split": split_in(row)}
+    known = {"speaker": speaker or None, "language": language or None, "split": split_in(row)}
+    return known | {"meaning": _meaning_in(row), "synthetic": str(row.get("synthetic")).lower() == "true"}
+
+
+def _meaning_in(row: Row) -> Meaning | None:
+    """In a table, the slots are a JSON object, and an empty intent is null."""
+    if "intent" not in row:
+        return None
+    intent, slots = row["intent"], row.get("slots") or {}
+    with contextlib.suppress(ValueError, RecursionError):
+        slots = json.loads(slots) if isinstance(slots, str) else slots
+    if not isinstance(intent, str | int | None) or not isinstance(slots, dict):
+        raise ValueError("expected the intent as text or null, and the slots as a JSON object of their values.")
+    return Meaning(None if intent is None else str(intent).strip() or None, slots)
 
 
 def segment_in(row: Row) -> tuple[float | None, float | None]:
@@ -163,7 +180,7 @@ def _headerless_rows(table: Table) -> Rows:
 def _find_header(table: Table, needs_text: bool) -> Header:
     for header in table.possible_headers():
         columns = header.columns
-        if set(columns) & set(ANY_PATH) and (set(columns) & set(ANY_TEXT) or not needs_text):
+        if set(columns) & set(ANY_PATH) and (set(columns) & {*ANY_TEXT, "intent"} or not needs_text):
             for name in (*ANY_PATH, *ANY_TEXT):
                 if columns.count(name) > 1:
                     raise DataError(f"{table.path}:{header.line}: there are two columns '{name}'. Remove one.")

@@ -187,7 +187,9 @@ def _add_warnings(prepared: Prepared, data: Data, scored: Iterable[tuple[Record,
     warnings = {
         "duplicates": [problem for records in groups for problem in duplicates(records)],
         "evaluation rows that are silent or empty": [
-            problem for record, text in scored if (problem := blank(record, text, data.keep_empty))
+            problem
+            for record, text in scored
+            if record.is_transcribed and (problem := blank(record, text, data.keep_empty))
         ],
     }
     prepared.warnings += [problem for problems in warnings.values() for problem in problems]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from kasr.errors import DataError
 from kasr.io.remote import Location
+from kasr.text.grammar import Meaning
 
 AUDIO_SUFFIXES = (
     *(".aac", ".aif", ".aiff", ".au", ".flac", ".m4a", ".mp3"),
@@ -111,6 +112,10 @@ class Record:
     cleanup: str | None = None
     #: The frame rate of its features, if its source gives one.
     frame_rate: float | None = None
+    #: The intent and the slots, if the row gives an `intent`. It then needs no text.
+    meaning: Meaning | None = None
+    #: Whether a synthesiser spoke it.
+    synthetic: bool = False
 
     @classmethod
     def speech(
@@ -133,6 +138,10 @@ class Record:
     @property
     def text(self) -> str:
         return self.targets["text"]
+
+    @property
+    def is_transcribed(self) -> bool:
+        return bool(self.text) or self.meaning is None
 
     def problem(self, message: str) -> Problem:
         if "audio" in self.inputs and self.audio.member and self.id not in message:

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import regex
 
@@ -49,6 +49,24 @@ class Transcript:
     text: str
     words: tuple[Word, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
+    #: Only under a grammar is there a `confidence`. Speech that is no command then has no text and no intent.
+    intent: str | None = None
+    slots: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    confidence: float | None = None
+    #: Whether what was rejected is the start of a command.
+    unfinished: bool = False
+    #: For an utterance of a longer recording, its times there.
+    start: float | None = None
+    end: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields that apply to it."""
+        fields, names = dataclasses.asdict(self), ["text", "words"]
+        if self.start is not None:
+            names = ["start", "end", *names]
+        if self.confidence is not None:
+            names += ["intent", "slots", "confidence"]
+        return {name: fields[name] for name in (*names, *(["alternatives"] if self.alternatives else []))}
 
 
 class WordBuilder:

@@ -10,7 +10,7 @@ from typing import Any
 
 from kasr.runs import Bundle
 from kasr.scoring.scores import show
-from kasr.scoring.summary import show_cer
+from kasr.scoring.summary import show_cer, show_commands, synthetic_note
 from kasr.tasks import task_of
 
 CARD = "README.md"
@@ -63,8 +63,8 @@ def _plain(text: str) -> str:
 
 
 def _test_score(test: Mapping[str, Any]) -> str:
-    scores = [show(metric, test[metric]) for metric in ("bleu", "chrf", "wer") if metric in test]
-    return f"{', '.join(scores)}, {show_cer(test)}"
+    scores = [show(metric, test[metric]) for metric in ("bleu", "chrf", "wer") if test.get(metric) is not None]
+    return ", ".join(filter(None, [show_commands(test), *scores, show_cer(test) if scores else ""]))
 
 
 def _test_lines(test: Mapping[str, Any] | None, has_lm: bool) -> list[str]:
@@ -74,6 +74,7 @@ def _test_lines(test: Mapping[str, Any] | None, has_lm: bool) -> list[str]:
     return [
         f"Test score{', with its language model' if has_lm else ''}: {_test_score(test)}.",
         f"kasr measured that with this export as it was written, on {test['utterances']:,} utterances.{seen}",
+        *filter(None, [synthetic_note(test)]),
         "",
     ]
 

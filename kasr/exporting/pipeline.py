@@ -30,7 +30,10 @@ from kasr.tasks.model_folder import save_model
 
 _TEXT_SUFFIXES = (".md", ".py", ".txt")
 #: What an export records of its test score. None of it holds text or the names of speakers.
-_TEST_FIGURES = ("utterances", "words", "wer", "cer", "cer_without_diacritics", "bleu", "chrf", "trained_on")
+_TEST_FIGURES = (
+    *("utterances", "words", "wer", "cer", "cer_without_diacritics", "bleu", "chrf", "trained_on", "synthetic"),
+    *("commands", "command_accuracy", "non_commands", "false_accepts"),
+)
 #: Exports of format 1 have no checksums.
 _FORMAT_1_SCRIPTS = {"transcribe.py": "175d2260"}
 

@@ -131,7 +131,7 @@ class InferenceModel(ABC):
 
         def __getattr__(self, name: str) -> Any:
             """`kasr.load` returns any kind of model, so a call meant for another kind gets an explanation."""
-            if name in ("transcribe", "stream", "align", "translate"):
+            if name in ("transcribe", "stream", "utterances", "align", "translate"):
                 return self._wrong_kind
             return object.__getattribute__(self, name)
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -19,6 +19,7 @@ from kasr.io import console
 from kasr.io.remote import locate
 from kasr.scoring import Scores, Utterance, compare
 from kasr.text import WORD_START, normalize, scripts
+from kasr.text.grammar import Meaning
 
 BLOCK_SECONDS, BATCH_SECONDS = 2, 60.0
 
@@ -127,6 +128,13 @@ class Recognizer(InferenceModel):
         given_rate = self.sample_rate if sample_rate is None else sample_rate
         return Stream(self.session(streaming=True), self.sample_rate, given_rate)
 
+    def utterances(self, blocks: Iterable[np.ndarray], sample_rate: int | None = None) -> Iterator[Transcript]:
+        """Each utterance in audio of any length, as soon as it has ended. Times count from the start of the audio."""
+        from kasr.inference.listening import listen
+
+        require_rate(rate := self.sample_rate if sample_rate is None else sample_rate)
+        return listen(self, blocks, rate)
+
     def feed_clip(self, clip: Clip, feed: Callable[[np.ndarray], object], sample_rate: int | None = None) -> float:
         """Gives `feed` a clip of any length, in blocks, at the model's sample rate. Returns its duration."""
         rate, count = self.sample_rate, 0
@@ -185,12 +193,28 @@ class Recognizer(InferenceModel):
         """The model's output without whatever it writes that its scores set aside."""
         return transcript if self.text.scoring == self.text.normalize else normalize(transcript, self.text.scoring)
 
+    def evaluate(self, sets: Sequence[Dataset]) -> Scores:
+        scores = super().evaluate(sets)
+        if scores.details and not any(each.transcribed or each.meanings for each in scores.details):
+            raise UsageError(f"{sets[0].name}: its rows have intents and no text, so only a grammar can be scored.")
+        return scores
+
+    def compared(self, record: Record, found: Transcript, **details: Any) -> Utterance:
+        """Under a grammar, the right output for what is no command is nothing, so its text is not compared."""
+        meanings = None
+        if record.meaning and found.confidence is not None:
+            meanings = record.meaning, Meaning(found.intent, found.slots)
+        scored = record.is_transcribed and not (meanings and meanings[0].intent is None)
+        reference, audio = normalize(record.text, self.text.scoring) if scored else None, record.audio
+        details |= {"speaker": record.speaker, "audio": audio, "meanings": meanings, "synthetic": record.synthetic}
+        return compare(str(audio), reference, self.as_scored(found.text), **details)
+
     def _compared(self, record: Record, session: DecodingSession) -> Utterance:
-        text, reference = self.as_scored(session.finish().text), normalize(record.text, self.text.scoring)
-        labels = self.tokenizer.encode(normalize(record.text, self.text.normalize))
-        loss = None if labels is None else session.loss(labels)
-        tokens, audio = len(labels or ()), record.audio
-        return compare(str(audio), reference, text, speaker=record.speaker, loss=loss, tokens=tokens, audio=audio)
+        found, text = session.finish(), normalize(record.text, self.text.normalize)
+        labels = self.tokenizer.encode(text) if record.is_transcribed else None
+        return self.compared(
+            record, found, loss=None if labels is None else session.loss(labels), tokens=len(labels or ())
+        )
 
 
 def short_batches(records: Sequence[Record], whole_seconds: float) -> list[list[int]]:

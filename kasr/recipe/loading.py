@@ -192,8 +192,8 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
             raise UsageError(
                 f"{key}: {plugin.name} is for {' or '.join(takes)}, and {model.name} takes {model.takes}.{default}"
             )
-    if recipe.train.build_lm and (model.takes != "audio" or recipe.decode.lm):
-        raise UsageError("train.build_lm: this is for speech models with no decode.lm. Leave one of them out.")
+    if recipe.train.build_lm and (model.takes != "audio" or recipe.decode.lm or recipe.decode.grammar):
+        raise UsageError("train.build_lm: this is for speech with no decode.lm or grammar. Leave one of them out.")
     if recipe.text.inherits and not recipe.init:
         raise UsageError(f"text: {recipe.text.name} are the tokens of the model that init.from names. Add that key.")
     model.check(recipe)

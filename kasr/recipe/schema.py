@@ -89,11 +89,15 @@ class SpeechDecode(Decode):
     token_threshold: PositiveFloat = 5.0
     cutoff_top_n: PositiveInt | None = 40
     cutoff_prob: float = Field(1.0, gt=0, le=1)
+    grammar: RecipePath | None = None
+    min_confidence: Fraction | None = None
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.vocabulary == "closed" and not (self.lm or self.lexicon):
             raise ValueError("a closed vocabulary needs the words of an lm or a lexicon")
+        if self.grammar and (self.lm or self.lexicon or self.hotwords or self.nbest > 1):
+            raise ValueError("a grammar takes the place of lm, lexicon, hotwords and nbest. Leave out one or the other")
         if self.beam and self.beam < self.nbest:
             raise ValueError(f"nbest {self.nbest} needs a beam at least as wide, and it is {self.beam}")
         return self

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
@@ -53,6 +53,22 @@ class _Loader(yaml.SafeLoader):
         return yaml.ScalarToken(match[0], True, start, self.get_mark())
 
 
+class Located(str):
+    """Text that knows the line of the file where it began."""
+
+    line = 0
+
+    @classmethod
+    def at(cls, text: str, line: int) -> Self:
+        located = cls(text)
+        located.line = line
+        return located
+
+
+class _LocatingLoader(_Loader):
+    pass
+
+
 class _Dumper(yaml.SafeDumper):
     """Quotes any text that either version of YAML would read as something else."""
 
@@ -61,13 +77,17 @@ for _name, _pattern in _SCALARS.items():
     for _side in (_Loader, _Dumper):
         _side.add_implicit_resolver(f"tag:yaml.org,2002:{_name}", re.compile(f"(?:{_pattern})$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))  # 010 is ten
+_LocatingLoader.add_constructor(
+    "tag:yaml.org,2002:str", lambda _, node: Located.at(node.value, node.start_mark.line + 1)
+)
 
 
-def parse(text: str, origin: str) -> Any:
+def parse(text: str, origin: str, located: bool = False) -> Any:
+    """If `located`, every string is a `Located`."""
     if len(text) > MAX_CHARACTERS:
         raise UsageError(f"{origin}: this has over {MAX_CHARACTERS:,} characters. List data in a manifest instead.")
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _LocatingLoader if located else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""

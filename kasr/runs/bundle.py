@@ -20,7 +20,7 @@ FORMAT_VERSION = 2
 MARKER = "kasr.json"
 WEIGHTS = "model.weights.h5"
 #: Sections of `kasr.json`, and those of their keys that can name a file.
-_FILE_FIELDS = {"decode": ("lm", "lexicon"), "export": ("file",), "text": ("alphabet",)}
+_FILE_FIELDS = {"decode": ("lm", "lexicon", "grammar"), "export": ("file",), "text": ("alphabet",)}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Word and character error rates over a corpus: summed edits over summed reference lengths, through jiwer."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -13,6 +14,7 @@ import numpy as np
 
 from kasr.errors import DataError
 from kasr.text import scripts
+from kasr.text.grammar import Meaning
 
 BOOTSTRAP_SAMPLES = 1000
 MAX_WORDS = 200_000
@@ -48,6 +50,19 @@ class Utterance:
     trained_on: bool = False
     #: The `kasr.data.Audio` that was scored, if any. The segments of one recording share their `name`.
     audio: Any = field(default=None, compare=False, repr=False)
+    #: Under a grammar, the meaning that the row gives and the one that was understood.
+    meanings: tuple[Meaning, Meaning] | None = None
+    #: If false, it has no reference, and counts in no error rate.
+    transcribed: bool = True
+    synthetic: bool = False
+
+    @property
+    def understood(self) -> bool:
+        """Whether the intent and every slot that the row gives are right."""
+        assert self.meanings
+        said, heard = self.meanings
+        slots = said.slots.items()
+        return said.intent == heard.intent and all(_same(value, heard.slots.get(name)) for name, value in slots)
 
     @property
     def errors(self) -> int:
@@ -65,7 +80,7 @@ class Utterance:
     def without_diacritics(self) -> "Utterance":
         texts = self.reference, self.hypothesis
         bare = tuple(map(scripts.without_diacritics, texts))
-        return self if bare == texts else compare(self.name, bare[0], bare[1])
+        return self if bare == texts or not self.transcribed else compare(self.name, bare[0], bare[1])
 
     def character_pairs(self) -> list[tuple[str, str]]:
         """The aligned letters of the reference and the hypothesis, each with its marks. A missing one is empty."""
@@ -92,11 +107,20 @@ class Utterance:
             "word_length": self.words,
             "cer": self.cer,
             "wer": self.wer,
-        }
+        } | ({"expected": self.meanings[0]._asdict(), **self.meanings[1]._asdict()} if self.meanings else {})
 
 
-def compare(name: str, reference: str, hypothesis: str, spaced: bool = False, **details: Any) -> Utterance:
+def _same(value: Any, other: Any) -> bool:
+    """A manifest's numbers are read as text."""
+    with contextlib.suppress(ValueError, TypeError):
+        return float(value) == float(other) or value == other
+    return str(value).strip() == str(other).strip()
+
+
+def compare(name: str, reference: str | None, hypothesis: str, spaced: bool = False, **details: Any) -> Utterance:
     """Scores one hypothesis. With `spaced`, as for glosses, only spaces separate words, whatever the script."""
+    if reference is None:
+        return Utterance(name, "", hypothesis, 0, 0, 0, 0, 0, 0, transcribed=False, **details)
     from rapidfuzz.distance import Levenshtein  # This is slow to import, and a transcription does not need it.
 
     reference, hypothesis = " ".join(reference.split()), " ".join(hypothesis.split())
@@ -185,6 +209,32 @@ class Scores:
         return len(self.details)
 
     @property
+    def transcribed(self) -> list[Utterance]:
+        return [each for each in self.details if each.transcribed]
+
+    def _commands(self, with_intent: bool) -> list[Utterance]:
+        return [each for each in self.details if each.meanings and bool(each.meanings[0].intent) == with_intent]
+
+    @property
+    def command_accuracy(self) -> float | None:
+        """The fraction of the commands whose intent and slots are right."""
+        return sum(each.understood for each in rows) / len(rows) if (rows := self._commands(True)) else None
+
+    @property
+    def false_accepts(self) -> float | None:
+        """The fraction of the rows with a null intent that were taken for a command."""
+        return sum(bool(each.hypothesis) for each in rows) / len(rows) if (rows := self._commands(False)) else None
+
+    def command_rates(self) -> dict[str, Any]:
+        kinds = {"commands": (True, "command_accuracy"), "non_commands": (False, "false_accepts")}
+        return {
+            key: value
+            for name, (with_intent, rate) in kinds.items()
+            if (rows := self._commands(with_intent))
+            for key, value in ((name, len(rows)), (rate, getattr(self, rate)))
+        }
+
+    @property
     def words(self) -> int:
         return self._total("words")
 
@@ -209,8 +259,8 @@ class Scores:
     def confusions(self) -> dict[str, list[dict[str, Any]]]:
         """The commonest substitutions, deletions and insertions, of `characters` and of `words`."""
         return {
-            "characters": _commonest_confusions(pair for each in self.details for pair in each.character_pairs()),
-            "words": _commonest_confusions(pair for each in self.details for pair in each.word_pairs()),
+            "characters": _commonest_confusions(pair for each in self.transcribed for pair in each.character_pairs()),
+            "words": _commonest_confusions(pair for each in self.transcribed for pair in each.word_pairs()),
         }
 
     @property
@@ -246,7 +296,8 @@ class Scores:
         return sorted(self.details, key=lambda each: (each.wer, -(each.loss or 0.0)))
 
     def examples(self) -> dict[str, Utterance]:
-        ranked = self.ranked()
+        if not (ranked := [each for each in self.ranked() if each.transcribed]):
+            return {}
         return {"best": ranked[0], "median": ranked[len(ranked) // 2], "worst": ranked[-1]}
 
     def samples(self, count: int) -> list[Utterance]:
@@ -263,7 +314,10 @@ class Scores:
         return []
 
     def rates(self) -> dict[str, Any]:
-        return {"utterances": self.utterances, "words": self.words, "wer": self.wer, "cer": self.cer}
+        rates = (
+            {"wer": self.wer, "cer": self.cer} if self.transcribed or not self.details else {"wer": None, "cer": None}
+        )
+        return {"utterances": self.utterances, "words": self.words, **rates, **self.command_rates()}
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -277,6 +331,8 @@ class Scores:
             result |= {name: self._total(name) for name in ("characters", "character_errors")}
             result["cer_interval"] = interval and list(interval)
         result["trained_on"] = self._total("trained_on")
+        if synthetic := self._total("synthetic"):
+            result["synthetic"] = synthetic
         result["loss"] = self.loss
         result["speakers"] = {speaker: scores.rates() for speaker, scores in self.speakers.items()}
         for speaker, scores in self.speakers.items() if self.is_speech else ():
@@ -285,6 +341,9 @@ class Scores:
             kind: {"reference": each.reference, "hypothesis": each.hypothesis, "wer": each.wer}
             for kind, each in self.examples().items()
         }
+        if wrong := [each for each in self.details if each.meanings and not each.understood]:
+            keys = "wav_filename", "res", "intent", "slots", "expected"
+            result["misunderstood"] = [{key: each.to_json()[key] for key in keys} for each in wrong[:CONFUSIONS_KEPT]]
         if len(self.sets) > 1:
             result["sets"] = {name: scores.to_json() for name, scores in self.sets.items()}
         return result

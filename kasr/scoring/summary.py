@@ -1,6 +1,8 @@
 """Formats scores as readable text."""
 
-from collections.abc import Iterator, Mapping
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kasr.scoring.scores import Scores, aligned
@@ -22,7 +24,11 @@ def _headline(name: str, scores: dict[str, Any]) -> str:
             f"OTEM-2 {scores['otem_2']:.4f}, UTEM-4 {scores['utem_4']:.4f}\n"
             f"  BLEU {scores['signature']}\n  chrF {scores['chrf_signature']}\n  "
         )
-    if "characters" in scores and not task.endswith("gloss"):
+    if commands := show_commands(scores):
+        text += commands + ("" if scores["wer"] is None else "\n  ")
+    if scores["wer"] is None:
+        text += "" if commands else "no row has a text"
+    elif "characters" in scores and not task.endswith("gloss"):
         text += (
             f"{show_cer(scores)}{_interval(scores['cer_interval'])}\n  {scores['character_errors']:,} errors in "
             f"{scores['characters']:,} characters of {scores['utterances']:,} utterances"
@@ -43,7 +49,32 @@ def _headline(name: str, scores: dict[str, Any]) -> str:
         text += "\n  This is the training data: an overfitting check, which says nothing about new data."
     elif count := scores.get("trained_on"):
         text += f"\n  {count:,} of these utterances are in the training data, which makes the score optimistic."
-    return text
+    return text + (f"\n  {note}" if (note := synthetic_note(scores)) else "")
+
+
+def synthetic_note(scores: Mapping[str, Any]) -> str:
+    if not (count := scores.get("synthetic")):
+        return ""
+    which = "These are" if count == scores["utterances"] else f"{count:,} of these are"
+    return f"{which} synthetic voices. Only recordings of people show how well the model does for them."
+
+
+def show_commands(scores: Mapping[str, Any]) -> str:
+    """The rates of understanding, if a grammar was scored."""
+    parts = []
+    if "command_accuracy" in scores:
+        parts.append(f"{scores['command_accuracy']:.1%} of {scores['commands']:,} commands understood")
+    if "false_accepts" in scores:
+        parts.append(f"{scores['false_accepts']:.1%} of {scores['non_commands']:,} other clips taken for commands")
+    return ", and ".join(parts)
+
+
+def _misunderstood(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for row in rows[:CONFUSIONS_SHOWN]:
+        said, heard = (
+            json.dumps([each["intent"], each["slots"]], ensure_ascii=False) for each in (row["expected"], row)
+        )
+        yield f"  {os.path.basename(row['wav_filename'])}: {row['res']}\n{show_pair(Scores.sides, said, heard, '    ')}"
 
 
 def show_cer(scores: Mapping[str, Any]) -> str:
@@ -79,7 +110,9 @@ def summarize(name: str, scores: dict[str, Any], brief: bool = False) -> str:
         return "\n".join([*parts, _headline("all sets", scores)])
     lines = [_headline(name, scores)]
     if not brief:
-        speakers = sorted(scores["speakers"].items(), key=lambda item: -item[1]["wer"])
+        lines += _misunderstood(scores.get("misunderstood", ()))
+        speakers = [item for item in scores["speakers"].items() if item[1]["wer"] is not None]
+        speakers.sort(key=lambda item: -item[1]["wer"])
         for speaker, rates in speakers[:SPEAKERS_SHOWN]:
             lines.append(f"  speaker {speaker}: WER {rates['wer']:.2%} on {rates['words']:,} words, {show_cer(rates)}")
         if len(speakers) > SPEAKERS_SHOWN:

@@ -109,6 +109,8 @@ class Job:
             chosen.append(kasr_callbacks.EarlyStopping(**monitoring, **dict(options.early_stopping)))
         if options.build_lm:
             chosen.append(kasr_callbacks.BuildLanguageModel(folder))
+        if getattr(self.recipe.decode, "grammar", None) and self.recipe.decode.min_confidence is None:
+            chosen.append(kasr_callbacks.CalibrateGrammar(folder))
         if self.recipe.export:
             chosen.append(kasr_callbacks.Export(folder, self.recipe.export))
         if isinstance(self.run, StagedRun):

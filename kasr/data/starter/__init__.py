@@ -34,6 +34,7 @@ LONGEST_SECONDS = 90
 _ORDER = ("data", "text", "features", "augment", "model", "task", "init", "decode", "train", "export")
 _ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
 _ABOUT_AUGMENT = "non_speech teaches the model to output nothing for noise, and volume to recognise quiet speech."
+_ABOUT_DECODE = "The run calibrates min_confidence on the dev data, unless it is set here."
 _ABOUT_TRAIN = "build_lm adds a language model of the training text to the best model, if that helps on dev."
 
 
@@ -79,6 +80,11 @@ class Starter:
     def whole_words(self) -> bool:
         return bool(self.tokens[0]["name"] == "word")
 
+    @property
+    def language(self) -> str | None:
+        stated = re.split("[-_]", self.rules.get("language", "").lower())[0]
+        return "en" if stated in ("en", "eng") or (not stated and transcripts.is_english(self.texts)) else stated
+
     def about_marks(self) -> str:
         return transcripts.about_marks([record.text for record in self.dataset.records]) if self.is_speech else ""
 
@@ -87,9 +93,7 @@ class Starter:
         if not self.is_speech:
             return None
         self._require_utterances()
-        stated = re.split("[-_]", self.rules.get("language", "").lower())[0]
-        language = "en" if stated in ("en", "eng") or (not stated and transcripts.is_english(self.texts)) else stated
-        starts = offered_starts(self.texts, self.dataset.hours, language, self.whole_words)
+        starts = offered_starts(self.texts, self.dataset.hours, self.language, self.whole_words)
         return next((start for start in starts if self._fine_tuning(start)), None)
 
     def start_from(self, model: str) -> Start:
@@ -112,8 +116,9 @@ class Starter:
         # A model that writes case and punctuation goes on doing so, if the transcripts have them too.
         cased = any(record.text not in (record.text.lower(), record.text.upper()) for record in dataset.records)
         rules = self.rules | (text.get("normalize", {}) if cased else {})
-        sections = merged({"data": data}, own, {"train": shared, "text": text | {"normalize": rules}})
-        notes = {"data": about_data, "init": f"{start.offer.about}." if start else "", "train": _ABOUT_TRAIN}
+        sections = merged({"data": data}, own, {"train": shared | own["train"], "text": text | {"normalize": rules}})
+        notes = {"data": about_data, "init": f"{start.offer.about}." if start else "", "decode": _ABOUT_DECODE}
+        notes["train"] = _ABOUT_TRAIN if sections["train"]["build_lm"] else ""
         notes["text"] = f"{why if text['name'] == self.tokens[0]['name'] else ''}\n{self.about_marks()}".strip()
         notes["augment"] = _ABOUT_AUGMENT
         noted = {key: (sections[key], notes.get(key, "")) for key in _ORDER if sections.get(key)}
@@ -135,7 +140,8 @@ class Starter:
 
     def _fine_tuning(self, start: Start) -> dict[str, Any] | None:
         facts = self.dataset.hours, self._frame_rate, self.whole_words, start.has_head
-        return fine_tuning_sections(start, FineTuning(*facts, self.streaming, gpu=bool(gpu_name())))
+        synthetic = all(record.synthetic for record in self.dataset.records)
+        return fine_tuning_sections(start, FineTuning(*facts, self.streaming, bool(gpu_name()), synthetic))
 
     def _require_utterances(self) -> int:
         """Returns the length of the longest clip to train on, in seconds."""

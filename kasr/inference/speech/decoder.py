@@ -9,7 +9,9 @@ from typing import Any, Self, TypeAlias
 
 from kasr.contracts import Normalization
 from kasr.decoding import GreedySearch
+from kasr.decoding.ctc.automaton import GRAMMAR_FILE, Automaton, open_grammar
 from kasr.decoding.ctc.beam import BeamSearch
+from kasr.decoding.ctc.grammar import MIN_CONFIDENCE, GrammarSearch
 from kasr.decoding.lm.kenlm import alphabet_beside, open_language_model
 from kasr.decoding.lm.scorer import LanguageModelScorer, MatchedModel, Vocabulary
 from kasr.decoding.transducer.beam import TransducerBeamSearch
@@ -20,7 +22,7 @@ from kasr.recipe.loading import check_decode, stored_decode
 from kasr.recipe.schema import SpeechDecode
 from kasr.text import Tokenizer, normalize, token_bytes
 
-Search: TypeAlias = GreedySearch | BeamSearch | GreedyTransducerSearch | TransducerBeamSearch
+Search: TypeAlias = GreedySearch | BeamSearch | GrammarSearch | GreedyTransducerSearch | TransducerBeamSearch
 
 BEAM = 64
 #: The weight and word bonus of a language model that has none of its own.
@@ -56,6 +58,8 @@ class Decoder:
         values = dict(old)
         if old.beam == 1 and not self._uses_scorer:
             values["beam"] = None  # It was greedy only because it had no scorer.
+        if changes.get("grammar"):  # It replaces what was stored.
+            values |= {"lm": None, "lexicon": None, "hotwords": (), "vocabulary": "open", "nbest": 1}
         if "lm" in changes:
             lm = check_decode(SpeechDecode, {"lm": changes["lm"]}).lm
             if (old.lm or tuned_for) and not (lm and _digest(lm) == (tuned_for or _digest(old.lm))):
@@ -67,6 +71,8 @@ class Decoder:
         decoder = dataclasses.replace(self, options=options, tuned_for=tuned_for)
         if decoder.options.lm == old.lm and "lm" in vars(self):
             decoder.lm = self.lm
+        if "grammar" not in changes and "automaton" in vars(self):
+            decoder.automaton = self.automaton
         return decoder
 
     def greedy(self) -> Self:
@@ -79,6 +85,11 @@ class Decoder:
     def search(self, transducer: Transducer | None = None) -> Search:
         """A new search for one recording: through the networks of a `transducer`, or else through CTC's frames."""
         options = self.options
+        if options.grammar and transducer:
+            raise UsageError("decode.grammar: only a CTC model decodes under a grammar. Give a transducer a lexicon.")
+        if self.automaton:
+            threshold = MIN_CONFIDENCE if options.min_confidence is None else options.min_confidence
+            return GrammarSearch(self.automaton, self.token_bytes, self.frame_seconds, threshold)
         if self.beam == 1 and not self._uses_scorer:
             greedy = functools.partial(GreedyTransducerSearch, transducer) if transducer else GreedySearch
             return greedy(self.token_bytes, self.frame_seconds)
@@ -106,6 +117,9 @@ class Decoder:
         if lexicon := self.options.lexicon:
             values["lexicon"] = "lexicon.txt"
             storage.copy_file(lexicon, folder / values["lexicon"])
+        if self.automaton:
+            values["grammar"] = GRAMMAR_FILE
+            self.automaton.write(folder / GRAMMAR_FILE)
         return values | ({TUNED_FOR: self.tuned_for} if self.tuned_for else {})
 
     def tuned(self, weights: Mapping[str, float]) -> Self:
@@ -133,6 +147,10 @@ class Decoder:
     @functools.cached_property
     def token_bytes(self) -> list[bytes]:
         return [token_bytes(token) for token in self.tokenizer.tokens[:-1]]
+
+    @functools.cached_property
+    def automaton(self) -> Automaton | None:
+        return self.options.grammar and open_grammar(self.options.grammar, self.tokenizer, self.rules)
 
     @functools.cached_property
     def lm(self) -> MatchedModel | None:

@@ -138,7 +138,7 @@ class SearchSession(DecodingSession):
     def reset(self) -> None:
         self._search, self._source = self._model.search(), self._model.frame_source(self.feed_frames, self._streaming)
         self._samples, self._frames = 0, list[np.ndarray]()
-        self._partial: Transcript | None = Transcript("")
+        self._partial: Transcript | None = None
 
     def feed(self, samples: np.ndarray) -> None:
         self._samples += len(samples)

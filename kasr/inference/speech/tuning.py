@@ -1,13 +1,14 @@
 """Searches for a language model's weights. The network runs once; each trial only decodes again."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from kasr.data import Dataset, Record
 from kasr.data.clips import records_in
+from kasr.decoding import Transcript
 from kasr.inference.recognizer import short_batches
 from kasr.inference.speech.decoder import LM_WEIGHT_KEYS, Decoder
 from kasr.inference.speech.model import SearchRecognizer
@@ -18,6 +19,7 @@ from kasr.scoring.scores import show
 from kasr.text import normalize
 
 MAX_PENALTY = 20.0
+_FILE_KEYS = ("lm", "lexicon", "grammar")
 #: With fewer word errors than this to learn from, the tuned weights depend largely on chance.
 FEW_ERRORS = 50
 
@@ -27,7 +29,15 @@ class Cached:
     """Each clip's reference, with the frames that `model` gives for it, in segments."""
 
     model: SearchRecognizer
-    clips: list[tuple[str, list[np.ndarray]]]
+    clips: list[tuple[str | None, list[np.ndarray]]]
+
+    def transcripts(self, decoder: Decoder) -> Iterator[Transcript]:
+        model = self.model.with_decoder(decoder)
+        for _, segments in self.clips:
+            search = model.search()
+            for segment in segments:
+                search.feed(segment)
+            yield search.result(np.inf)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +106,7 @@ def store(decoder: Decoder, folder: Path, with_files: bool = True) -> None:
             decoder = dataclasses.replace(decoder.greedy().changed(decoder.weights), tuned_for=decoder.tuned_for)
         before = set(folder.iterdir())
         decode = decoder.save(folder)
-        stale = {bundle.decode.get(key) for key in ("lm", "lexicon")} - {None, decode["lm"], decode["lexicon"]}
+        stale = {bundle.decode.get(key) for key in _FILE_KEYS} - {None, *(decode[key] for key in _FILE_KEYS)}
         if bundle.export:
             added = {path.name for path in set(folder.iterdir()) - before}
             bundle.export["files"] = sorted({*bundle.export["files"], *added} - stale)
@@ -120,15 +130,10 @@ def cache_frames(model: SearchRecognizer, records: Sequence[Record]) -> Cached:
         for record, own in zip(records, segments, strict=True):
             if not own:
                 model.emit_frames(record.audio, own.append)
-    references = [normalize(record.text, model.text.scoring) for record in records]
+    references = [normalize(record.text, model.text.scoring) if record.is_transcribed else None for record in records]
     return Cached(model, list(zip(references, segments, strict=True)))
 
 
 def score_frames(decoder: Decoder, cached: Cached) -> Scores:
-    model, utterances = cached.model.with_decoder(decoder), []
-    for reference, segments in cached.clips:
-        search = model.search()
-        for segment in segments:
-            search.feed(segment)
-        utterances.append(compare("", reference, model.as_scored(search.result(np.inf).text)))
-    return Scores(utterances)
+    pairs = zip(cached.clips, cached.transcripts(decoder), strict=True)
+    return Scores([compare("", reference, cached.model.as_scored(found.text)) for (reference, _), found in pairs])

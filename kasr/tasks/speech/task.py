@@ -13,6 +13,7 @@ from kasr.io import console
 from kasr.recipe import Recipe
 from kasr.recipe.objectives import MAX_TOKENS_PER_FRAME, Transducer
 from kasr.runs import Bundle, Run
+from kasr.scoring.summary import show_commands
 from kasr.tasks.task import Description, Task
 from kasr.text import WORD_START, Tokenizer
 
@@ -89,9 +90,13 @@ def _findings(bundle: Bundle) -> list[str]:
             f"WER: {check['keras_wer']:.2%} in Keras, {check['export_wer']:.2%} exported ({change:+.2f} points); "
             f"{check['same_transcripts']} of {check['real_clips']} transcripts are the same"
         )
-    else:
+    elif check["level"] != "commands":
         why = "every transcript was empty" if check["real_clips"] else "there were no real clips"
         lines.append(f"Checked for numerics only: {why}, so no WER was compared")
+    if "keras_commands" in check:
+        lines.append(f"In Keras, {show_commands(check['keras_commands'])}; exported, {show_commands(check)}")
+    if count := check.get("synthetic_clips"):
+        lines.append(f"Synthetic voices speak {count} of those clips")
     if streamed := export.get("stream_verification"):
         wer = "" if streamed["export_wer"] is None else f", and a WER of {streamed['export_wer']:.2%}"
         lines.append(f"Streamed: a largest error of {streamed['max_log_prob_error']:.1e}{wer}")
@@ -118,7 +123,7 @@ def _instructions(bundle: Bundle, search: Sequence[str]) -> list[str]:
             "are new. Set `final` on the last call, which gives the remaining frames and clears the state.",
         ]
     lines.append("")
-    parts = [f"`{bundle.decode[key]}`" for key in ("lm", "lexicon") if bundle.decode.get(key)]
+    parts = [f"`{bundle.decode[key]}`" for key in ("lm", "lexicon", "grammar") if bundle.decode.get(key)]
     if bundle.decode.get("hotwords"):
         parts.append("hotwords")
     if parts:

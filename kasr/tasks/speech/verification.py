@@ -1,7 +1,7 @@
 """Runs an export beside the Keras model that it came from, and refuses it if they differ."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from kasr.contracts import Exporter
 from kasr.data import Record, require_audio
+from kasr.decoding import Transcript
 from kasr.errors import ExportError
 from kasr.inference import Runner
 from kasr.inference.speech.frames import whole_signature
@@ -17,9 +18,9 @@ from kasr.io import console
 from kasr.io.storage import LazyArrays
 from kasr.nn import backend
 from kasr.nn.network import borrowed_weights, weight_view
-from kasr.scoring import Scores, compare
+from kasr.scoring import Scores, Utterance
+from kasr.scoring.summary import show_commands
 from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_float_match, require_int8_match
-from kasr.text import normalize
 
 #: For int8: how far any other output may be off, as a fraction of its largest value.
 MAX_INT8_ERROR = 0.25
@@ -37,7 +38,6 @@ def verify_export(
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
     records = [record for record in records if record.seconds <= source.bundle.whole_seconds]
-    source, export = source.greedy(), export.greedy()  # A search would hide errors.
     results = {"verification": verify(source, export, records, exporter)}
     if whole_signature(export.runner) and export.runner.inputs("stream"):
         results["stream_verification"] = verify(source, export, records, exporter, streaming=True)
@@ -79,7 +79,10 @@ def verify(
     records = [records[round(place)] for place in np.linspace(0, len(records) - 1, min(len(records), MAX_CLIPS))]
     rng, rate = np.random.default_rng(0), source.sample_rate
     noise = [rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS]
-    reference, exported = SearchSession(source, keep_frames=True), SearchSession(export, streaming, keep_frames=True)
+    # A search would hide errors.
+    reference = SearchSession(source.greedy(), keep_frames=True)
+    exported = SearchSession(export.greedy(), streaming, keep_frames=True)
+    commands: list[list[Utterance]] = []
     errors, shifts, texts, elapsed, samples = [], [], [], 0.0, 0
     with console.progress("Verifying", len(noise) + len(records)) as update:
         for index in range(len(noise) + len(records)):
@@ -108,23 +111,27 @@ def verify(
                 require_float_match(f"On {name},", errors[-1], limit, pair, tied)
             if record:
                 texts.append(pair)
+            if record and record.meaning and export.decoder.options.grammar:
+                commands.append([_under_grammar(export, record, each) for each in (frames, export_frames)])
             update(index)
 
-    references = [normalize(record.text, source.text.scoring) for record in records]
-    has_text = any(references) and any(map(any, texts))
+    has_text = any(record.text for record in records) and any(map(any, texts))
     keras_wer, export_wer = (
         Scores(
-            [compare("", text, source.as_scored(pair[side])) for text, pair in zip(references, texts, strict=True)]
+            [source.compared(record, Transcript(pair[side])) for record, pair in zip(records, texts, strict=True)]
         ).wer
         if has_text
         else None
         for side in (0, 1)
     )
+    rates = [Scores(side).command_rates() for side in zip(*commands, strict=True)]
+    if rates:
+        _require_same_understanding(*rates, max_loss=exporter.max_wer_increase)
     shift = float(np.concatenate(shifts).mean())
     if exporter.int8:
         require_int8_match(keras_wer, export_wer, len(records), shift, exporter.max_wer_increase)
     return {
-        "level": "transcripts" if has_text else "numerics only",
+        "level": "transcripts" if has_text else "commands" if rates else "numerics only",
         "real_clips": len(records),
         "noise_clips": len(noise),
         "max_log_prob_error": max(errors),
@@ -133,7 +140,24 @@ def verify(
         "keras_wer": keras_wer,
         "export_wer": export_wer,
         "real_time_speed": samples / rate / elapsed,
-    }
+        "synthetic_clips": sum(record.synthetic for record in records),
+    } | (rates[1] | {"keras_commands": rates[0]} if rates else {})
+
+
+def _under_grammar(model: SearchRecognizer, record: Record, frames: np.ndarray) -> Utterance:
+    search = model.search()
+    search.feed(frames)
+    return model.compared(record, search.result(record.seconds))
+
+
+def _require_same_understanding(keras: Mapping[str, Any], export: Mapping[str, Any], *, max_loss: float) -> None:
+    """`max_loss` is in points. One clip may always go the other way, since one may lie on the threshold."""
+    for rate, count, sign in (("command_accuracy", "commands", 1), ("false_accepts", "non_commands", -1)):
+        if rate in keras and sign * (keras[rate] - export[rate]) > max(max_loss / 100, 1 / keras[count]) + 1e-9:
+            raise ExportError(
+                f"Keras has {show_commands(keras)}; the export has {show_commands(export)}. The limit is "
+                f"{max_loss:g} points. It was not kept. Export without --int8, or raise --max-wer-increase."
+            )
 
 
 def _decoded(session: SearchSession, clip: np.ndarray) -> tuple[str, np.ndarray]:

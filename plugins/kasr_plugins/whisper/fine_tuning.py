@@ -48,7 +48,7 @@ def recipe_sections(model: "Whisper", job: FineTuning) -> dict[str, Any]:
         frame_ms = 10 * model.model_copy(update=layout).subsampling
         layout |= {"chunk_frames": CHUNK_MS // frame_ms, "history_chunks": 3}
     # The lowest blocks have the least to learn, unless they must learn to work in chunks.
-    frozen = 0 if becomes_streaming else model.blocks // 4
+    frozen = 0 if becomes_streaming else model.blocks // (2 if job.synthetic else 4)
     factors = {
         f"block_{index}": round(LOWEST_FACTOR ** (1 - index / (model.blocks - 1)), 2)
         for index in range(frozen, model.blocks - 1)
