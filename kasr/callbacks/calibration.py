@@ -23,7 +23,7 @@ MIN_CLIPS = 20
 
 
 class CalibrateGrammar(Callback):
-    """At the end, stores with `folder/best` the `decode.min_confidence` that best tells dev commands from other clips."""
+    """At the end, stores with `folder/best` the `decode.min_confidence` that tells dev commands from other clips."""
 
     order = Order.COMPLETE
 

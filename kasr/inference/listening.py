@@ -24,7 +24,7 @@ LONG_SECONDS, LONGEST_SECONDS = 15.0, 19.5
 
 
 def listen(model: "Recognizer", blocks: Iterable[np.ndarray], sample_rate: int) -> Iterator[Transcript]:
-    """Under a grammar, an utterance that is no command gives a transcript with no intent. Else an empty one is dropped."""
+    """An empty transcript is dropped, except under a grammar, where it stands for speech that is no command."""
     lead: deque[np.ndarray] = deque(maxlen=round(LEAD_SECONDS / CHUNK_SECONDS))
     utterance, samples = None, 0
     for chunk, probability in speech_probabilities(blocks, sample_rate, model.sample_rate):

@@ -23,7 +23,7 @@ from kasr.recipe import choose
 from kasr.text import scripts
 from kasr.text.grammar import WordGraph, read_grammar
 
-#: There are commands for about this long, or this many if they are short; and more until each word has been said N times.
+#: There are commands for about this long, or this many if they are short; and more until each word is said N times.
 COMMAND_SECONDS, MOST_COMMANDS, COVERAGE = 2700, 1500, 6
 LETTERS_PER_SECOND = 14
 #: How much other speech there is for each command, and how large the dev data is beside the training data.

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ from kasr.text import scripts
 from kasr.text.normalization import normalize
 
 #: The limit of a graph's edges, and of the steps that it takes to find its words.
-MAX_EDGES, MAX_STEPS = 300_000, 1_500_000
+MAX_EDGES, MAX_STEPS = 150_000, 500_000
 #: What taking an arc adds to the meaning: pairs of a slot's name and its value. The name None sets the intent.
 Tags: TypeAlias = tuple[tuple[str | None, Any], ...]
 
@@ -24,8 +24,8 @@ class Meaning(NamedTuple):
     slots: dict[str, Any]
 
     @classmethod
-    def of(cls, tags: Iterable[Sequence[Any]]) -> "Meaning":
-        slots = {name: value for name, value in tags}
+    def of(cls, tags: Iterable[tuple[str | None, Any]]) -> "Meaning":
+        slots: dict[Any, Any] = dict(tags)
         return cls(slots.pop(None, None), slots)
 
 
@@ -138,7 +138,7 @@ class Fragments:
     def _too_large(self, line: int) -> UsageError:
         return UsageError(
             f"{self._origin}{f':{line}' if line else ''}: with its rules, lists and permutations written out, the "
-            f"grammar has over {MAX_EDGES // 2:,} words. Shorten its lists and ranges, or use them in fewer places."
+            f"grammar has over about {MAX_EDGES // 3:,} words. Shorten its lists and ranges, or use them in fewer places."
         )
 
 
