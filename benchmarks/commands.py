@@ -123,7 +123,9 @@ def listen() -> None:
 
     def blocks(pieces: Iterator[tuple[np.ndarray, Meaning | None]]) -> Iterator[np.ndarray]:
         nonlocal heard
-        for clip, meaning in itertools.takewhile(lambda _: heard < 3600, pieces):
+        for clip, meaning in pieces:
+            if heard >= 3600:
+                return
             spans.extend([(heard, heard + len(clip) / RATE, meaning)] if meaning else [])
             for start in range(0, len(clip), 800):
                 heard += len(block := clip[start : start + 800]) / RATE
@@ -144,9 +146,7 @@ def listen() -> None:
         ("clip", [when - span[1] for _, when, span in pairs]),
         ("speech", [when - each.end for each, when, _ in pairs]),
     ):
-        print(
-            f"Answer after the end of the {name}: median {np.median(delays):.2f} s, {np.mean(np.less(delays, 0.8)):.1%} within 0.8"
-        )
+        print(f"After the {name}'s end: median {np.median(delays):.2f} s, {np.mean(np.less(delays, 0.8)):.1%} in 0.8 s")
     print(f"Peak memory in MB, by ten minutes: {list(memory.values())}", flush=True)
 
     sounds, heard = (

@@ -138,7 +138,7 @@ class Fragments:
     def _too_large(self, line: int) -> UsageError:
         return UsageError(
             f"{self._origin}{f':{line}' if line else ''}: with its rules, lists and permutations written out, the "
-            f"grammar has over about {MAX_EDGES // 3:,} words. Shorten its lists and ranges, or use them in fewer places."
+            f"grammar has over about {MAX_EDGES // 3:,} words. Shorten its lists and ranges, or use them less."
         )
 
 
