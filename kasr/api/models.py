@@ -24,12 +24,21 @@ from kasr.scoring import Scores
 from kasr.text.normalization import describe_tags, dropped_tags
 
 
-def evaluate(model: Any, data: Any = (), *, tokens: Sequence[str] | None = None, **decode: Any) -> Scores:
+def evaluate(
+    model: Any,
+    data: Any = (),
+    *,
+    tokens: Sequence[str] | None = None,
+    tier: str | Sequence[str] = (),
+    drafts: bool = False,
+    **decode: Any,
+) -> Scores:
     """Scores a model on one source, on several, or on rows in memory; by default on its recipe's test data.
 
-    A model from `create_model` needs its `tokens`.
+    A model from `create_model` needs its `tokens`. `tier` names those of annotation files. With `drafts`, rows that a
+    model labelled are scored too.
     """
-    sets = require_no_problems(read_sets(data, "test"))
+    sets = require_no_problems(read_sets(data, "test", tiers=[tier] if isinstance(tier, str) else tier, drafts=drafts))
     scored = _inference_model(model, tokens).with_decoding(**decode)
     sets = sets or scored.own_sets("test")
     texts = (text for record in records_in(sets) for text in record.targets.values())

@@ -15,7 +15,7 @@ from kasr.inference.speech.model import SearchRecognizer
 from kasr.inference.speech.tuning import cache_frames, store
 from kasr.io import console
 from kasr.scoring import Scores
-from kasr.scoring.summary import show_commands, synthetic_note
+from kasr.scoring.summary import caveats, show_commands
 
 THRESHOLDS = np.arange(5, 91) / 100
 #: With fewer clips of either kind, a threshold would depend on chance.
@@ -51,9 +51,7 @@ class CalibrateGrammar(Callback):
         store(decoder := model.decoder.changed({"min_confidence": threshold}), best)
         pairs = zip(records, cached.transcripts(decoder), strict=True)
         scores = Scores([model.compared(*pair) for pair in pairs]).to_json()
-        console.say(
-            f"With decode.min_confidence at {threshold}, dev has {show_commands(scores)}. {synthetic_note(scores)}"
-        )
+        console.say(f"With decode.min_confidence at {threshold}, dev has {show_commands(scores)}. {caveats(scores)}")
 
 
 def choose_threshold(commands: np.ndarray, others: np.ndarray) -> float:

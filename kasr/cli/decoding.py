@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,7 @@ from kasr.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from kasr.decoding import Transcript
+    from kasr.inference import InferenceModel
 
 _LM = click.option(
     "--lm", metavar="FILE", help="An ARPA model, KenLM binary or Coqui scorer; `none` drops a stored one."
@@ -26,6 +28,10 @@ _TASK = click.option(
 )
 _BEAM = click.option("--beam", type=click.IntRange(min=1), metavar="N", help="The beam width.")
 _ANY = click.option("--decode", multiple=True, metavar="KEY=VALUE", help="Any key of a recipe's decode section.")
+
+tier_flag = click.option(
+    "--tier", multiple=True, metavar="NAME", help="The tier of ELAN files or TextGrids; * is anything. Can be repeated."
+)
 
 Command = Callable[..., None]
 
@@ -68,3 +74,14 @@ def formatted(transcript: "Transcript", style: str, file: str, **more: Any) -> s
     if style == "json":
         return json.dumps({"file": file, **transcript.to_json(), **more}, ensure_ascii=False) + "\n"
     return transcript.text + "\n" if style == "text" else subtitles(transcript.words, style, text=transcript.text)
+
+
+def model_name(given: str, model: "InferenceModel") -> str:
+    """What a model's drafts are marked with: its published name or that of its run, and no path of this machine."""
+    from kasr.runs import enclosing_run
+
+    if given.startswith("hf:"):
+        return given
+    run = model.folder and enclosing_run(model.folder)
+    origin = model.bundle.origin if not model.bundle.training else None
+    return run.folder.resolve().name if run else origin["source"] if origin else Path(given).resolve().name

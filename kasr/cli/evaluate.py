@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import kasr
-from kasr.cli.decoding import scoring_flags
+from kasr.cli.decoding import scoring_flags, tier_flag
 
 
 @click.command()
@@ -19,8 +19,18 @@ from kasr.cli.decoding import scoring_flags
 @click.option(
     "--out", type=click.Path(dir_okay=False, readable=False, path_type=Path), help="Write each utterance's result here."
 )
+@click.option("--drafts", is_flag=True, help="Also score the rows whose text a model wrote.")
+@tier_flag
 @scoring_flags
-def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None, decode: dict[str, Any]) -> None:
+def evaluate(
+    model: str,
+    data: tuple[str, ...],
+    as_json: bool,
+    out: Path | None,
+    drafts: bool,
+    tier: tuple[str, ...],
+    decode: dict[str, Any],
+) -> None:
     """Score a model or an export.
 
     DATA is a manifest, a corpus folder or CORPUS:SPLIT; by default, the test data of MODEL's recipe.
@@ -36,7 +46,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, out: Path | None,
         raise click.UsageError(
             f"--out would overwrite {out}, which `kasr evaluate` did not write. Choose another name."
         )
-    scores = kasr.evaluate(model, data, **decode)
+    scores = kasr.evaluate(model, data, tier=tier, drafts=drafts, **decode)
     result = scores.to_json()
     click.echo(json.dumps(result, ensure_ascii=False) if as_json else summarize(next(iter(scores.sets)), result))
     if out:

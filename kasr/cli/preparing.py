@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from kasr import registry
+from kasr.cli.decoding import tier_flag
 from kasr.errors import UsageError
 from kasr.io import console
 
@@ -95,9 +96,16 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
 @click.option("--pretrained", is_flag=True, help="Fine-tune the published weights that suit the data and machine.")
 @click.option("--from", "model", metavar="MODEL", help="Fine-tune this run, model or hf:ORG/NAME.")
 @click.option("--streaming", is_flag=True, help="Make a model that transcribes while the speech goes on.")
+@tier_flag
 @click.option("--voice", multiple=True, metavar="NAME", help="For a grammar: a voice of Piper's. Can be repeated.")
 def init(
-    data: str, out: Path | None, pretrained: bool, model: str | None, streaming: bool, voice: tuple[str, ...]
+    data: str,
+    out: Path | None,
+    pretrained: bool,
+    model: str | None,
+    streaming: bool,
+    tier: tuple[str, ...],
+    voice: tuple[str, ...],
 ) -> None:
     """Write a recipe sized to your data.
 
@@ -127,8 +135,8 @@ def init(
         data = f"{data}:{splits[0]}" if splits else data
     if grammar:
         data, pretrained = str(synthesize(Path(grammar), out.parent / speech, voice)), True
-    dataset = measure(read_source(data, "train"))
-    given = data, dataset, out.parent.resolve(), streaming
+    dataset = measure(read_source(data, "train", tiers=tier))
+    given = data, dataset, out.parent.resolve(), streaming, tier
     starter = CommandStarter(*given, grammar) if grammar else Starter(*given)
     if dataset.records and not starter.is_speech and (pretrained or streaming):
         raise UsageError(f"--pretrained, --from and --streaming are for speech, and {data} has no audio.")

@@ -9,23 +9,30 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kasr
-from kasr.cli.decoding import decoding_flags, format_flag, formatted
+from kasr.cli.decoding import decoding_flags, format_flag, formatted, model_name, tier_flag
 from kasr.errors import DataError
 from kasr.io import console
-from kasr.io.remote import locate
 
 if TYPE_CHECKING:
     from kasr.data import Audio
+    from kasr.data.recordings import Recording
     from kasr.decoding import Transcript
     from kasr.inference import Recognizer
 
 STREAM_BLOCK_SECONDS = 0.25
+SUFFIXES = {"text": "txt", "json": "json", "srt": "srt", "vtt": "vtt", "eaf": "eaf", "textgrid": "TextGrid"}
+_TIERED = ("eaf", "textgrid")
 
 
 @click.command()
 @click.argument("model")
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@format_flag("text: the transcript alone. json: an object a line, with word times. srt, vtt: subtitles.")
+@click.argument("files", nargs=-1, required=True, metavar="FILE|FOLDER|DATA...")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(list(SUFFIXES), case_sensitive=False),
+    help="json has word times; eaf is ELAN's.  [default: text, or an annotation file's own]",
+)
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write a file here for each FILE."
 )
@@ -38,28 +45,33 @@ STREAM_BLOCK_SECONDS = 0.25
 )
 @click.option("--channel", type=click.IntRange(min=0), metavar="N", help="Use only this channel, counted from 0.")
 @click.option("--nbest", type=click.IntRange(min=1), metavar="N", help="With json, list the N best texts.")
+@tier_flag
 @decoding_flags
 def transcribe(
     model: str,
     files: tuple[str, ...],
-    style: str,
+    style: str | None,
     out: Path | None,
     stream: bool,
     rate: int | None,
     channel: int | None,
     nbest: int | None,
+    tier: tuple[str, ...],
     decode: dict[str, Any],
 ) -> None:
     """Transcribe audio or video files, one line each. They may be of any length.
 
     A file that cannot be read is reported and leaves its line empty, so that lines still match files.
+    Of an ELAN file or a TextGrid, it writes a copy with the segments transcribed in a new tier.
     With --stream, the FILE - is raw 16-bit mono PCM on standard input, which Ctrl-C ends.
     """
-    from kasr.data import Audio
+    from kasr.data.recordings import recordings_in
     from kasr.decoding import Transcript
     from kasr.inference import Recognizer
     from kasr.io import storage
 
+    suffixes = {Path(file).suffix[1:].lower() for file in files}
+    style = style or (min(suffixes) if len(suffixes) == 1 and suffixes <= {*_TIERED} else "text")
     if "-" in files and not stream:
         raise click.UsageError("Standard input is read as a stream. Add --stream.")
     if rate and "-" not in files:
@@ -68,27 +80,35 @@ def transcribe(
         raise click.UsageError("--channel is for files. Standard input has one channel.")
     if nbest and style != "json":
         raise click.UsageError("--nbest needs --format json.")
-    if style in ("srt", "vtt") and len(files) > 1 and not out:
-        raise click.UsageError("Each recording needs its own subtitle file. Add --out DIR.")
-    targets = _targets(files, out, style) if out else {}
+    recordings = [each for file in files for each in recordings_in(file, tier, channel)]
+    if stream and (style in _TIERED or any(each.parts for each in recordings)):
+        raise click.UsageError("--stream takes whole recordings, and writes no tiers. `kasr listen` finds utterances.")
+    if style not in ("text", "json") and len(recordings) > 1 and not out:
+        raise click.UsageError(
+            f"Each recording needs its own {'subtitle' if style not in _TIERED else 'annotation'} file. Add --out DIR."
+        )
+    targets = _targets(recordings, out, style) if out else {}
     recognizer = Recognizer.of(kasr.load(model)).with_decoding(**decode | ({"nbest": nbest} if nbest else {}))
-    failed = False
-    for file in files:
+    failed, name = False, model_name(model, recognizer)
+    for recording in recordings:
+        file, target = recording.name, targets.get(recording.name)
         try:
-            audio = Audio(locate(file), channel=channel)
-            if stream:
-                transcript = _streamed(recognizer, None if file == "-" else audio, rate)
+            if recording.parts or style in _TIERED:
+                text = _by_segment(recognizer, recording, style, name, target.parent if target else Path())
+            elif stream:
+                text = formatted(_streamed(recognizer, None if file == "-" else recording.audio, rate), style, file)
             else:
-                transcript = recognizer.transcribe(audio)
-            text = formatted(transcript, style, file)
+                text = formatted(recognizer.transcribe(recording.audio), style, file)
         except DataError as error:
             click.echo(f"Error: {error}", err=True)
-            text, failed = formatted(Transcript(""), style, file, error=str(error)), True
+            text, failed = "" if style in _TIERED else formatted(Transcript(""), style, file, error=str(error)), True
             if out:
                 continue
-        if out:
-            storage.write_text(targets[file], text)
-        click.echo(f"{targets[file]}\n" if out else text, nl=False)
+        if target:
+            storage.write_text(target, text)
+        elif recording.listed and style == "text" and not recording.parts:
+            text = f"{file}\t{text}"
+        click.echo(f"{target}\n" if target else text, nl=False)
     if failed:
         raise SystemExit(1)
 
@@ -115,17 +135,39 @@ def align(model: str, audio: str, text: str, style: str) -> None:
         click.echo(formatted(transcript, style, audio), nl=False)
 
 
-def _targets(files: tuple[str, ...], out: Path, style: str) -> dict[str, Path]:
+def _targets(recordings: "list[Recording]", out: Path, style: str) -> dict[str, Path]:
     from kasr.io import storage
 
-    owners: dict[Path, str] = {}
-    for file in files:
-        target = out / f"{'stdin' if file == '-' else Path(file).stem}.{'txt' if style == 'text' else style}"
-        if owners.setdefault(target, file) != file:
-            raise click.UsageError(f"{owners[target]} and {file} would both be written to {target}. Rename one.")
+    owners: dict[Path, Recording] = {}
+    for recording in recordings:
+        target = out / f"{recording.stem}.{SUFFIXES[style]}"
+        if (owner := owners.setdefault(target, recording)) != recording:
+            remedy = "Sort its rows by recording" if owner.name == recording.name else "Rename one"
+            raise click.UsageError(f"{owner.name} and {recording.name} would both be written to {target}. {remedy}.")
         if os.path.exists(target) and not storage.is_stream(target):
             raise click.UsageError(f"{target} exists, and is left as it is. Remove it, or choose another --out.")
-    return {file: target for target, file in owners.items()}
+    return {recording.name: target for target, recording in owners.items()}
+
+
+def _by_segment(recognizer: "Recognizer", recording: "Recording", style: str, model: str, folder: Path) -> str:
+    from kasr.decoding import Transcript
+    from kasr.inference.annotating import annotation_file, transcribed
+    from kasr.text import scripts
+
+    found = list(transcribed(recognizer, recording))
+    if style in _TIERED:
+        return annotation_file(recording, found, model, style, folder)
+    if style == "text":
+        return "".join(f"{recording.name}@{each.start:g}\t{each.text}\n" for _, each in found)
+    if style == "json":
+        details = [{key: value for key in ("speaker", "tier") if (value := getattr(part, key))} for part, _ in found]
+        return "".join(
+            formatted(each, style, recording.name, **more) for (_, each), more in zip(found, details, strict=True)
+        )
+    words = sorted((word for _, each in found for word in each.words), key=lambda word: word.start)
+    return formatted(
+        Transcript(scripts.without_optional_spaces(" ".join(each.word for each in words)), tuple(words)), style, ""
+    )
 
 
 def _streamed(recognizer: "Recognizer", audio: "Audio | None", rate: int | None) -> "Transcript":

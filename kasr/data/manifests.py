@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kasr.data.records import Audio, Problem, Record
+from kasr.data.records import Audio, Draft, Problem, Record
 from kasr.data.tables import Header, Row, Rows, Table, records_of, seconds_in, split_in, unquoted
 from kasr.errors import DataError
 from kasr.io.remote import Location, locate
@@ -89,10 +89,25 @@ def speech_records(
 
 
 def metadata_in(row: Row) -> dict[str, Any]:
-    """The speaker, language, split and meaning, which a row of any format may give."""
+    """The speaker, language, split, meaning and mark of a draft, which a row of any format may give."""
     speaker, language = (sys.intern(str(_first(row, keys) or "").strip()) for keys in (SPEAKER_KEYS, ("locale",)))
     known = {"speaker": speaker or None, "language": language or None, "split": split_in(row)}
-    return known | {"meaning": _meaning_in(row), "synthetic": str(row.get("synthetic")).lower() == "true"}
+    return known | {
+        "draft": _draft_in(row),
+        "meaning": _meaning_in(row),
+        "synthetic": str(row.get("synthetic")).lower() == "true",
+    }
+
+
+def _draft_in(row: Row) -> Draft | None:
+    """A row counts as corrected once its text differs from its `draft`, or once `model_labelled` is taken out."""
+    model, text = str(row.get("model_labelled") or ""), str(_first(row, ANY_TEXT)).strip()
+    if model.lower() in ("", "false") or str(row.get("draft") or text).strip() != text:
+        return None
+    try:
+        return Draft(sys.intern(model), float(str(row.get("confidence") or 1).replace(",", ".")))
+    except ValueError:
+        raise ValueError(f"expected the confidence as a number, found {row['confidence']!r}.") from None
 
 
 def _meaning_in(row: Row) -> Meaning | None:

@@ -141,7 +141,15 @@ def prepare(recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | N
         listed = some_of(map(_describe_character, unseen))
         notes.append(f"Characters that occur only in evaluation rows, and count as errors: {listed}.")
     _add_warnings(prepared, data, scored)
+    _weigh_drafts(prepared, data.corrected_weight)
     return prepared
+
+
+def _weigh_drafts(prepared: Prepared, corrected_weight: int) -> None:
+    """Beside drafts, each row that a person wrote or corrected comes up that many times in an epoch."""
+    if models := Counter(each.record.draft.model for each in prepared.examples if each.record.draft):
+        prepared.notes.append(f"{models.total():,} training rows are model-labelled, by {some_of(models)}.")
+        prepared.examples += [each for each in prepared.examples if not each.record.draft] * (corrected_weight - 1)
 
 
 def _inherited_tokens(recipe: Recipe) -> Tokenizer | None:
@@ -209,6 +217,8 @@ def _check_augmentations(recipe: Recipe) -> list[Problem]:
 
 def filter_lengths(pairs: list[tuple[Record, str]], data: Data, notes: list[str]) -> list[tuple[Record, str]]:
     def broken_limit(record: Record, text: str) -> str | None:
+        if record.draft and record.draft.confidence < data.min_confidence:
+            return f"drafts below data.min_confidence ({data.min_confidence:g})"
         if record.seconds < data.min_seconds:
             return f"shorter than data.min_seconds ({data.min_seconds:g})"
         if data.max_seconds and record.seconds > data.max_seconds:

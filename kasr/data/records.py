@@ -13,6 +13,22 @@ AUDIO_SUFFIXES = (
     *(".aac", ".aif", ".aiff", ".au", ".flac", ".m4a", ".mp3"),
     *(".oga", ".ogg", ".opus", ".sph", ".wav", ".webm"),
 )
+VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".wmv")
+
+
+class Draft(NamedTuple):
+    """The mark of a text that a model wrote, and that no person has corrected."""
+
+    model: str
+    confidence: float = 1.0
+
+
+class TierChoice(NamedTuple):
+    """A row's tier; whether that may be the transcript; and whether another of its file may be so too."""
+
+    name: str
+    plausible: bool
+    ambiguous: bool
 
 
 class Member(NamedTuple):
@@ -116,6 +132,8 @@ class Record:
     meaning: Meaning | None = None
     #: Whether a synthesiser spoke it.
     synthetic: bool = False
+    draft: Draft | None = None
+    tier: TierChoice | None = None
 
     @classmethod
     def speech(

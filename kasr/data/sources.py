@@ -3,10 +3,11 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kasr import registry
+from kasr.data.annotations import of_tiers
 from kasr.data.corpus import Corpus
 from kasr.data.formats.layouts import SPLIT_NAME, read_file, read_files, splits_in
 from kasr.data.formats.webdataset import shard_names
@@ -26,9 +27,11 @@ def read_source(
     limit: int | None = None,
     needs_text: bool = True,
     all_splits: bool = False,
+    tiers: Sequence[str] = (),
 ) -> Dataset:
     """Reads up to `limit` rows. `role` selects a folder's split and, unless `all_splits`, filters by split column."""
     name, rows = _rows(os.fspath(source), role, needs_text)
+    rows = of_tiers(rows, tiers, name)
     if role and not all_splits:
         rows = _of_role(rows, role, source)
     name = name.encode(errors="backslashreplace").decode()  # A file name need not be UTF-8.
@@ -153,6 +156,6 @@ def _recognise(folder: Location, needs_text: bool) -> tuple[Splits, Collection[s
     if splits := splits_in(folder, needs_text):
         return splits, ()
     raise DataError(
-        f"{folder}: this is not laid out as audio with a text file beside each, as train and test manifests, "
+        f"{folder}: this is not laid out as audio with a text, ELAN or TextGrid file beside each, as train and test manifests, "
         f"for Kaldi, Lhotse, NeMo, WebDataset, Hugging Face or Common Voice{corpora}. Give a CSV or JSONL manifest."
     )

@@ -21,12 +21,17 @@ from kasr.data.records import Dataset, Problem, Record, digest_of
 from kasr.data.scanning import scan_records
 from kasr.data.sources import read_source
 from kasr.errors import DataError, UsageError, some_of
+from kasr.io import console
 from kasr.recipe import Data
 from kasr.runs import Run
 
 HELD_OUT = "held-out"
 #: Entire speakers are held out only if their clips come to between these multiples of the wanted number.
 SPEAKER_TOLERANCE = (0.75, 1.3)
+_ABOUT_DRAFTS = (
+    "a score would only measure agreement with that model. Correct some rows, or ask for that score with "
+    "data.score_drafts=true or `kasr evaluate --drafts`."
+)
 
 
 @dataclass
@@ -55,16 +60,32 @@ def measure(dataset: Dataset) -> Dataset:
     return measured
 
 
-def read_sets(data: Any, role: str, limit: int | None = None) -> list[Dataset]:
+def read_sets(
+    data: Any, role: str, limit: int | None = None, tiers: Sequence[str] = (), drafts: bool = False
+) -> list[Dataset]:
     """Evaluation sets, from sources or from rows in memory. Each has at most `limit` rows, and a unique name."""
     sets: list[Dataset] = []
     seen: Counter[str] = Counter()
     for source in as_sources(data, role):
-        dataset = measure(read_source(source, role, limit))
+        dataset = read_source(source, role, limit, tiers=tiers)
+        dataset = measure(dataset if drafts else _without_drafts(dataset))
         seen[dataset.name] += 1
         suffix = f" ({seen[dataset.name]})" if seen[dataset.name] > 1 else ""
         sets.append(dataclasses.replace(dataset, name=dataset.name + suffix))
     return sets
+
+
+def _without_drafts(dataset: Dataset) -> Dataset:
+    checked = [record for record in dataset.records if not record.draft]
+    if dataset.records and not checked:
+        raise DataError(f"{dataset.name}: a model wrote all its texts, so {_ABOUT_DRAFTS}")
+    if count := len(dataset.records) - len(checked):
+        console.say(f"{dataset.name}: {count:,} rows are left out, since a model wrote their texts.")
+    return dataclasses.replace(dataset, records=checked)
+
+
+def _sets_of(data: Data, role: str) -> list[Dataset]:
+    return read_sets(getattr(data, role), role, getattr(data.limit, role), data.tier, data.score_drafts)
 
 
 def require_no_problems(sets: Sequence[Dataset]) -> Sequence[Dataset]:
@@ -80,9 +101,7 @@ def divide(data: Data, rules: Normalization, earlier: Run | None = None) -> tupl
     stored = Clips.read(earlier.folder) if earlier else None
     format_1 = stored.format_1 if stored else earlier is not None
     train = _read_train(data)
-    dev, test, report = (
-        read_sets(getattr(data, role), role, getattr(data.limit, role)) for role in ("dev", "test", "report")
-    )
+    dev, test, report = (_sets_of(data, role) for role in ("dev", "test", "report"))
     splits = Splits(train, dev, test, report, len(train.records) + len(train.problems))
     if not format_1:
         _apply_split_column(splits, data)
@@ -103,8 +122,8 @@ def divide(data: Data, rules: Normalization, earlier: Run | None = None) -> tupl
 def own_sets(run: Run, role: str) -> list[Dataset]:
     """A run's dev or test data, even if its training rows have changed."""
     data, stored = run.data, Clips.read(run.folder)
-    if sources := getattr(data, role):
-        return read_sets(sources, role, getattr(data.limit, role))
+    if getattr(data, role):
+        return _sets_of(data, role)
     if role == "test" and not (stored and len(stored.test)):
         return []
     splits = Splits(_read_train(data), [], [], [], 0)
@@ -120,7 +139,7 @@ def _read_train(data: Data) -> Dataset:
     for source in data.train:
         remaining = data.limit.train and data.limit.train - len(train.records) - len(train.problems)
         if remaining != 0:
-            dataset = measure(read_source(source, "train", remaining, all_splits=True))
+            dataset = measure(read_source(source, "train", remaining, all_splits=True, tiers=data.tier))
             train.records.extend(dataset.records)
             train.problems.extend(dataset.problems)
     return train
@@ -144,7 +163,8 @@ def _apply_split_column(splits: Splits, data: Data) -> None:
             used = "" if getattr(splits, role) else f", and are the {role} data"
             splits.notes.append(f"Left out of training: {len(rows):,} rows whose split is {role}{used}.")
             if used:
-                setattr(splits, role, [Dataset(role, _distinct(rows)[: getattr(data.limit, role)], [])])
+                dataset = Dataset(role, _distinct(rows)[: getattr(data.limit, role)], [])
+                setattr(splits, role, [dataset if data.score_drafts else _without_drafts(dataset)])
 
 
 def _leave_out_overlap(splits: Splits, data: Data) -> None:
@@ -172,6 +192,9 @@ def _hold_out(splits: Splits, data: Data, stored: Clips | None, format_1: bool) 
     most_complete = max(map(completeness, train.records), default=0)
     train.records.sort(key=lambda record: completeness(record) < most_complete)
     candidates = [record for record in train.records if completeness(record) == most_complete]
+    if not (data.score_drafts or stored) and any(record.draft for record in candidates):
+        if len(candidates := [record for record in candidates if not record.draft]) < 2:
+            raise DataError(f"With no data.dev, and a model's texts in data.train, {_ABOUT_DRAFTS}")
     if stored:
         dev, how = _distinct(list(itertools.compress(candidates, among(candidates, stored.dev["clip"])))), "as before"
         if not dev:

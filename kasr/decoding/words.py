@@ -59,6 +59,14 @@ class Transcript:
     start: float | None = None
     end: float | None = None
 
+    def placed(self, offset: float, start: float, end: float) -> Self:
+        """The same as an utterance from `start` to `end`, with all its times `offset` seconds later."""
+        words = (
+            Word(each.word, round(each.start + offset, 3), round(each.end + offset, 3), each.confidence)
+            for each in self.words
+        )
+        return dataclasses.replace(self, words=tuple(words), start=round(start + offset, 3), end=round(end + offset, 3))
+
     def to_json(self) -> dict[str, Any]:
         """The fields that apply to it."""
         fields, names = dataclasses.asdict(self), ["text", "words"]

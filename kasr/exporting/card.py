@@ -10,7 +10,7 @@ from typing import Any
 
 from kasr.runs import Bundle
 from kasr.scoring.scores import show
-from kasr.scoring.summary import show_cer, show_commands, synthetic_note
+from kasr.scoring.summary import caveats, show_cer, show_commands
 from kasr.tasks import task_of
 
 CARD = "README.md"
@@ -74,7 +74,7 @@ def _test_lines(test: Mapping[str, Any] | None, has_lm: bool) -> list[str]:
     return [
         f"Test score{', with its language model' if has_lm else ''}: {_test_score(test)}.",
         f"kasr measured that with this export as it was written, on {test['utterances']:,} utterances.{seen}",
-        *filter(None, [synthetic_note(test)]),
+        *filter(None, [caveats(test)]),
         "",
     ]
 

@@ -1,6 +1,5 @@
 """Endpointing: divides live audio into utterances, and transcribes each as soon as it has ended."""
 
-import dataclasses
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -75,15 +74,9 @@ class _Utterance:
     def result(self) -> Iterator[Transcript]:
         found, rate = self._transcript(), self._model.sample_rate
         if found.text or found.confidence is not None:
-            words = tuple(
-                dataclasses.replace(
-                    each, start=round(each.start + self._first / rate, 3), end=round(each.end + self._first / rate, 3)
-                )
-                for each in found.words
-            )
-            start = min([self._start / rate, *(each.start for each in words[:1])])
-            end = max([self._end / rate, *(each.end for each in words[-1:])])
-            yield dataclasses.replace(found, words=words, start=round(start, 3), end=round(end, 3))
+            start = min([(self._start - self._first) / rate, *(each.start for each in found.words[:1])])
+            end = max([(self._end - self._first) / rate, *(each.end for each in found.words[-1:])])
+            yield found.placed(self._first / rate, start, end)
 
     def _feed(self) -> None:
         if self._fed < len(self._chunks):

@@ -207,7 +207,7 @@ class Recognizer(InferenceModel):
         scored = record.is_transcribed and not (meanings and meanings[0].intent is None)
         reference, audio = normalize(record.text, self.text.scoring) if scored else None, record.audio
         details |= {"speaker": record.speaker, "audio": audio, "meanings": meanings, "synthetic": record.synthetic}
-        return compare(str(audio), reference, self.as_scored(found.text), **details)
+        return compare(str(audio), reference, self.as_scored(found.text), model_labelled=bool(record.draft), **details)
 
     def _compared(self, record: Record, session: DecodingSession) -> Utterance:
         found, text = session.finish(), normalize(record.text, self.text.normalize)

@@ -43,6 +43,10 @@ class Data(Options):
     max_characters: PositiveInt | None = None
     max_bad_share: Fraction = 0.1
     keep_empty: bool = False
+    tier: Names = ()
+    min_confidence: Fraction = 0.0
+    corrected_weight: int = Field(1, ge=1, le=100)
+    score_drafts: bool = False
     cache: Literal["none", "memory", "disk"] = "none"
     cache_dir: RecipePath | None = None
 

@@ -55,6 +55,8 @@ class Utterance:
     #: If false, it has no reference, and counts in no error rate.
     transcribed: bool = True
     synthetic: bool = False
+    #: Whether a model wrote the reference.
+    model_labelled: bool = False
 
     @property
     def understood(self) -> bool:
@@ -95,8 +97,8 @@ class Utterance:
         return _paired(scripts.words(self.reference), scripts.words(self.hypothesis))
 
     def to_json(self) -> dict[str, Any]:
-        """The fields of Coqui STT's `test_output_file`."""
-        return {
+        """The fields of Coqui STT's `test_output_file`, then a segment's times and a command's meaning."""
+        fields = {
             "wav_filename": self.name,
             "src": self.reference,
             "res": self.hypothesis,
@@ -107,7 +109,12 @@ class Utterance:
             "word_length": self.words,
             "cer": self.cer,
             "wer": self.wer,
-        } | ({"expected": self.meanings[0]._asdict(), **self.meanings[1]._asdict()} if self.meanings else {})
+        }
+        if self.audio and self.audio.duration is not None:
+            fields |= {"start": self.audio.offset, "end": round(self.audio.offset + self.audio.duration, 6)}
+        return fields | (
+            {"expected": self.meanings[0]._asdict(), **self.meanings[1]._asdict()} if self.meanings else {}
+        )
 
 
 def _same(value: Any, other: Any) -> bool:
@@ -331,8 +338,7 @@ class Scores:
             result |= {name: self._total(name) for name in ("characters", "character_errors")}
             result["cer_interval"] = interval and list(interval)
         result["trained_on"] = self._total("trained_on")
-        if synthetic := self._total("synthetic"):
-            result["synthetic"] = synthetic
+        result |= {name: count for name in ("synthetic", "model_labelled") if (count := self._total(name))}
         result["loss"] = self.loss
         result["speakers"] = {speaker: scores.rates() for speaker, scores in self.speakers.items()}
         for speaker, scores in self.speakers.items() if self.is_speech else ():

@@ -49,14 +49,20 @@ def _headline(name: str, scores: dict[str, Any]) -> str:
         text += "\n  This is the training data: an overfitting check, which says nothing about new data."
     elif count := scores.get("trained_on"):
         text += f"\n  {count:,} of these utterances are in the training data, which makes the score optimistic."
-    return text + (f"\n  {note}" if (note := synthetic_note(scores)) else "")
+    return text + (f"\n  {note}" if (note := caveats(scores)) else "")
 
 
-def synthetic_note(scores: Mapping[str, Any]) -> str:
-    if not (count := scores.get("synthetic")):
-        return ""
-    which = "These are" if count == scores["utterances"] else f"{count:,} of these are"
-    return f"{which} synthetic voices. Only recordings of people show how well the model does for them."
+def caveats(scores: Mapping[str, Any]) -> str:
+    """What a reader must know of synthetic voices, or of references that a model wrote."""
+    notes = {
+        "synthetic": "synthetic voices. Only recordings of people show how well the model does for them.",
+        "model_labelled": "model-labelled, and measure only agreement with that model.",
+    }
+    return " ".join(
+        f"{'These are' if count == scores['utterances'] else f'{count:,} of these are'} {note}"
+        for key, note in notes.items()
+        if (count := scores.get(key))
+    )
 
 
 def show_commands(scores: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from kasr.data.annotations import is_annotation, one_for_each_recording, read_annotations
 from kasr.data.formats.kaldi import RECORDINGS, read_kaldi
 from kasr.data.formats.lhotse import read_lhotse
 from kasr.data.formats.parquet import read_parquet
@@ -17,7 +18,8 @@ from kasr.data.manifests import PATH_KEYS, speech_records
 from kasr.data.records import AUDIO_SUFFIXES, Audio, Problem, Record
 from kasr.data.signs.manifests import sign_records
 from kasr.data.tables import Table
-from kasr.errors import DataError
+from kasr.errors import DataError, some_of
+from kasr.io import console
 from kasr.io.lines import numbered_lines
 from kasr.io.remote import Location, Url
 
@@ -43,6 +45,8 @@ def read_file(path: Location, needs_text: bool = True) -> Iterable[Record | Prob
         raise DataError(f"{path}: this is one recording. Give a manifest, or a folder with a text file for each.")
     if name.endswith((".xlsx", ".xls", ".ods")):
         raise DataError(f"{path}: this is a workbook. Save its sheet as CSV, in UTF-8.")
+    if is_annotation(name):
+        return read_annotations(path)
     if name.endswith(_TARS):
         return read_shard(path, needs_text)
     if name.endswith(".parquet"):
@@ -61,8 +65,8 @@ def read_files(paths: Iterable[Location], needs_text: bool = True) -> Iterator[R
 
 def splits_in(folder: Location, needs_text: bool = True) -> dict[str, Reader]:
     """A reader for each split of the folder. The result is empty if the layout is not recognised."""
-    return _top_level_splits(folder, _names(folder, deep=False), needs_text) or _nested_splits(
-        folder, _names(folder), needs_text
+    return _top_level_splits(folder, names_in(folder, deep=False), needs_text) or _nested_splits(
+        folder, names_in(folder), needs_text
     )
 
 
@@ -121,16 +125,30 @@ def _nested_splits(folder: Location, names: Sequence[str], needs_text: bool) -> 
 def _paired_splits(
     folder: Location, names: Sequence[str], needs_text: bool, split: str = SINGLE_SPLIT
 ) -> dict[str, Reader]:
+    if needs_text and any(map(is_annotation, names)):
+        return {split: functools.partial(_read_annotated, folder, names)}
     if needs_text and any(pair_up(names)[0].values()):
         return {split: functools.partial(read_pairs, folder, names)}
     return {}
+
+
+def _read_annotated(folder: Location, names: Sequence[str]) -> Iterator[Record | Problem]:
+    """A recording with no annotation file may have a text file. If not, it is waiting to be transcribed."""
+    annotated = set()
+    for row in read_files(folder / name for name in one_for_each_recording(names)):
+        annotated |= {str(row.audio.path)} if isinstance(row, Record) else set()
+        yield row
+    rest = {name: text for name, text in pair_up(names)[0].items() if str(folder / name) not in annotated}
+    yield from read_pairs(folder, [name for pair in rest.items() if pair[1] for name in pair if name])
+    if waiting := [name for name, text in rest.items() if not text]:
+        console.say(f"Not transcribed, and so left out: {some_of(waiting)}.")
 
 
 def _read_all(readers: Sequence[Reader]) -> Iterator[Record | Problem]:
     return itertools.chain.from_iterable(read() for read in readers)
 
 
-def _names(folder: Location, deep: bool = True) -> list[str]:
+def names_in(folder: Location, deep: bool = True) -> list[str]:
     """The files under a folder, as relative paths, without hidden ones."""
     names = folder.versions(deep) if isinstance(folder, Url) else _walk(folder, deep)
     return sorted(name for name in names if not re.search(r"(^|/)(\.|__MACOSX/)", name))

@@ -31,6 +31,8 @@ from kasr.text import normalize
 MEMORY_CACHE_UP_TO_HOURS = 8  # about 2 GB of samples
 DEV_UTTERANCES = 2000
 LONGEST_SECONDS = 90
+#: For drafts: the least confidence, the most that a corrected row weighs, and how many are enough to hold dev data out.
+MIN_CONFIDENCE, MOST_WEIGHT, MIN_CORRECTED = 0.5, 4, 50
 _ORDER = ("data", "text", "features", "augment", "model", "task", "init", "decode", "train", "export")
 _ABOUT_DATA = "With no `dev:`, dev_share of the data is held out. Add `test:` for a final score."
 _ABOUT_AUGMENT = "non_speech teaches the model to output nothing for noise, and volume to recognise quiet speech."
@@ -54,6 +56,7 @@ class Starter:
     dataset: Dataset
     folder: Path
     streaming: bool = False
+    tiers: tuple[str, ...] = ()
 
     @functools.cached_property
     def rules(self) -> dict[str, str]:
@@ -168,11 +171,24 @@ class Starter:
             return files or (source if corpus else self._relative(source))
 
         own = own_splits(self.source)
-        data = {"train": written(self.source)}
+        data: dict[str, Any] = {"train": written(self.source)}
         data |= {role: written(each[0]) if len(each) == 1 else [*map(written, each)] for role, each in own.items()}
+        data |= {"tier": list(self.tiers)} if self.tiers else {}
+        corrected, notes = sum(not record.draft for record in self.dataset.records), []
+        if drafts := len(self.dataset.records) - corrected:
+            data |= {"min_confidence": MIN_CONFIDENCE}
+            data |= {"corrected_weight": min(MOST_WEIGHT, -(-drafts // corrected))} if corrected else {}
+            notes.append(f"A model wrote {drafts:,} of the texts. Those that it was least sure of are left out.")
         if "dev" in own:
-            return data, "The data has its own splits."
-        return data | {"dev_share": float(f"{min(0.1, DEV_UTTERANCES / len(self.dataset.records)):.2g}")}, _ABOUT_DATA
+            return data, "\n".join(["The data has its own splits.", *notes])
+        if drafts and corrected < MIN_CORRECTED:
+            data["score_drafts"] = True
+            notes.append(
+                f"With under {MIN_CORRECTED} corrected rows, dev scores only measure agreement with that model."
+            )
+        candidates = len(self.dataset.records) if "score_drafts" in data else corrected
+        share = float(f"{min(0.1, DEV_UTTERANCES / candidates):.2g}")
+        return data | {"dev_share": share}, "\n".join([_ABOUT_DATA, *notes])
 
 
 def _as_yaml(amount: str, sections: Mapping[str, tuple[Any, str]]) -> str:
