@@ -42,7 +42,8 @@ def download(corpora: tuple[str, ...], mirror: str | None) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Add a few augmented clips, and pictures of their features, to this folder.",
 )
-def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path | None) -> None:
+@tier_flag
+def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path | None, tier: tuple[str, ...]) -> None:
     """Find what is wrong with data before training does.
 
     It finds broken rows; missing, unreadable, truncated or silent audio; empty text, or text too long for
@@ -54,7 +55,7 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
     from kasr.tasks import task_of
 
     if names_recipe(target):
-        recipe = load_recipe(target, parse_overrides(overrides))
+        recipe = load_recipe(target, parse_overrides(overrides) | ({"data.tier": list(tier)} if tier else {}))
         if preview and recipe.model.takes != "audio":
             raise click.UsageError("--preview draws augmented speech, and this recipe is not for speech.")
         data = task_of(recipe.task).prepare(recipe)
@@ -70,7 +71,7 @@ def check(target: str, overrides: tuple[str, ...], as_json: bool, preview: Path 
     elif overrides:
         raise click.UsageError(f"Give one RECIPE or one DATA. Only a recipe takes overrides, found {overrides[0]}.")
     else:
-        findings = check_data(target)
+        findings = check_data(target, tier)
     for note in findings.notes:
         console.say(note)
     if as_json:

@@ -1,5 +1,6 @@
 """The checks that `kasr check` runs on a recipe or on DATA."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,8 +61,8 @@ def check_prepared(data: Prepared, options: Data, recipe: str) -> Findings:
     return _findings(usable, dropped - len(data.set_aside), data.dropped_hours, problems, data.notes)
 
 
-def check_data(source: str) -> Findings:
-    dataset = measure(read_source(source, role=""))
+def check_data(source: str, tiers: Sequence[str] = ()) -> Findings:
+    dataset = measure(read_source(source, role="", tiers=tiers))
     if not any("audio" in record.inputs for record in dataset.records):
         check_sizes(dataset, common_size(dataset.records))
         checked = (too_many_tokens(each, each.targets.values(), str.split) or each for each in dataset.records)

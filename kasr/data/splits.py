@@ -193,7 +193,8 @@ def _hold_out(splits: Splits, data: Data, stored: Clips | None, format_1: bool) 
     train.records.sort(key=lambda record: completeness(record) < most_complete)
     candidates = [record for record in train.records if completeness(record) == most_complete]
     if not (data.score_drafts or stored) and any(record.draft for record in candidates):
-        if len(candidates := [record for record in candidates if not record.draft]) < 2:
+        candidates = [record for record in candidates if not record.draft]
+        if len(candidates) < 2:
             raise DataError(f"With no data.dev, and a model's texts in data.train, {_ABOUT_DRAFTS}")
     if stored:
         dev, how = _distinct(list(itertools.compress(candidates, among(candidates, stored.dev["clip"])))), "as before"

@@ -131,7 +131,7 @@ def _labelled_until(out: Path) -> dict[tuple[str, Any], float]:
 
 
 def _append(out: Path, row: dict[str, Any]) -> int:
-    """The file is opened for each row, since a person may be editing it. An editor may have left out the last line end."""
+    """It opens the file for each row, since a person may be editing it, and may leave out the last line end."""
     with storage.reporting_write_errors(out), out.open("a+b") as file:
         file.seek(max(0, file.tell() - 1))
         start = "" if file.read(1) in (b"", b"\n") else "\n"

@@ -25,7 +25,7 @@ from kasr.io.remote import Location, locate
 #: Where a recording has several, the first of these is read.
 ANNOTATION_SUFFIXES = (".eaf", ".textgrid", ".srt", ".vtt")
 MAX_BYTES = 200_000_000
-#: A speaker has a channel to themselves if it has this many times the power of any other, in this many of their segments.
+#: A channel is a speaker's own if it has this many times the power of any other, in this many of their segments.
 OWN_CHANNEL_RATIO, SEGMENTS_COMPARED = 4.0, 8
 
 

@@ -156,7 +156,7 @@ class Starter:
         if (fitting := seconds <= longest).sum() < 2 or 2 * seconds[fitting].sum() < seconds.sum():
             raise DataError(
                 f"{source}: most of the audio is in recordings of over {LONGEST_SECONDS} s, and a model learns from "
-                "utterances. List each with its offset and duration; `kasr align` finds them in a long transcript."
+                "utterances. `kasr label` cuts them into clips, and aligns a text file that lies beside each."
             )
         return longest
 
