@@ -43,6 +43,15 @@ def require_packages(purpose: str, *modules: str) -> None:
         raise KasrError(f"{purpose} needs {' and '.join(missing)}. Run: pip install {' '.join(missing)}")
 
 
+def require_extra(extra: str, *modules: str) -> None:
+    """Raises `KasrError` unless the modules of one of kasr's extras are installed."""
+    if missing := [name for name in modules if not importlib.util.find_spec(name)]:
+        raise KasrError(
+            f"This needs kasr's extra '{extra}', for {some_of(missing)}. "
+            f"In kasr's folder, run: pip install '.[{extra}]', or './runtime[{extra}]' for the light install."
+        )
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `name`, or else lists them all."""
     choices = sorted(choices)

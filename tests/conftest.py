@@ -21,7 +21,7 @@ compilations = tempfile.TemporaryDirectory()
 os.environ["JAX_COMPILATION_CACHE_DIR"] = compilations.name
 
 import kasr.nn  # noqa: E402  # isort: skip
-from support import train_recipe, write_recipe  # noqa: E402
+from support import shared_folder, train_recipe, write_recipe  # noqa: E402
 
 from kasr.runs import Run  # noqa: E402
 from kasr.testing import write_tones  # noqa: E402
@@ -100,7 +100,7 @@ def trained(tmp_path_factory, tones):
     """
     folder = tmp_path_factory.mktemp("trained")
     recipe = train_recipe(folder / "tiny.yaml", tones)
-    shared = folder.parents[1 if os.environ.get("PYTEST_XDIST_WORKER") else 0] / "shared-run"
+    shared = shared_folder(tmp_path_factory, "shared-run")
     with FileLock(shared.with_suffix(".lock")):
         if shared.exists():
             shutil.copytree(shared, folder / "run")

@@ -1,6 +1,8 @@
 """What several test modules share."""
 
 import inspect
+import itertools
+import os
 import subprocess
 import sys
 import typing
@@ -9,12 +11,14 @@ from pathlib import Path
 import keras
 import numpy as np
 from click.testing import CliRunner
+from filelock import FileLock
 from keras import ops
 
 import kasr
 from kasr import registry
 from kasr.cli import main
 from kasr.contracts import Model, Options
+from kasr.data import read_audio, read_source
 from kasr.io import storage
 from kasr.nn import Dropout, MaskedBatchNorm, valid_frames
 from kasr.recipe import yaml12
@@ -170,3 +174,26 @@ def tone_rows():
         {"audio": {"array": speak(text, seed).astype(np.float64), "sampling_rate": RATE, "path": None}, "text": text}
         for seed, text in enumerate(TEXTS)
     ]
+
+
+def spoken_digits(rate, pause=1.0):
+    """The demo's clips in faint noise, and the span of each."""
+    clips = [read_audio(each.audio, rate) for each in read_source("demo:test", "test", limit=3).records]
+    gap, starts = np.zeros(round(pause * rate), np.float32), np.cumsum([0, *(len(each) for each in clips)]) / rate
+    audio = np.concatenate([each for clip in clips for each in (gap, clip)])
+    spans = [
+        (start + pause * index, end + pause * index) for index, (start, end) in enumerate(itertools.pairwise(starts), 1)
+    ]
+    return audio + np.random.default_rng(0).normal(0, 1e-3, len(audio)).astype(np.float32), spans
+
+
+def shared_folder(tmp_path_factory, name):
+    """A place that all of pytest's workers see."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base) / name
+
+
+def demo_run(tmp_path_factory):
+    """The trained demo. The test that trains it from a wheel leaves its run here, which saves a second training."""
+    with FileLock((folder := shared_folder(tmp_path_factory, "demo")).with_suffix(".lock")):
+        return folder if folder.exists() else kasr.train("demo", {"export": []}, out=folder).folder

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sysconfig
 import tomllib
+import urllib.request
 import venv
 import zipfile
 from importlib import metadata
@@ -16,8 +17,10 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from filelock import FileLock
 from packaging.requirements import Requirement
-from support import ROOT, python, write_recipe
+from servers import serving
+from support import ROOT, python, shared_folder, write_recipe
 
 from kasr.testing.synthetic import speak
 
@@ -76,13 +79,18 @@ def environment(folder, packages, wheel=None):
 
 
 @pytest.mark.slow
-def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, light, tmp_path):
-    assert "kasr/packaged_recipes/demo.yaml" in zipfile.ZipFile(wheel).namelist()
+def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, light, tmp_path, tmp_path_factory):
+    assert {"kasr/packaged_recipes/demo.yaml", "kasr/packaged_web/export/kasr.js"} < {
+        *zipfile.ZipFile(wheel).namelist()
+    }
     program = environment(tmp_path / "env", required_by(wheel), wheel)
     variables = {name: value for name, value in os.environ.items() if name != "KASR_DATA"}
     lines = python("-m", "kasr", "train", "recipes/demo.yaml", program=program, env=variables).stdout.splitlines()
     assert json.loads((tmp_path / "runs/demo/run.json").read_text())["scores"]["wer"] <= 0.1
     assert "Verified runs/demo/exports/tflite/model.tflite" in lines
+    with FileLock((shared := shared_folder(tmp_path_factory, "demo")).with_suffix(".lock")):
+        if not shared.exists():
+            shutil.copytree("runs/demo", shared)
 
     suggested = shlex.split(lines[-1].removeprefix("Next: "))
     assert (tmp_path / suggested[-1]).resolve().is_relative_to(tmp_path.resolve() / "env")
@@ -115,8 +123,9 @@ def test_both_installs_work_from_a_git_url(tmp_path, part):
     unused = shutil.ignore_patterns(
         ".*",
         "__pycache__",
+        "node_modules",
     )
-    for name in ("kasr", "plugins", "recipes", "runtime"):
+    for name in ("kasr", "plugins", "recipes", "runtime", "web"):
         shutil.copytree(ROOT / name, tmp_path / "clone" / name, ignore=unused)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path / "clone")
@@ -177,3 +186,12 @@ def test_the_tutorials_plugin_installs_trains_and_conforms(tmp_path, tones):
     # Without the plugin its export still runs, and its model says what is missing.
     assert "WER 0.00%" in python("-m", "kasr", "evaluate", "runs/r/exports/tflite").stdout
     assert "made with kasr-tdnn 1.0" in python("-m", "kasr", "evaluate", "runs/r", status=1).stderr
+
+
+def test_the_light_install_serves_with_its_extra(light, light_wheel, trained, tmp_path):
+    export = trained.folder / "exports/tflite"
+    assert "extra 'serve'" in python("-m", "kasr", "serve", export, program=light, status=1).stderr
+    extra = [each for each in described(light_wheel).requires if re.search("extra == .serve.", each)]
+    program = environment(tmp_path / "env", [*required_by(light_wheel), *extra], light_wheel)
+    with serving(export, program=program) as server, urllib.request.urlopen(f"{server.url}/recognizer.js") as answer:
+        assert b"v1/listen" in answer.read()

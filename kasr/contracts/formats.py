@@ -35,6 +35,8 @@ class Exporter(Plugin):
 
     #: The kinds of model that it can export, as values of `Model.takes`.
     takes: ClassVar[tuple[str, ...]] = ("audio",)
+    #: The tasks that it can export, or none for any.
+    tasks: ClassVar[tuple[str, ...]] = ()
     #: Whether it supports the option `int8`.
     quantises: ClassVar[bool] = False
     #: The lowest log-probability that the format can represent.
@@ -68,6 +70,14 @@ class Exporter(Plugin):
                 raise UsageError(f"activations: {model.name} has no '{name}'. {hint}")
         if self.chunk_frames and not model.chunk_inputs(self.chunk_frames):
             raise UsageError(f"chunk_frames: this {model.name} model cannot stream, and so has no chunks.")
+
+    def check_task(self, task: str) -> None:
+        if self.tasks and task not in self.tasks:
+            raise UsageError(f"{self.name} is for {' or '.join(self.tasks)} models, and this is a {task} model.")
+
+    def adapted(self, model: Any) -> Any:
+        """Returns the model with only those of its `decode` options that the format's own runtime applies."""
+        return model
 
     def usage_of(self, command: str) -> str:
         """Returns `usage` for a model that is run with the given kasr command."""

@@ -153,10 +153,10 @@ def _extended(transcript: Transcript, words: Sequence[tuple[str, Word]]) -> Tran
 
 def subtitles(words: Sequence[Word], style: str, seconds: float | None = None, text: str | None = None) -> str:
     """Formats words as "srt" or "vtt". No cue ends after `seconds`. `text` shows which words follow a space."""
-    cues = list(_cues(list(_spaced(words, text))))
-    limits = [*(cue[0].start for cue in cues[1:]), float("inf") if seconds is None else seconds]
+    found = cues(words, text)
+    limits = [*(cue[0].start for cue in found[1:]), float("inf") if seconds is None else seconds]
     blocks = ["WEBVTT\n"] if style == "vtt" else []
-    for number, (cue, limit) in enumerate(zip(cues, limits, strict=False), 1):
+    for number, (cue, limit) in enumerate(zip(found, limits, strict=False), 1):
         start = cue[0].start
         end = max(min(cue[-1].end + LINGER_SECONDS, start + MAX_CUE_SECONDS, limit), start + 0.001)
         text = "\n".join(_lines(cue))
@@ -165,6 +165,11 @@ def subtitles(words: Sequence[Word], style: str, seconds: float | None = None, t
         else:
             blocks.append(f"{number}\n{_time(start, ',')} --> {_time(end, ',')}\n{_escape_srt(text)}\n")
     return "\n".join(blocks)
+
+
+def cues(words: Sequence[Word], text: str | None = None) -> list[list[Word]]:
+    """Groups words for subtitles. Each word has its leading space, if it has one in `text`."""
+    return list(_cues(list(_spaced(words, text))))
 
 
 def _escape_srt(text: str) -> str:

@@ -52,6 +52,7 @@ def export_model(
     """
     sections: tuple[Any, Any, Any] = model.network.model_options, model.network.features_options, model.text
     exporter.check(*sections)
+    exporter.check_task(model.bundle.task)
     if out.is_file():
         raise UsageError(f"{out} is a file. Give --out a folder.")
     if backends.chosen_backend() != "tensorflow":
@@ -65,7 +66,8 @@ def export_model(
             raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
         console.say(f"Converting to {exporter.folder_name} and verifying the result.")
         written = exporter.write(model, draft)
-        stored = (model.tuned_as(out) if keep_tuning else model).portable().store(draft)
+        stored = exporter.adapted(model.tuned_as(out) if keep_tuning else model).portable().store(draft)
+        task_of(model.bundle.objective).write_reference(model, draft)
         size = sum(
             path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.suffix not in _TEXT_SUFFIXES
         )
@@ -123,7 +125,7 @@ def _replaceable(out: Path) -> Bundle | None:
 
 
 def _is_editable(path: Path) -> bool:
-    return path.suffix in (".md", ".py") or path.name == "lexicon.txt"
+    return path.suffix in integrity.EDITABLE or path.name == "lexicon.txt"
 
 
 def _keep_edits(out: Path, earlier: Bundle, draft: Path, card: Callable[[Bundle], str]) -> None:

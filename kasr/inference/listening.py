@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kasr.decoding import Transcript
-from kasr.inference.voice_activity import CHUNK_SECONDS, OFFSET, ONSET, speech_probabilities
+from kasr.inference.voice_activity import CHUNK_SECONDS, OFFSET, ONSET, VoiceActivity
 
 if TYPE_CHECKING:
     from kasr.inference.recognizer import Recognizer
@@ -23,22 +23,43 @@ LONG_SECONDS, LONGEST_SECONDS = 15.0, 19.5
 
 
 def listen(model: "Recognizer", blocks: Iterable[np.ndarray], sample_rate: int) -> Iterator[Transcript]:
+    listener = Listener(model, sample_rate)
+    for block in blocks:
+        yield from listener.feed(block)
+    yield from listener.finish()
+
+
+class Listener:
     """An empty transcript is dropped, except under a grammar, where it stands for speech that is no command."""
-    lead: deque[np.ndarray] = deque(maxlen=round(LEAD_SECONDS / CHUNK_SECONDS))
-    utterance, samples = None, 0
-    for chunk, probability in speech_probabilities(blocks, sample_rate, model.sample_rate):
-        if utterance is None and probability >= ONSET:
-            utterance = _Utterance(model, lead, samples)
-            lead.clear()
-        samples += len(chunk)
-        if utterance is None:
-            lead.append(chunk)
-        elif utterance.ends_with(chunk, probability):
-            yield from utterance.result()
-            lead.extend(utterance.silent_end)
-            utterance = None
-    if utterance:
-        yield from utterance.result()
+
+    def __init__(self, model: "Recognizer", sample_rate: int) -> None:
+        self._model, self._activity = model, VoiceActivity(sample_rate, model.sample_rate)
+        self._lead: deque[np.ndarray] = deque(maxlen=round(LEAD_SECONDS / CHUNK_SECONDS))
+        self._utterance: _Utterance | None = None
+        self._samples = 0
+
+    def feed(self, block: np.ndarray, last: bool = False) -> Iterator[Transcript]:
+        """The utterances that end in this block."""
+        for chunk, probability in self._activity.feed(block, last):
+            if self._utterance is None and probability >= ONSET:
+                self._utterance = _Utterance(self._model, self._lead, self._samples)
+                self._lead.clear()
+            self._samples += len(chunk)
+            if self._utterance is None:
+                self._lead.append(chunk)
+            elif self._utterance.ends_with(chunk, probability):
+                yield from self._utterance.result()
+                self._lead.extend(self._utterance.silent_end)
+                self._utterance = None
+
+    def finish(self) -> Iterator[Transcript]:
+        yield from self.feed(np.zeros(0, np.float32), last=True)
+        if self._utterance:
+            yield from self._utterance.result()
+
+    def partial(self) -> str:
+        """The text so far of the utterance that is going on. A model that cannot stream hears all of it again."""
+        return self._utterance.partial().text if self._utterance else ""
 
 
 class _Utterance:
@@ -70,6 +91,13 @@ class _Utterance:
     @property
     def silent_end(self) -> list[np.ndarray]:
         return self._chunks[len(self._chunks) - self._silence :]
+
+    def partial(self) -> Transcript:
+        if self._is_current:
+            return self._found
+        if self._streams:
+            return self._session.partial()
+        return self._model.transcribe(np.concatenate(self._chunks), self._model.sample_rate)
 
     def result(self) -> Iterator[Transcript]:
         found, rate = self._transcript(), self._model.sample_rate

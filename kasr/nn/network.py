@@ -54,6 +54,10 @@ class Network(keras.Model):
         """A batch's weight when the gradients of several are averaged. By default it is its number of examples."""
         return ops.sum(ops.cast(batch["lengths"] > 0, "float32"))
 
+    def fixed_signatures(self, chunk_frames: int | None, window_seconds: float) -> dict[str, Signature]:
+        """Further signatures, with the static shapes and plain types that the runtimes of apps need."""
+        return {}
+
     def runner(self) -> Runner:
         """A runner for the signatures, which uses the current weights at each call."""
         return SignatureRunner(self, self.signatures)

@@ -200,6 +200,7 @@ def _check(values: dict[str, Any], base: Path, stored: bool) -> Recipe:
     for index, exporter in enumerate(recipe.export):
         with _located_at(f"export.{index}"):
             exporter.check(recipe.model, recipe.features, recipe.text)
+            exporter.check_task(recipe.task.name)
     return recipe
 
 

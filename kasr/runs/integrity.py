@@ -11,11 +11,13 @@ from kasr.io import console, storage
 from kasr.runs import bundle
 
 CHECKSUMS = "checksums.json"
+#: Users may edit cards, scripts and pages.
+EDITABLE = (".md", ".py", ".html", ".css", ".js")
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    """Returns checksums of the files that affect a model's output. Users may edit cards, scripts and the lexicon."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix not in (".md", ".py"))
+    """Returns checksums of the files that affect a model's output, apart from the lexicon, which users edit."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix not in EDITABLE)
     names = [path.relative_to(folder).as_posix() for path in paths]
     return {
         name: checksum(folder / name)
@@ -36,7 +38,7 @@ def require_intact(folder: Path, stored: bundle.Bundle) -> None:
 
 def checksum(path: Path) -> str:
     """Returns a file's CRC-32. In text files it ignores the BOM and line ends, which Git and editors change."""
-    if path.suffix in (".txt", ".md", ".py"):
+    if path.suffix in (".txt", *EDITABLE):
         text = storage.read_bytes(path).removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").rstrip(b"\n")
         return f"{zlib.crc32(text):08x}"
     return _crc32(path)

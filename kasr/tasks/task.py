@@ -60,6 +60,9 @@ class Task(ABC):
         """Raises `ExportError` if the export differs from its source. Returns what `kasr.json` records of it."""
         raise UsageError("Models of this kind cannot be exported.")
 
+    def write_reference(self, model: Any, folder: Path) -> None:  # noqa: B027
+        """Adds an input and the model's output for it to an export, so that a port can check itself."""
+
     def describe(self, export: Bundle) -> Description:
         return Description()
 

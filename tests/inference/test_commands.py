@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from support import FROZEN, ROOT, cli, python
+from support import FROZEN, ROOT, cli, python, spoken_digits
 
 import kasr
 from kasr.callbacks.calibration import choose_threshold
@@ -22,7 +22,7 @@ from kasr.data import read_audio, read_source, synthesis
 from kasr.data.synthesis.sentences import Sentences
 from kasr.decoding import Transcript
 from kasr.inference import listening
-from kasr.inference.voice_activity import CHUNK_SECONDS, speech_probabilities
+from kasr.inference.voice_activity import CHUNK_SECONDS, VoiceActivity
 from kasr.recipe import load_recipe
 from kasr.testing.synthetic import RATE, TEXTS, speak
 from kasr.text.grammar import read_grammar
@@ -170,17 +170,6 @@ def test_a_language_that_espeak_lacks_is_named():
     assert "espeak-ng does not speak mdw" in cli("init", "home.txt", status=2).stderr
 
 
-def spoken_digits(rate, pause=1.0):
-    """The demo's clips in faint noise, and the span of each."""
-    clips = [read_audio(each.audio, rate) for each in read_source("demo:test", "test", limit=3).records]
-    gap, starts = np.zeros(round(pause * rate), np.float32), np.cumsum([0, *(len(each) for each in clips)]) / rate
-    audio = np.concatenate([each for clip in clips for each in (gap, clip)])
-    spans = [
-        (start + pause * index, end + pause * index) for index, (start, end) in enumerate(itertools.pairwise(starts), 1)
-    ]
-    return audio + np.random.default_rng(0).normal(0, 1e-3, len(audio)).astype(np.float32), spans
-
-
 class Echo:
     """A model whose transcript is the length of what it heard."""
 
@@ -220,7 +209,7 @@ def test_each_utterance_is_given_soon_after_it_ends(rate, size):
 def scripted(monkeypatch, *parts):
     """Seconds of silence and of speech, in turn."""
     chunks = (float(index % 2) for index, seconds in enumerate(parts) for _ in range(round(seconds / CHUNK_SECONDS)))
-    monkeypatch.setattr(listening, "speech_probabilities", lambda *_: ((np.zeros(256, np.float32), p) for p in chunks))
+    monkeypatch.setattr(VoiceActivity, "feed", lambda *_: ((np.zeros(256, np.float32), p) for p in chunks))
 
 
 def test_the_start_of_a_command_waits_for_its_end(monkeypatch):
@@ -243,7 +232,9 @@ def test_endless_speech_is_cut_and_memory_stays_flat(monkeypatch):
 
 def test_the_detector_loses_no_sample_and_hears_no_speech_in_noise():
     noise = np.random.default_rng(0).normal(0, 0.1, 33_333).astype(np.float32)
-    chunks, probabilities = zip(*speech_probabilities(np.array_split(noise, 7), 22050, 22050), strict=True)
+    activity = VoiceActivity(22050, 22050)
+    found = [each for index, block in enumerate(np.array_split(noise, 7)) for each in activity.feed(block, index == 6)]
+    chunks, probabilities = zip(*found, strict=True)
     assert np.array_equal(np.concatenate(chunks), noise) and max(probabilities) < 0.5
 
 

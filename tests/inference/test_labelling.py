@@ -28,12 +28,16 @@ SAID = ["abc", "cab", "bca"]
 def model(trained, monkeypatch):
     """Tones are not speech, so their level stands in for the voice activity detector."""
 
-    def by_level(blocks, *_):
-        audio = np.concatenate([np.zeros(0, np.float32), *(block[:, 0] for block in blocks)])
-        for start in range(0, len(audio), CHUNK):
-            yield (chunk := audio[start : start + CHUNK]), float(np.abs(chunk).max() > 0.1)
+    waiting = np.zeros(0, np.float32)
 
-    monkeypatch.setattr(listening, "speech_probabilities", by_level)
+    def by_level(_, block, last):
+        nonlocal waiting
+        waiting = np.concatenate([waiting, block.ravel()])
+        while len(waiting) >= (1 if last else CHUNK):
+            chunk, waiting = waiting[:CHUNK], waiting[CHUNK:]
+            yield chunk, float(np.abs(chunk).max() > 0.1)
+
+    monkeypatch.setattr(listening.VoiceActivity, "feed", by_level)
     monkeypatch.setattr(listening, "LEAD_SECONDS", 0.07)
     return trained.folder / "exports/tflite"
 
@@ -156,7 +160,20 @@ def test_numerals_are_written_as_they_were_heard():
 
 
 def test_a_clip_with_unwritten_speech_is_divided_or_left_out():
-    words = ["the", "first", "part", "is", "written", "down", "but", "then", "somebody", "interrupted", "with", "questions"]
+    words = [
+        "the",
+        "first",
+        "part",
+        "is",
+        "written",
+        "down",
+        "but",
+        "then",
+        "somebody",
+        "interrupted",
+        "with",
+        "questions",
+    ]
     timed = [Word(word, at + (at > 5), at + (at > 5) + 0.9, 1) for at, word in enumerate(words)]
     (clip,) = TextMatcher("The first part is written down.", [Clip(0, 14, timed)], Normalization()).matches()
     assert (clip.text, clip.end) == ("The first part is written down.", 6.45)

@@ -102,9 +102,12 @@ class SearchRecognizer(Recognizer):
         return RecordingFrames(self.runner, emit, self.bundle, self.joiner())
 
     def probe(self) -> np.ndarray:
+        return self.frames([self.probe_samples()])[0]
+
+    def probe_samples(self) -> np.ndarray:
         time = np.arange(self.sample_rate) / self.sample_rate
         sweep = np.sin(2 * np.pi * (200 + 900 * time) * time) * np.sin(3 * np.pi * time) ** 2
-        return self.frames([(0.2 * sweep + 0.02 * (probe_values(len(time)) - 0.5)).astype(np.float32)])[0]
+        return (0.2 * sweep + 0.02 * (probe_values(len(time)) - 0.5)).astype(np.float32)
 
     def tuned_as(self, folder: Path) -> Self:
         with contextlib.suppress(KasrError):  # A damaged folder has nothing to keep.

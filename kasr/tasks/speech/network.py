@@ -14,7 +14,7 @@ from kasr.nn import Carry, FrontEnd, Losses, Network, Signature, Tensors, ctc_lo
 from kasr.nn.ctc import fits
 from kasr.nn.front_end import Hook
 from kasr.nn.signatures import SignatureRunner, pad_to_bucket
-from kasr.tasks.speech.signatures import StreamSignature, whole_signature
+from kasr.tasks.speech.signatures import StreamSignature, whole_signature, window_signature
 
 CLIPS = [spec("samples", None, None), spec("lengths", None, dtype="int32")]
 #: With static shapes: the shortest padded length of a clip, and how many samples go through the network at once.
@@ -74,6 +74,11 @@ class SpeechNetwork(Network):
         if size:
             signatures["stream"] = StreamSignature(self, size, batch_size, activations).signature()
         return signatures
+
+    def fixed_signatures(self, chunk_frames: int | None, window_seconds: float) -> dict[str, Signature]:
+        if size := self.chunk_size(chunk_frames):
+            return {"fixed": StreamSignature(self, size, 1, ()).signature("int32")}
+        return {"fixed": window_signature(self, round(window_seconds * self.features_options.sample_rate))}
 
     def runner(self) -> SignatureRunner:
         return KerasRunner(self, self.keras_signatures)

@@ -28,6 +28,17 @@ def whole_signature(network: Network, rows: int | None, activations: Sequence[st
     return transcribe, inputs[: 1 if rows == 1 else 2]
 
 
+def window_signature(network: Network, size: int) -> Signature:
+    """The signature for one clip that is padded to `size` samples."""
+
+    def transcribe(samples: Tensor, length: Tensor) -> Tensors:
+        length = ops.clip(length, 1, size)
+        frames, count = network(ops.where(ops.arange(size, dtype="int32") < length, samples, 0.0), length)
+        return network.outputs(frames) | {"length": count}
+
+    return transcribe, [spec("samples", 1, size), spec("length", 1, dtype="int32")]
+
+
 class StreamSignature:
     """Takes up to `size` samples a call, and runs the network's fixed-size step as often as they allow.
 
@@ -49,12 +60,13 @@ class StreamSignature:
         self._state_shapes = {name: tuple(x.shape) for name, x in state.items()}
         self._most_steps = -(-(2 * size - 1 + self.delay) // size)
 
-    def signature(self) -> Signature:
+    def signature(self, flag: str = "bool") -> Signature:
+        """`flag` is the type of `final`."""
         rows, size = self._rows, self.size
         inputs = [
             spec("samples", rows, size),
             spec("length", rows, dtype="int32"),
-            spec("final", rows, dtype="bool"),
+            spec("final", rows, dtype=flag),
             spec("state_waiting", rows, size),
             spec("state_waiting_length", rows, dtype="int32"),
             *(spec(f"state_{name}", *shape) for name, shape in self._state_shapes.items()),
@@ -72,7 +84,7 @@ class StreamSignature:
         self, samples: Tensor, length: Tensor, final: Tensor, waiting: Tensor, waited: Tensor, *carried: Tensor
     ) -> Tensors:
         size, places = self.size, ops.arange(self.size, dtype="int32")[None]
-        length = ops.clip(length, 0, size)
+        length, final = ops.clip(length, 0, size), ops.cast(final, "bool")
         samples = ops.where(places < length[:, None], samples, 0.0)
         queue = _slice(ops.pad(samples, [[0, 0], [size, size]]), size - waited, 2 * size)
         queue += ops.pad(waiting, [[0, 0], [0, size]])

@@ -14,6 +14,7 @@ from kasr.recipe import Recipe
 from kasr.recipe.objectives import MAX_TOKENS_PER_FRAME, Transducer
 from kasr.runs import Bundle, Run
 from kasr.scoring.summary import show_commands
+from kasr.tasks.speech import reference
 from kasr.tasks.task import Description, Task
 from kasr.text import WORD_START, Tokenizer
 
@@ -44,6 +45,9 @@ class CtcTask(Task):
         from kasr.tasks.speech.verification import verify_export
 
         return verify_export(source, export, records, exporter)
+
+    def write_reference(self, model: Any, folder: Path) -> None:
+        reference.write(model, folder)
 
     def describe(self, export: Bundle) -> Description:
         return Description(_findings(export), _instructions(export, self._greedy_search(export)))
@@ -100,6 +104,8 @@ def _findings(bundle: Bundle) -> list[str]:
     if streamed := export.get("stream_verification"):
         wer = "" if streamed["export_wer"] is None else f", and a WER of {streamed['export_wer']:.2%}"
         lines.append(f"Streamed: a largest error of {streamed['max_log_prob_error']:.1e}{wer}")
+    if fixed := export.get("fixed_verification"):
+        lines.append(f"`fixed`, in LiteRT's CompiledModel: a largest error of {fixed['max_log_prob_error']:.1e}")
     speed = f"{check['real_time_speed']:.0f} x real time on the machine that exported it"
     return [*lines, f"Size: {console.format_size(export['bytes'])}; speed: {speed}"]
 
@@ -122,11 +128,29 @@ def _instructions(bundle: Bundle, search: Sequence[str]) -> list[str]:
             f"{size} samples a call, with their count in `length`; the first `length` frames that come out",
             "are new. Set `final` on the last call, which gives the remaining frames and clears the state.",
         ]
-    lines.append("")
+    lines += ["", *_port_instructions(bundle)]
     parts = [f"`{bundle.decode[key]}`" for key in ("lm", "lexicon", "grammar") if bundle.decode.get(key)]
     if bundle.decode.get("hotwords"):
         parts.append("hotwords")
     if parts:
         own = f"`kasr transcribe` searches with {' and '.join(parts)}, as `decode` in `kasr.json` says."
         lines += [f"{own} `transcribe.py` and", "the figures below are greedy.", ""]
+    return lines
+
+
+def _port_instructions(bundle: Bundle) -> list[str]:
+    lines = []
+    if fixed := (bundle.signatures or {}).get("fixed"):
+        size = fixed["inputs"]["samples"]["shape"][1]
+        use = "It is `stream`, with `final` as 0 or 1."
+        if "final" not in fixed["inputs"]:
+            use = f"Pad a clip of up to {size / bundle.sample_rate:g} s with zeros, and give its samples' count in `length`."
+            use += " The first `length` frames that come out are its own. Cut a longer recording in its pauses."
+        lines += [f"For an app, `fixed` has static shapes and only float32 and int32. {use}", ""]
+    if tolerance := (bundle.export or {}).get("reference_tolerance"):
+        lines += [
+            f"To check a port, run it on `{reference.AUDIO}`. For each frame, `{reference.OUTPUTS}` lists the trained",
+            f"model's highest outputs as an index and a value. Yours should be within {tolerance:g} of them.",
+            "",
+        ]
     return lines

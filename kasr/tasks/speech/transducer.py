@@ -117,11 +117,17 @@ class TransducerNetwork(SpeechNetwork):
     def signatures(
         self, batch_size: int = 1, chunk_frames: int | None = None, activations: Sequence[str] = ()
     ) -> dict[str, Signature]:
-        predictor = [spec("token", None, dtype="int32"), spec("state", None, self.predictor.state_size)]
-        joint = [spec(name, None, self.options.joint_width) for name in ("encoded", "predicted")]
-        return super().signatures(batch_size, chunk_frames, activations) | {
-            "predictor": (lambda *inputs: self.predictor.step(*inputs), predictor),
-            "joint": (lambda *inputs: self.joint(*inputs), joint),
+        return super().signatures(batch_size, chunk_frames, activations) | self._search_signatures("", None)
+
+    def fixed_signatures(self, chunk_frames: int | None, window_seconds: float) -> dict[str, Signature]:
+        return super().fixed_signatures(chunk_frames, window_seconds) | self._search_signatures("fixed_", 1)
+
+    def _search_signatures(self, prefix: str, rows: int | None) -> dict[str, Signature]:
+        predictor = [spec("token", rows, dtype="int32"), spec("state", rows, self.predictor.state_size)]
+        joint = [spec(name, rows, self.options.joint_width) for name in ("encoded", "predicted")]
+        return {
+            f"{prefix}predictor": (lambda *inputs: self.predictor.step(*inputs), predictor),
+            f"{prefix}joint": (lambda *inputs: self.joint(*inputs), joint),
         }
 
     def keras_signatures(self) -> dict[str, Signature]:

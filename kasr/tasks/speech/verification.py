@@ -1,8 +1,11 @@
 """Runs an export beside the Keras model that it came from, and refuses it if they differ."""
 
+import dataclasses
+import math
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from kasr.data import Record, require_audio
 from kasr.decoding import Transcript
 from kasr.errors import ExportError
 from kasr.inference import Runner
+from kasr.inference.compiled_model import CompiledRunner
 from kasr.inference.speech.frames import whole_signature
 from kasr.inference.speech.model import SearchRecognizer, SearchSession
 from kasr.io import console
@@ -20,12 +24,13 @@ from kasr.nn import backend
 from kasr.nn.network import borrowed_weights, weight_view
 from kasr.scoring import Scores, Utterance
 from kasr.scoring.summary import show_commands
+from kasr.tasks.speech import reference
 from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_float_match, require_int8_match
 
 #: For int8: how far any other output may be off, as a fraction of its largest value.
 MAX_INT8_ERROR = 0.25
 #: The clips that are compared are spread evenly from the shortest to the longest.
-MAX_CLIPS = 200
+MAX_CLIPS, FIXED_CLIPS = 200, 12
 #: A deep model magnifies rounding. Its export may be off by at most N times the effect of rounding alone.
 SENSITIVITY_FACTOR, MAX_SENSITIVE_ERROR = 10, 0.1
 SENSITIVITY_TRIALS, LAST_BIT = 3, np.finfo(np.float32).eps
@@ -38,15 +43,35 @@ def verify_export(
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
     records = [record for record in records if record.seconds <= source.bundle.whole_seconds]
-    results = {"verification": verify(source, export, records, exporter)}
+    results: dict[str, Any] = {"verification": verify(source, export, records, exporter)}
     if whole_signature(export.runner) and export.runner.inputs("stream"):
         results["stream_verification"] = verify(source, export, records, exporter, streaming=True)
+    if export.folder and export.runner.inputs("fixed"):
+        results["fixed_verification"] = _verify_fixed(source, export, export.folder, records, exporter)
+    results["reference_tolerance"] = reference.tolerance(export, exporter.floor)
     if exporter.batch_size > 1 or exporter.activations:
         for name, (function, inputs) in exporter.signatures(source).items():
-            if inputs[0].name == "samples":
+            if inputs[0].name == "samples" and name != "fixed":
                 compiled = backend.compiled(function, inputs, [source.network])
                 _compare_all_outputs(name, compiled, inputs, export.runner, exporter.int8)
     return results
+
+
+def _verify_fixed(
+    source: SearchRecognizer, export: SearchRecognizer, folder: Path, records: Sequence[Record], exporter: Exporter
+) -> dict[str, Any]:
+    """Each clip costs a whole window, so it takes a few. Those are too few for a WER, so their text is left out."""
+    runner = CompiledRunner(folder)
+    seconds = runner.longest / source.sample_rate
+    fitting = [record for record in records if record.seconds < seconds - 0.01]
+    few = [
+        dataclasses.replace(each, targets={"text": ""})
+        for each in fitting[:: max(1, math.ceil(len(fitting) / FIXED_CLIPS))]
+    ]
+    compiled = type(export)(export.bundle, export.tokenizer, runner, folder).greedy()
+    noise = [min(each, seconds) for each in NOISE_SECONDS]
+    found = verify(source, compiled, few, exporter, runner.inputs("stream") is not None, noise)
+    return {key: found[key] for key in ("real_clips", "max_log_prob_error", "same_transcripts", "real_time_speed")}
 
 
 def _compare_all_outputs(signature: str, function: Any, specs: Sequence[Any], runner: Runner, int8: bool) -> None:
@@ -73,14 +98,15 @@ def verify(
     records: Sequence[Record],
     exporter: Exporter,
     streaming: bool = False,
+    noise_seconds: Sequence[float] = NOISE_SECONDS,
 ) -> dict[str, Any]:
     """The result's `level` is "numerics only" when there was no speech or no text to compare."""
     records = sorted(records, key=lambda record: record.seconds)
     records = [records[round(place)] for place in np.linspace(0, len(records) - 1, min(len(records), MAX_CLIPS))]
     rng, rate = np.random.default_rng(0), source.sample_rate
-    noise = [rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in NOISE_SECONDS]
+    noise = [rng.normal(0, 0.05, max(1, round(seconds * rate))).astype(np.float32) for seconds in noise_seconds]
     # A search would hide errors.
-    reference = SearchSession(source.greedy(), keep_frames=True)
+    trained = SearchSession(source.greedy(), keep_frames=True)
     exported = SearchSession(export.greedy(), streaming, keep_frames=True)
     commands: list[list[Utterance]] = []
     errors, shifts, texts, elapsed, samples = [], [], [], 0.0, 0
@@ -89,7 +115,7 @@ def verify(
             record = records[index - len(noise)] if index >= len(noise) else None
             clip = source.samples(record.audio) if record else noise[index]
             name = record.id if record else f"{len(clip) / rate:g} s of noise"
-            keras_text, frames = _decoded(reference, clip)
+            keras_text, frames = _decoded(trained, clip)
             began = time.perf_counter()
             export_text, export_frames = _run(exported, clip, frames.shape, name)
             elapsed, samples = elapsed + time.perf_counter() - began, samples + len(clip)

@@ -1,7 +1,8 @@
 """Signing and glosses to glosses and text, with an encoder and a decoder."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +24,8 @@ STATISTICS_SENTENCES = 2000
 
 
 class TranslationTask(Task):
+    scripts: ClassVar[Mapping[str, Path]] = {"translate.py": Path(__file__).with_name("standalone.py")}
+
     def prepare(self, recipe: Recipe, tokenizer: Tokenizer | None = None, earlier: Run | None = None) -> Prepared:
         return prepare_signs(recipe, tokenizer, earlier)
 

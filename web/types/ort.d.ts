@@ -1,0 +1,2 @@
+// An export's ort.js is this package's build for WebAssembly.
+export * from "onnxruntime-web";
