@@ -140,7 +140,7 @@ def browser(export: str, data: str) -> None:
         flags = ["--disable-background-networking", "--disable-component-update"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
         page.goto(f"http://127.0.0.1:{server.server_port}/tokens.txt")
-        timed = "async (given) => { const began = performance.now(), result = %s; return [performance.now() - began, result]; }"
+        timed = "async (given) => { const t = performance.now(), x = %s; return [performance.now() - t, x]; }"
         loading = page.evaluate(timed % "void (self.model = await (await import('./kasr.js')).load('./'))")[0]
         run = timed % "(await model.transcribe(Float32Array.from(JSON.parse(given)), 16000)).text"
         spent, texts = zip(*(page.evaluate(run, json.dumps(clip.tolist())) for clip in clips), strict=True)

@@ -10,7 +10,7 @@ from kasr.errors import KasrError, UsageError, suggest
 
 KINDS = (
     *("models", "tasks", "inference_models", "features", "tokenizers", "augmentations", "corpora"),
-    *("importers", "converters", "exporters", "runners", "commands"),
+    *("importers", "converters", "exporters", "runners", "estimators", "commands"),
 )
 
 T = TypeVar("T")

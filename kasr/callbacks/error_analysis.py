@@ -4,6 +4,7 @@ import base64
 import html
 import itertools
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from kasr.data import Audio, Record, digest_of
 from kasr.data.audio import mp3_bytes, read_audio
 from kasr.errors import KasrError
 from kasr.scoring import Scores
+from kasr.scoring.isolated import IsolatedScores
 from kasr.scoring.scores import Utterance
 from kasr.scoring.summary import show_cer, show_unit
 from kasr.text import scripts
@@ -31,6 +33,14 @@ def error_analysis(scores: Scores, step: int) -> str:
     wrong = [each for each in scores.ranked()[::-1] if each.errors]
     if not wrong:
         return f"<h2>Dev transcripts at step {step:,}</h2><p>Every transcript is right.</p>"
+    if isinstance(scores, IsolatedScores):
+        rows = [_text(each.name, each.reference, each.hypothesis, str(each.rank or "")) for each in scores.details]
+        rows = sorted((row for row in rows if row[3] != "1"), key=lambda row: -int(row[3] or sys.maxsize))
+        clips = _table(("Clip", "Signed", "Seen", "Rank"), rows[:CONFUSIONS_SHOWN])
+        return (
+            f"<h2>Dev errors at step {step:,}</h2><p>Top-1 {scores.top_1:.1%}, top-5 {scores.top_5:.1%}.</p>"
+            f'<div class="beside">{_confusions(scores, "signs")}<div><h3>Worst clips</h3>{clips}</div></div>'
+        )
     if not scores.is_speech:
         rows = [_text(Path(each.name).name, f"{each.wer:.0%}", each.reference, each.hypothesis) for each in wrong]
         header = "Clip", "WER", *map(str.capitalize, scores.sides)
@@ -108,7 +118,8 @@ def _confusions(scores: Scores, units: str) -> str:
         )
         for row in scores.confusions[units][:CONFUSIONS_SHOWN]
     ]
-    return f"<div><h3>Confused {units}</h3>{_table(('Said', 'Heard', 'Times'), rows)}</div>" if rows else ""
+    header = *map(str.capitalize, scores.sides), "Times"
+    return f"<div><h3>Confused {units}</h3>{_table(header, rows)}</div>" if rows else ""
 
 
 def _clips(utterances: Sequence[Utterance]) -> str:

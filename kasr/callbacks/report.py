@@ -107,6 +107,8 @@ def _curves(lines: list[dict[str, Any]], metric: str) -> str:
     scores = {"bleu": "BLEU-4", "chrf": "chrF"}
     if metric not in scores:
         scores = {"wer": "Word error rate", "cer": "Character error rate"}
+    if any("val_top_1" in line for line in evaluations):
+        scores = {"top_1": "Top-1 accuracy", "top_5": "Top-5 accuracy"}
     speed = {"audio_seconds_per_second": "Seconds of audio per second"}
     if not any(line["audio_seconds_per_second"] for line in steps):
         speed = {"utterances_per_second": "Sentences per second"}
@@ -136,7 +138,7 @@ def _curves(lines: list[dict[str, Any]], metric: str) -> str:
         if key in ("wer", "cer"):
             axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         if key in ("loss", *scores) and axes.lines:
-            axes.legend(loc="lower right" if key in ("bleu", "chrf") else "upper right")
+            axes.legend(loc="lower right" if key in ("bleu", "chrf", "top_1", "top_5") else "upper right")
     buffer = io.StringIO()
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

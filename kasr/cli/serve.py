@@ -53,7 +53,7 @@ def serve(
     if not (is_loopback(host) or allow_anonymous):
         if wyoming is not None:
             raise click.UsageError(
-                f"Wyoming has no keys, so anyone who can reach {host} could use it. Add --allow-anonymous to accept that."
+                f"Wyoming has no keys, so anyone who can reach {host} could use it. --allow-anonymous accepts that."
             )
         if not api_key:
             raise click.UsageError(f"Other machines can reach {host}. Set KASR_API_KEY, or add --allow-anonymous.")

@@ -4,6 +4,7 @@ from kasr.data.audio import read_audio, wav_bytes
 from kasr.data.cache import ClipCache, cache_folder
 from kasr.data.clips import among, identities
 from kasr.data.corpus import Archive, Corpus
+from kasr.data.download import downloaded
 from kasr.data.loader import pad_rows
 from kasr.data.manifests import read_manifest
 from kasr.data.preparation import Prepared
@@ -34,6 +35,7 @@ __all__ = [
     "among",
     "cache_folder",
     "digest_of",
+    "downloaded",
     "identities",
     "measure",
     "names_data",

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from kasr.data.corpus import Archive, data_root
 from kasr.data.sources import open_corpus
-from kasr.errors import DataError, UsageError
+from kasr.errors import DataError, KasrError, UsageError
 from kasr.io import console, storage
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
@@ -55,6 +55,18 @@ def download(source: str, mirror: str | None = None) -> Path:
         raise DataError(f"{file_name}: {error} The download was discarded; try again.") from error
     partial.unlink()
     return corpus.home()
+
+
+def downloaded(url: str, size: int, remedy: str) -> Path:
+    """A single file, which is fetched into the user's cache once."""
+    path = storage.cache_folder("downloads") / hashlib.sha256(url.encode()).hexdigest()[:16] / url.rpartition("/")[2]
+    if not path.is_file():
+        try:
+            _fetch(url, partial := path.with_suffix(".partial"), size)
+        except DataError as error:
+            raise KasrError(f"{error} {remedy}") from error
+        partial.replace(path)
+    return path
 
 
 def _fetch(url: str, partial: Path, expected_size: int) -> None:

@@ -24,6 +24,12 @@ class SignedWord(Word):
 
 
 @dataclass(frozen=True)
+class RankedSign:
+    text: str
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Translation:
     """A translated sentence. `score` is what the search maximised. `words` is empty unless the input is signing.
 
@@ -35,6 +41,8 @@ class Translation:
     words: tuple[SignedWord, ...] = ()
     attention: np.ndarray | None = field(default=None, compare=False, repr=False)
     source: tuple[str, ...] = ()
+    #: For an isolated sign, the likeliest ones in order, starting with `text`.
+    alternatives: tuple[RankedSign, ...] = field(default=(), repr=False)
 
     def in_reading_order(self) -> list[SignedWord]:
         """Returns the words for subtitles. A translation reorders the signs, so the spans are sorted by time."""

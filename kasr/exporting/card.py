@@ -63,6 +63,8 @@ def _plain(text: str) -> str:
 
 
 def _test_score(test: Mapping[str, Any]) -> str:
+    if "top_1" in test:
+        return f"top-1 {test['top_1']:.1%}, top-5 {test['top_5']:.1%}"
     scores = [show(metric, test[metric]) for metric in ("bleu", "chrf", "wer") if test.get(metric) is not None]
     return ", ".join(filter(None, [show_commands(test), *scores, show_cer(test) if scores else ""]))
 

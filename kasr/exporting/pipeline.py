@@ -32,7 +32,7 @@ _TEXT_SUFFIXES = (".md", ".py", ".txt")
 #: What an export records of its test score. None of it holds text or the names of speakers.
 _TEST_FIGURES = (
     *("utterances", "words", "wer", "cer", "cer_without_diacritics", "bleu", "chrf", "trained_on", "synthetic"),
-    *("commands", "command_accuracy", "non_commands", "false_accepts", "model_labelled"),
+    *("commands", "command_accuracy", "non_commands", "false_accepts", "model_labelled", "top_1", "top_5"),
 )
 #: Exports of format 1 have no checksums.
 _FORMAT_1_SCRIPTS = {"transcribe.py": "175d2260"}

@@ -164,7 +164,7 @@ def _paired(reference: list[str], hypothesis: list[str]) -> list[tuple[str, str]
     return pairs
 
 
-def _commonest_confusions(pairs: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
+def commonest_confusions(pairs: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
     """`occurrences` counts what was said, heard rightly or not. An insertion has none."""
     counts, said = Counter(pairs), Counter[str]()
     for (reference, _), count in counts.items():
@@ -266,8 +266,8 @@ class Scores:
     def confusions(self) -> dict[str, list[dict[str, Any]]]:
         """The commonest substitutions, deletions and insertions, of `characters` and of `words`."""
         return {
-            "characters": _commonest_confusions(pair for each in self.transcribed for pair in each.character_pairs()),
-            "words": _commonest_confusions(pair for each in self.transcribed for pair in each.word_pairs()),
+            "characters": commonest_confusions(pair for each in self.transcribed for pair in each.character_pairs()),
+            "words": commonest_confusions(pair for each in self.transcribed for pair in each.word_pairs()),
         }
 
     @property

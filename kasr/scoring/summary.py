@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from kasr.scoring.isolated import IsolatedScores
 from kasr.scoring.scores import Scores, aligned
 from kasr.scoring.translation import TranslationScores
 from kasr.text import scripts
@@ -26,7 +27,13 @@ def _headline(name: str, scores: dict[str, Any]) -> str:
         )
     if commands := show_commands(scores):
         text += commands + ("" if scores["wer"] is None else "\n  ")
-    if scores["wer"] is None:
+    if "top_1" in scores:
+        interval = scores["wer_interval"] and [1 - each for each in reversed(scores["wer_interval"])]
+        text += f"top-1 {scores['top_1']:.2%}{_interval(interval)}, top-5 {scores['top_5']:.2%}"
+        text += f", on {scores['utterances']:,} clips"
+        if count := scores["unknown_signs"]:
+            text += f"\n  {count:,} of them show signs that the model was not trained on, and count as wrong."
+    elif scores["wer"] is None:
         text += "" if commands else "no row has a text"
     elif "characters" in scores and not task.endswith("gloss"):
         text += (
@@ -102,7 +109,8 @@ def _confusion_lines(confusions: Mapping[str, Any]) -> Iterator[str]:
             if row["count"] > 1
         ]
         if shown:
-            yield f"  confused {units} (said > heard): {', '.join(shown)}"
+            sides = (IsolatedScores if units == "signs" else Scores).sides
+            yield f"  confused {units} ({' > '.join(sides)}): {', '.join(shown)}"
 
 
 def _interval(ends: list[float] | None) -> str:
@@ -125,7 +133,7 @@ def summarize(name: str, scores: dict[str, Any], brief: bool = False) -> str:
             lines.append(f"  {len(speakers) - SPEAKERS_SHOWN} speakers did no worse; --json has them all")
         lines += _confusion_lines(scores.get("confusions", {}))
         sides, shown = (TranslationScores if "bleu" in scores else Scores).sides, list[tuple[str, Any]]()
-        for kind, example in reversed(scores["examples"].items()):
+        for kind, example in () if "top_1" in scores else reversed(scores["examples"].items()):
             if all(example != other for _, other in shown):
                 shown.append((kind, example))
         for kind, example in reversed(shown):

@@ -10,6 +10,7 @@ from keras import ops
 import kasr
 from kasr.data import pad_rows
 from kasr.data.signs.contracts import TAGS, TASKS
+from kasr.inference.translation.isolated import SignRecognizer
 from kasr.inference.translation.steps import encode, teacher_force
 from kasr.inference.translation.translator import Translator
 from kasr.nn import get_weights
@@ -28,6 +29,8 @@ def _inputs(job: Job, task: str) -> list[np.ndarray]:
 
 def _results(model: Any, task: str, inputs: list[np.ndarray]) -> list[list[float]]:
     """For each input, the best hypothesis's score and the loss of a fixed sentence."""
+    if isinstance(model, SignRecognizer):
+        return model.log_probs(inputs).tolist()
     found = model.with_decoding(extra_length=0).decode_with_references(task, inputs, [[3, 2]] * len(inputs))
     return [[translation.score, forced.loss] for translation, forced in found]
 
@@ -40,6 +43,8 @@ def _losses(job: Job, batch: dict[str, np.ndarray], seed: Any) -> list[Any]:
 
 def check_lengths(job: Job, folder: Path) -> None:
     model, longest = _model(job), _inputs(job, "sign2gloss")[-1]
+    if isinstance(model, SignRecognizer):
+        raise NotApplicable("the model pools its frames")
     for frames in (1, 2, 4, 5, 17):
         x, length = longest[None, :frames], np.array([frames], np.int32)
         if job.recipe.model.takes == "video":

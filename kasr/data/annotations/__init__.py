@@ -4,6 +4,7 @@ import contextlib
 import html
 import itertools
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -17,6 +18,8 @@ from kasr.data.annotations.textgrid import TextGrid
 from kasr.data.annotations.tiers import Segment, Tier, are_rivals, plausible
 from kasr.data.audio import decode
 from kasr.data.records import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Audio, Draft, Problem, Record, TierChoice
+from kasr.data.signs import poses
+from kasr.data.signs.inputs import FeatureFile
 from kasr.errors import DataError, UsageError, some_of
 from kasr.io import console
 from kasr.io.lines import numbered_lines
@@ -25,6 +28,7 @@ from kasr.io.remote import Location, locate
 #: Where a recording has several, the first of these is read.
 ANNOTATION_SUFFIXES = (".eaf", ".textgrid", ".srt", ".vtt")
 MAX_BYTES = 200_000_000
+_TRANSLATION = re.compile(r"translat|tradu|übersetz|free|text|sentence", re.IGNORECASE)
 #: A channel is a speaker's own if it has this many times the power of any other, in this many of their segments.
 OWN_CHANNEL_RATIO, SEGMENTS_COMPARED = 4.0, 8
 
@@ -81,6 +85,9 @@ def one_for_each_recording(names: Iterable[str]) -> list[str]:
 def read_annotations(path: Location) -> Iterator[Record | Problem]:
     """The utterances of every tier. `of_tiers` then keeps those of the right ones."""
     try:
+        if isinstance(path, Path) and (landmarks := path.with_suffix(poses.SUFFIX)).is_file():
+            yield from _signing(path, landmarks)
+            return
         file = Annotations.read(path)
     except DataError as error:
         yield Problem(str(path), None, str(error).removeprefix(str(path)).lstrip(": "))
@@ -99,9 +106,24 @@ def read_annotations(path: Location) -> Iterator[Record | Problem]:
             yield Record.speech(audio, segment.text, file=path, **more)
 
 
+def _signing(path: Path, landmarks: Path) -> Iterator[Record]:
+    """Each annotation is a row: of a sign or glosses, or of text if its tier is named as a translation."""
+    document, tiers = _parse(path)
+    origin = next((start for _, start in document.links()), 0.0) if document else 0.0
+    written = [each for each in tiers if each.written]
+    likely = [tier for tier in written if "gloss" in tier.name.lower()] or written
+    ambiguous = any(itertools.starmap(are_rivals, itertools.combinations(likely, 2)))
+    for tier in written:
+        target = "text" if document is None or _TRANSLATION.search(tier.name) else "gloss"
+        for start, end, text in (each for each in tier.written if each.end > each.start):
+            clip = FeatureFile(landmarks, None, round(start + origin, 6), round(end + origin, 6))
+            choice, name = TierChoice(tier.name, tier in likely, ambiguous), Path(str(clip)).name
+            yield Record(name, {"features": clip}, {target: text}, tier.speaker, str(path), tier=choice)
+
+
 def of_tiers(rows: Iterable[Record | Problem], patterns: Sequence[str], source: object) -> Iterator[Record | Problem]:
     """Keeps the rows of the tiers that the patterns name, or else of those that are plainly the transcript."""
-    seen, taken, clips = dict[str, Record](), dict[str, None](), set[tuple[Audio, str]]()
+    seen, taken, clips = dict[str, Record](), dict[str, None](), set[tuple[object, ...]]()
     for row in rows:
         if isinstance(row, Problem) or not row.tier:
             yield row
@@ -112,8 +134,8 @@ def of_tiers(rows: Iterable[Record | Problem], patterns: Sequence[str], source: 
         if row.tier.ambiguous and not patterns:
             raise _ambiguity(row, itertools.chain(seen.values(), rows))
         # A copy of a file with a tier added has the same rows as the original.
-        if (row.audio, row.text) not in clips:
-            clips.add((row.audio, row.text))
+        if (clip := (*row.inputs.values(), *row.targets.values())) not in clips:
+            clips.add(clip)
             taken[row.tier.name] = None
             yield row
     if seen and patterns and not taken:
@@ -131,7 +153,7 @@ def _ambiguity(first: Record, rows: Iterable[Record | Problem]) -> UsageError:
     examples: dict[str, str] = {}
     for row in rows:
         if isinstance(row, Record) and row.tier and row.file == first.file:
-            examples.setdefault(row.tier.name, row.text[:60])
+            examples.setdefault(row.tier.name, " ".join(row.targets.values())[:60])
     listed = some_of((f"{name}: {text}" for name, text in examples.items()), 30, "\n  ")
     return UsageError(
         f"{first.file}: several tiers may be the transcript. Name it with --tier or data.tier, "

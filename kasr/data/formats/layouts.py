@@ -16,7 +16,7 @@ from kasr.data.formats.parquet import read_parquet
 from kasr.data.formats.webdataset import TARRED_MANIFEST, read_shard, read_tarred
 from kasr.data.manifests import PATH_KEYS, speech_records
 from kasr.data.records import AUDIO_SUFFIXES, Audio, Problem, Record
-from kasr.data.signs.manifests import sign_records
+from kasr.data.signs.manifests import read_sign_folders, sign_clips, sign_records
 from kasr.data.tables import Table
 from kasr.errors import DataError, some_of
 from kasr.io import console
@@ -129,6 +129,8 @@ def _paired_splits(
         return {split: functools.partial(_read_annotated, folder, names)}
     if needs_text and any(pair_up(names)[0].values()):
         return {split: functools.partial(read_pairs, folder, names)}
+    if needs_text and (clips := sign_clips(names)):
+        return {split: functools.partial(read_sign_folders, folder, clips)}
     return {}
 
 
@@ -136,7 +138,7 @@ def _read_annotated(folder: Location, names: Sequence[str]) -> Iterator[Record |
     """A recording with no annotation file may have a text file. If not, it is waiting to be transcribed."""
     annotated = set()
     for row in read_files(folder / name for name in one_for_each_recording(names)):
-        annotated |= {str(row.audio.path)} if isinstance(row, Record) else set()
+        annotated |= {str(row.audio.path)} if isinstance(row, Record) and "audio" in row.inputs else set()
         yield row
     rest = {name: text for name, text in pair_up(names)[0].items() if str(folder / name) not in annotated}
     yield from read_pairs(folder, [name for pair in rest.items() if pair[1] for name in pair if name])

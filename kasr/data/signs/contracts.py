@@ -1,13 +1,19 @@
-"""The base classes for the plugins of a sign language recipe, and its two kinds of `features`."""
+"""The base classes for the plugins of a sign language recipe, and its kinds of `features`."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
+import itertools
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from kasr.contracts import Augmentation, Fraction, Inputs, Model
+from kasr.data.signs.poses import HAND_POINTS
 from kasr.errors import UsageError
 from kasr.recipe import BelowOne, listed
 from kasr.recipe.paths import RecipePath
@@ -58,8 +64,37 @@ class TranslationModel(SignModel):
         """The encoders that the model needs: `sign`, `text` or both."""
         return {"sign" if TASKS[task][0] == "sign" else "text" for task in self.tasks}
 
+    def check(self, recipe: Any) -> None:
+        super().check(recipe)
+        if getattr(recipe.features, "frames", None):
+            raise UsageError("features.frames: this is for isolated signs. A sentence keeps its own length.")
+
     def output_length(self, frames: int) -> int:
         return frames + 1
+
+
+class IsolatedModel(SignModel):
+    """Names the one sign in a clip. Its network maps (features [B, T, F], lengths [B]) to logits [B, classes]."""
+
+    task: ClassVar[str] = "isolated"
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "text": {"name": "labels"},
+        "features": {"name": "landmarks", "frames": 32},
+        "train": {"batch_size": 32},
+    }
+
+    tasks: tuple[Literal["sign2gloss"]] = ("sign2gloss",)
+    label_smoothing: BelowOne = 0.1
+
+    def check(self, recipe: Any) -> None:
+        super().check(recipe)
+        if recipe.text.name != "labels":
+            raise UsageError(f"text: {self.name} takes each gloss as one class. Set text: labels.")
+        if recipe.train.monitor in ("bleu", "chrf"):
+            raise UsageError("train.monitor: isolated signs are scored by loss, and by wer, which is 1 - top_1.")
+
+    def output_length(self, frames: int) -> int:
+        return 1
 
 
 class SignFeatures(Inputs):
@@ -84,6 +119,51 @@ class SignFeatures(Inputs):
 
     def timing(self, model: Model) -> tuple[int, float]:
         return 0, self.stride / self.frame_rate
+
+
+class Landmarks(SignFeatures):
+    """Points on the hands and the body, some of them missing. Indices count the points of a frame from 0."""
+
+    normalize: Literal["none", "utterance"] = "none"
+    deltas: bool = True
+
+    estimator: str | None = None
+    shape: tuple[PositiveInt, ...] | None = None
+    hands: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    steady_hands: bool | None = None
+    points: tuple[NonNegativeInt, ...] | None = None
+    shoulders: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    pairs: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
+    depth: bool = False
+    frames: int | None = Field(None, ge=2, le=1024)
+
+    @model_validator(mode="after")
+    def _check_points(self) -> Self:
+        if self.embedder:
+            raise ValueError("landmarks come from an estimator, not an embedder")
+        if self.estimator and not re.fullmatch(r"\w+|pose:[\w+ -]+", self.estimator):
+            raise ValueError("expected the name of an estimator, such as mediapipe_hands")
+        if self.shape:
+            if len(self.shape) < 2 or self.shape[-1] not in (2, 3) or (self.depth and self.shape[-1] < 3):
+                raise ValueError("expected a shape that ends in 2 or 3, and in 3 for depth")
+            ends = [start + HAND_POINTS - 1 for start in self.hands or ()]
+            named = [*ends, *(self.points or ()), *(self.shoulders or ()), *itertools.chain(*self.pairs)]
+            if max(named, default=0) >= (count := math.prod(self.shape[:-1])):
+                raise ValueError(f"this needs the point {max(named)}, and a frame has {count}")
+            if not (self.hands or self.other_points):
+                raise ValueError("it needs hands or points")
+        return self
+
+    @property
+    def hand_points(self) -> list[int]:
+        return [start + place for start in self.hands or () for place in range(HAND_POINTS)]
+
+    @property
+    def other_points(self) -> Sequence[int]:
+        """By default all the points, unless it is known which are the hands."""
+        if self.points is not None or self.hands:
+            return self.points or ()
+        return range(math.prod((self.shape or ())[:-1]))
 
 
 class VideoFrames(Inputs):
@@ -126,3 +206,32 @@ class FeatureAugmentation(Augmentation):
     @abstractmethod
     def apply(self, frames: np.ndarray, rng: np.random.Generator, progress: float) -> np.ndarray:
         """The changed frames [T, size]. `progress` goes from 0 to 1 over the run."""
+
+    def apply_to_landmarks(
+        self, points: np.ndarray, options: Landmarks, rng: np.random.Generator, progress: float
+    ) -> np.ndarray:
+        """The changed points [T, points, 2 or 3], where NaN is a missing one."""
+        return self.apply(points.reshape(len(points), -1), rng, progress).reshape(-1, *points.shape[1:])
+
+
+class LandmarkAugmentation(FeatureAugmentation):
+    """One that needs to know the points."""
+
+    def apply(self, frames: np.ndarray, rng: np.random.Generator, progress: float) -> np.ndarray:
+        raise UsageError(f"augment: {self.name} is for features: landmarks.")
+
+
+class Estimator(ABC):
+    """Finds landmarks in videos. `weights` is a file of the user's, in place of those that it would download."""
+
+    #: The shape of one frame's points, and the keys of `features` that say which is which.
+    roles: ClassVar[Mapping[str, Any]]
+    #: The pairs of points that a drawing joins.
+    bones: ClassVar[Sequence[tuple[int, int]]] = ()
+
+    def __init__(self, weights: Path | None = None) -> None:
+        self.weights = weights
+
+    @abstractmethod
+    def tracker(self) -> AbstractContextManager[Callable[[np.ndarray], np.ndarray]]:
+        """For one video: a function from each RGB picture in turn to its points, with x and y from 0 to 1."""

@@ -1,6 +1,7 @@
-"""Sign features in `.npy` and HDF5 files."""
+"""Sign features and landmarks in `.npy`, HDF5 and `.pose` files."""
 
 import functools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -11,23 +12,36 @@ from typing import Any
 import numpy as np
 
 from kasr.data.records import Dataset, Record, digest_of
+from kasr.data.signs import poses
 from kasr.data.signs.video import natural_order
 from kasr.errors import DataError, require_packages, some_of
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+FEATURE_SUFFIXES = (".npy", poses.SUFFIX, *HDF5_SUFFIXES)
 #: The limits for one sentence. Attention's memory grows with the square of the number of frames.
 MAX_FRAMES, MAX_VALUES = 8192, 2**25
 
 
 @dataclass(frozen=True, slots=True)
 class FeatureFile:
-    """A `.npy` file, or `key` of an HDF5 file, which may hold augmented copies as `key_0`, `key_1` and so on."""
+    """A `.npy` or `.pose` file, or `key` of an HDF5 file, which may hold augmented copies as `key_0` and so on.
+
+    A segment lasts from `start` to `end`, in seconds. Only a `.pose` file knows its own `frame_rate`.
+    """
 
     path: Path
     key: str | None = None
+    start: float | None = None
+    end: float | None = None
+    frame_rate: float | None = None
 
     def __str__(self) -> str:
-        return str(self.path) + ("" if self.key is None else f":{self.key}")
+        key, start = "" if self.key is None else f":{self.key}", "" if self.start is None else f"@{self.start:g}"
+        return f"{self.path}{key}{start}"
+
+    @property
+    def poses(self) -> poses.Poses | None:
+        return poses.read_poses(self.path) if self.path.suffix.lower() == poses.SUFFIX else None
 
 
 class _Hdf5:
@@ -73,6 +87,8 @@ def _copies(features: FeatureFile | np.ndarray) -> list[Any]:
     if isinstance(features, np.ndarray):
         return [features]
     path, key = features.path, features.key
+    if found := features.poses:
+        return [found.points]
     if key is None:
         if path.suffix.lower() in HDF5_SUFFIXES:
             raise DataError(f"{path}: an HDF5 file holds many sentences. Give the row a key.")
@@ -92,26 +108,60 @@ def _copies(features: FeatureFile | np.ndarray) -> list[Any]:
         raise DataError(f"{features}: this cannot be read ({error}).") from error
 
 
+def _is_landmarks(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 2 and shape[-1] in (2, 3)
+
+
+def _segment(features: FeatureFile | np.ndarray, frames: int) -> slice:
+    if isinstance(features, np.ndarray) or features.start is None:
+        return slice(0, frames)
+    rate = found.frame_rate if (found := features.poses) else features.frame_rate or 0
+    first, after = round(features.start * rate), frames if features.end is None else round(features.end * rate)
+    if first >= frames or after > frames + 2:
+        raise DataError(
+            f"{features}: that is not inside its {frames:,} frames at {rate:g} a second. "
+            "Correct the times, or remove them if the file is already cut."
+        )
+    return slice(first, min(frames, max(after, first + 1)))
+
+
 def _read(array: Any, features: FeatureFile | np.ndarray) -> np.ndarray:
+    """Landmarks are flattened, and keep NaN for a missing point."""
     name = "The array" if isinstance(features, np.ndarray) else features
     shape: Any = getattr(array, "shape", None) or ()
-    if len(shape) != 2 or not all(shape) or array.dtype.kind not in "fiub":
-        raise DataError(f"{name}: expected numbers of the shape (frames, size), found the shape {shape}.")
-    if shape[0] > MAX_FRAMES:
-        raise DataError(f"{name} has {shape[0]:,} frames, and the limit is {MAX_FRAMES:,}. Cut it into sentences.")
-    if shape[0] * shape[1] > MAX_VALUES:
-        raise DataError(f"{name} has {shape[0] * shape[1]:,} values, and the limit is {MAX_VALUES:,}. Use fewer.")
+    if not (len(shape) == 2 or _is_landmarks(shape)) or not all(shape) or array.dtype.kind not in "fiub":
+        raise DataError(
+            f"{name}: expected numbers of the shape (frames, size) or (frames, ..., points, 2 or 3), "
+            f"found the shape {shape}."
+        )
+    segment = _segment(features, shape[0])
+    frames, size = segment.stop - segment.start, math.prod(shape[1:])
+    if frames > MAX_FRAMES:
+        raise DataError(f"{name} has {frames:,} frames, and the limit is {MAX_FRAMES:,}. Cut it into sentences.")
+    if frames * size > MAX_VALUES:
+        raise DataError(f"{name} has {frames * size:,} values, and the limit is {MAX_VALUES:,}. Use fewer.")
     try:
         with np.errstate(over="ignore"):
-            values = np.array(array, np.float32)
+            values = np.array(array[segment], np.float32)
     except OSError as error:
         raise DataError(f"{name}: this cannot be read ({error}).") from error
-    if not (finite := np.isfinite(values).all(1)).all():
+    if _is_landmarks(shape):
+        # Many tools write zeros for a point that they did not find.
+        values[~(np.isfinite(values).all(-1) & values.any(-1))] = np.nan
+        if np.isnan(values).all():
+            raise DataError(f"{name}: no point was found in any frame. Check that the signer is in the picture.")
+    elif not (finite := np.isfinite(values).all(1)).all():
         raise DataError(
             f"{name} has values that are not finite, in {np.count_nonzero(~finite):,} of its {len(values):,} frames. "
-            "Fill in the missing ones."
+            "Fill in the missing ones. If they are landmarks, save them as (frames, points, 2 or 3)."
         )
-    return values
+    return values.reshape(frames, size)
+
+
+def landmark_shape(features: FeatureFile | np.ndarray) -> tuple[int, ...] | None:
+    """The shape of one frame, if the features are landmarks."""
+    shape = getattr(_copies(features)[0], "shape", None) or ()
+    return tuple(shape[1:]) if _is_landmarks(shape) else None
 
 
 def read_features(features: FeatureFile | np.ndarray, copy: int = 0) -> np.ndarray:

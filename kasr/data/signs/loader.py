@@ -9,7 +9,7 @@ import numpy as np
 from kasr.data.batching import Batches
 from kasr.data.loader import pad_rows
 from kasr.data.records import Record
-from kasr.data.signs.contracts import TASKS
+from kasr.data.signs.contracts import TASKS, Landmarks
 from kasr.data.signs.preparation import SignExample
 from kasr.recipe import Recipe
 from kasr.text.joint import END, JointTokenizer
@@ -71,10 +71,7 @@ class SignLoader(Batches):
         }
         labels = _NO_TOKENS
         if _group(example.tasks[0]) == "sign":
-            values["sign"] = self._read(example.record, rng)
-            for augmentation in recipe.augment:
-                if rng.uniform() < augmentation.p:
-                    values["sign"] = augmentation.apply(values["sign"], rng, self.progress(step)).astype(np.float32)
+            values["sign"] = self._augmented(self._read(example.record, rng), rng, self.progress(step))
             labels = values.get("gloss", labels)
             if getattr(recipe.model, "ctc_merge_repeats", False):
                 labels = np.array([label for label, _ in itertools.groupby(labels)], np.int32)
@@ -82,6 +79,16 @@ class SignLoader(Batches):
             (task, values[TASKS[task][0]], values[TASKS[task][1]], _NO_TOKENS if position else labels)
             for position, task in enumerate(example.tasks)
         ]
+
+    def _augmented(self, x: np.ndarray, rng: np.random.Generator, progress: float) -> np.ndarray:
+        recipe: Any = self.recipe
+        for augmentation in (each for each in recipe.augment if rng.uniform() < each.p):
+            if isinstance(options := recipe.features, Landmarks) and options.shape:
+                x = augmentation.apply_to_landmarks(x.reshape(len(x), -1, options.shape[-1]), options, rng, progress)
+            else:
+                x = augmentation.apply(x, rng, progress)
+            x = x.reshape(len(x), -1).astype(np.float32)
+        return x
 
 
 def _group(task: str) -> str:

@@ -5,12 +5,13 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kasr.data.manifests import PATH_KEYS, segment_in
-from kasr.data.records import Problem, Record
+from kasr.data.manifests import PATH_KEYS, seconds_in, segment_in
+from kasr.data.records import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Problem, Record
+from kasr.data.signs import poses
 from kasr.data.signs.inputs import FeatureFile, hdf5_keys
 from kasr.data.signs.video import VideoSegment
 from kasr.data.tables import Rows, Table, records_of, split_in
@@ -24,14 +25,34 @@ from kasr.text.joint import EXTRA, desegment
 _ALIASES = {"gloss": "orth", "text": "translation"}
 _SIGN_KEYS = {"features", "video", "gloss", "orth", "source"}
 _PHOENIX_FRAMES = Path("features", "fullFrame-210x260px")
+_CLIP_SUFFIXES = (".npy", poses.SUFFIX, *VIDEO_SUFFIXES, ".webm")
 _INDEXED = re.compile(r"(-1|\d+)(?:\s+(.*)|$)")
 
 
 def names_data(source: str) -> bool:
     """Whether a command's INPUT is DATA, rather than one video or file of features."""
+    if os.path.isdir(source):
+        return any(path.name.lower().endswith((*_CLIP_SUFFIXES, ".eaf")) for path in Path(source).rglob("*"))
     if os.path.exists(source):
-        return source.lower().removesuffix(".gz").endswith((".jsonl", ".json", ".ndjson", ".csv", ".tsv"))
-    return bool(parallel_files(source)) or names_corpus(source)
+        return source.lower().removesuffix(".gz").endswith((".jsonl", ".json", ".ndjson", ".csv", ".tsv", ".eaf"))
+    return bool(parallel_files(source)) or names_corpus(source) or os.path.isdir(source.rpartition(":")[0])
+
+
+def sign_clips(names: Sequence[str]) -> list[str]:
+    """Of a folder's files, the clips that are laid out as `SIGN/clip`. Landmarks come before the videos behind them."""
+    if any(name.lower().endswith(AUDIO_SUFFIXES) and not name.lower().endswith(".webm") for name in names):
+        return []
+    clips = [name for name in names if name.count("/") == 1 and name.lower().endswith(_CLIP_SUFFIXES)]
+    return [name for name in clips if name.lower().endswith(_CLIP_SUFFIXES[:2])] or clips
+
+
+def read_sign_folders(folder: Location, clips: Sequence[str]) -> Iterator[Record]:
+    if not isinstance(folder, Path):
+        raise DataError(f"{folder}: sign language is read from local files only. Copy it here, or mount the bucket.")
+    for name in clips:
+        path, is_video = folder / name, not name.lower().endswith(_CLIP_SUFFIXES[:2])
+        inputs: dict[str, Any] = {"video": path} if is_video else {"features": FeatureFile(path)}
+        yield Record(name, inputs, {"gloss": name.partition("/")[0]}, file=str(path))
 
 
 def read_sign_manifest(path: Path) -> Iterator[Record | Problem] | None:
@@ -65,7 +86,7 @@ def _records(rows: Rows, path: Location) -> Iterator[Record | Problem]:
         # With features, start and end times only say where they came from, unless rows use them to divide one array.
         times = tuple(row.get(key) for key in ("start", "end", "offset"))
         if "features" in record.inputs and segments.setdefault(record.inputs["features"], times) != times:
-            raise ValueError("features cannot be cut by time, and another row has this array. Save one per sentence.")
+            raise ValueError("features cannot be cut by time without a frame_rate, and another row has this array.")
         return [record]
 
     return records_of(rows, path, read)
@@ -85,8 +106,12 @@ def _record(row: dict[str, Any], path: Path, line: int) -> Record:
     targets = {key: value for key, value in {"gloss": _text(row, "gloss"), "text": "".join(texts[:1])}.items() if value}
     features, video = (_text(row, key).replace("\\", "/") for key in ("features", "video"))
     inputs: dict[str, Any] = {}
+    rate = None
     if features:
-        inputs["features"] = FeatureFile(path.parent / features, _text(row, "key") or None)
+        rate = seconds_in(row.get("frame_rate"), "frame_rate")
+        start, duration = segment_in(row) if rate or features.lower().endswith(poses.SUFFIX) else (None, None)
+        segment = (start, duration and start + duration, rate) if start is not None else ()
+        inputs["features"] = FeatureFile(path.parent / features, _text(row, "key") or None, *segment)
     elif "orth" in row and "name" in row:
         inputs |= _phoenix_video(path, _text(row, "name"))
     elif video:
@@ -105,7 +130,7 @@ def _record(row: dict[str, Any], path: Path, line: int) -> Record:
     if cleanup not in (None, "phoenix"):
         raise ValueError(f"expected phoenix as cleanup, found {cleanup!r}.")
     rest = {"references": tuple(texts[1:]), "spans": spans or None, "split": split_in(row), "cleanup": cleanup}
-    return Record(name, inputs, targets, speaker, str(path), line, **rest)  # type: ignore[arg-type]
+    return Record(name, inputs, targets, speaker, str(path), line, frame_rate=rate, **rest)  # type: ignore[arg-type]
 
 
 def _phoenix_video(path: Path, name: str) -> dict[str, Path]:

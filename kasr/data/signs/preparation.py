@@ -9,14 +9,15 @@ from typing import Any
 
 from kasr.data.preparation import Prepared, filter_lengths
 from kasr.data.records import Dataset, Problem, Record
-from kasr.data.signs.contracts import TASKS, SignFeatures
+from kasr.data.signs.contracts import TASKS, Landmarks, SignFeatures
 from kasr.data.signs.inputs import check_sizes, common_size
+from kasr.data.signs.landmarks import described, is_estimator, require_layout
 from kasr.data.splits import divide
 from kasr.errors import DataError, KasrError, UsageError
 from kasr.recipe import Recipe
 from kasr.runs import Bundle, Run, model_folder
 from kasr.text import normalize
-from kasr.text.joint import EXTRA, UNKNOWN
+from kasr.text.joint import EXTRA, UNKNOWN, JointTokenizer
 
 #: The limit for one sentence.
 MAX_TOKENS = 2048
@@ -61,7 +62,7 @@ def scored_task(dataset: Dataset, tasks: Collection[str], signs: Collection[str]
 def _missing_for(task: str, records: Sequence[Record]) -> str:
     source, target = TASKS[task]
     if source == "sign" and any("video" in record.inputs and target in record.targets for record in records):
-        return "a video needs an embedder. Train one such as phoenix_smkd, and set features.embedder to it."
+        return "a video needs an embedder or an estimator. Set features.embedder, or features.estimator for landmarks."
     return f"it needs {'features or a video' if source == 'sign' else source}, with {target}."
 
 
@@ -85,9 +86,11 @@ def prepare_signs(recipe: Recipe, tokenizer: Any = None, earlier: Run | None = N
     features, signs = recipe.features, {"video"}
     if isinstance(features, SignFeatures):
         features = _derived_features(features, train)
-        signs = {"features", "video"} if features.embedder else {"features"}
+        takes_video = features.embedder or is_estimator(getattr(features, "estimator", None))
+        signs = {"features", "video"} if takes_video else {"features"}
         for dataset in (train, *divided.scored_sets):
             check_sizes(dataset, features.size)
+            _check_layouts(dataset, features)
     tasks = _tasks(recipe, train, signs, notes)
     if (wanted := recipe.decode.task) and wanted not in tasks:
         served = any(wanted in tasks_of(record, signs) for record in train.records)
@@ -124,13 +127,14 @@ def prepare_signs(recipe: Recipe, tokenizer: Any = None, earlier: Run | None = N
     notes.append(
         f"Tasks: {', '.join(f'{task} ({counts[task]:,} rows)' for task in tasks)}; {tokenizer.blank_id:,} tokens."
     )
-    if unknown := sum(UNKNOWN in tokenizer.encode(" ".join(each.texts.values())) for each in examples):
+    is_joint = isinstance(tokenizer, JointTokenizer)
+    if unknown := is_joint and sum(UNKNOWN in tokenizer.encode(" ".join(each.texts.values())) for each in examples):
         notes.append(f"{unknown:,} training rows have <unk>. Check text.vocabulary, and text.normalize.case.")
 
     derived = {
         "model": recipe.model.model_copy(update={"tasks": tasks}),
         "features": features if reads_signs else features.model_copy(update={"size": None, "embedder": None}),
-        "text": recipe.text.model_copy(update={"vocabulary": None, "codes": None}),
+        "text": recipe.text.model_copy(update={"vocabulary": None, "codes": None} if is_joint else {}),
     }
     return Prepared(**vars(divided), tokenizer=tokenizer, clips=clips, examples=examples, derived=derived)
 
@@ -142,6 +146,8 @@ def too_many_tokens(record: Record, texts: Iterable[str], tokenize: Callable[[st
 
 
 def _derived_features(features: SignFeatures, train: Dataset) -> SignFeatures:
+    if isinstance(features, Landmarks):
+        return described(features, train.records)
     if not features.embedder:
         return features.model_copy(update={"size": features.size or common_size(train.records)})
     folder, bundle = embedder_bundle(features.embedder)
@@ -149,6 +155,18 @@ def _derived_features(features: SignFeatures, train: Dataset) -> SignFeatures:
     if features.size not in (None, size):
         raise UsageError(f"features.size: the embedder gives {size} values a frame, found {features.size}. Remove it.")
     return features.model_copy(update={"embedder": folder, "size": size, "frame_rate": 1 / bundle.frame_seconds})
+
+
+def _check_layouts(dataset: Dataset, features: SignFeatures) -> None:
+    kept = []
+    for record in dataset.records:
+        try:
+            if "features" in record.inputs:
+                require_layout(record.inputs["features"], features)
+            kept.append(record)
+        except DataError as error:
+            dataset.problems.append(record.problem(str(error)))
+    dataset.records[:] = kept
 
 
 def _tasks(recipe: Recipe, train: Dataset, signs: Collection[str], notes: list[str]) -> tuple[str, ...]:

@@ -85,23 +85,34 @@ def measure_video(video: Video) -> tuple[int, float, int]:
 def read_video(video: Video, size: int, frame_rate: float) -> np.ndarray:
     """uint8 [T, size, size, 3], as a player shows it. A file's frames are dropped or repeated to match `frame_rate`."""
     require_packages("Reading video frames", "PIL")
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     def square(image: Any) -> np.ndarray:
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+        return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
-    if isinstance(video, Path) and (images := _images(video)):
-        _check_length(video, len(images), len(images) / FOLDER_FRAME_RATE)
-        frames = []
-        for file in images:
-            with _image(file) as image:
-                frames.append(square(ImageOps.exif_transpose(image)))
-        return np.stack(frames)
+    if isinstance(video, Path) and _images(video):
+        return np.stack(map_pictures(video, lambda picture: square(Image.fromarray(picture))))
     frames, times, end = _decoded(video, lambda frame, packet: _upright(square(frame.to_image()), frame))
     wanted = times[0] + (np.arange(max(1, round((end - times[0]) * frame_rate))) + 0.5) / frame_rate
     return np.stack([frames[index] for index in np.searchsorted(times, wanted, "right") - 1])
+
+
+def map_pictures(video: Video, keep: Callable[[np.ndarray], Any]) -> list[Any]:
+    """What `keep` makes of each upright RGB picture in turn, at the video's own size and frame rate."""
+    if not (isinstance(video, Path) and (images := _images(video))):
+        return _decoded(video, lambda frame, packet: keep(_upright(frame.to_ndarray(format="rgb24"), frame)))[0]
+    _check_length(video, len(images), len(images) / FOLDER_FRAME_RATE)
+    return [keep(_picture(file)) for file in images]
+
+
+def _picture(file: Path) -> np.ndarray:
+    with _image(file) as image:
+        from PIL import Image, ImageOps
+
+        image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return np.asarray(image.convert("RGB"))
 
 
 @contextlib.contextmanager

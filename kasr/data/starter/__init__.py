@@ -20,7 +20,7 @@ from kasr.data.starter import transcripts
 from kasr.data.starter.estimates import about_costs
 from kasr.data.starter.pretrained import Start, fine_tuning_sections, merged, named_start, offered_starts
 from kasr.data.starter.scratch import scratch_sections
-from kasr.data.starter.signs import sign_sections
+from kasr.data.starter.signs import is_isolated, sign_sections
 from kasr.errors import DataError, UsageError
 from kasr.io.remote import is_url
 from kasr.recipe import gpu_name, yaml12
@@ -107,7 +107,9 @@ class Starter:
         dataset = self.dataset
         if not self.is_speech:
             signs = {"data": self._data_section(), **sign_sections(self.source, dataset)}
-            return Draft(_as_yaml(f"{len(dataset.records):,} sentences", signs))
+            return Draft(
+                _as_yaml(f"{len(dataset.records):,} {'clips' if is_isolated(dataset.records) else 'sentences'}", signs)
+            )
         hours, longest, (text, why) = dataset.hours, self._require_utterances(), self.tokens
         data, about_data = self._data_section()
         data |= {"max_seconds": longest, "cache": "memory" if hours <= MEMORY_CACHE_UP_TO_HOURS else "none"}

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kasr.data import HDF5_SUFFIXES, FeatureFile, measure, names_data, read_source
+from kasr.data.records import VIDEO_SUFFIXES
 from kasr.data.signs.contracts import TASKS
-from kasr.data.signs.inputs import hdf5_keys
+from kasr.data.signs.inputs import FEATURE_SUFFIXES, hdf5_keys
 from kasr.data.signs.manifests import read_lines, without_indices
 from kasr.data.splits import require_no_problems
 from kasr.decoding import Translation
@@ -69,7 +70,7 @@ def sentences_in(source: str, model: Translator, task: str | None) -> Sentences:
 
 def _holds_text(path: Path) -> bool:
     """Glosses come under any suffix. Videos and features have zero bytes early on, as only UTF-16 text does."""
-    if not path.is_file() or path.suffix.lower() in (".npy", ".mp4", ".mov", ".avi", ".mkv", ".webm", *HDF5_SUFFIXES):
+    if not path.is_file() or path.suffix.lower() in (*FEATURE_SUFFIXES, *VIDEO_SUFFIXES, ".webm"):
         return False
     with path.open("rb") as file:
         start = file.read(1024)

@@ -22,6 +22,7 @@ from kasr.io import console
 from kasr.recipe.loading import check_decode, stored_decode
 from kasr.recipe.schema import SignDecode
 from kasr.runs import Bundle
+from kasr.scoring import Scores
 from kasr.scoring.translation import Sentence, TranslationScores, clean_phoenix, compare_all, overlap
 from kasr.text import normalize
 from kasr.text.joint import END, EXTRA, JointTokenizer, desegment
@@ -67,11 +68,11 @@ class Translator(InferenceModel):
     def decode(self, task: str, inputs: Sequence[np.ndarray]) -> list[Translation]:
         """Translates one batch of network inputs."""
 
-    @abstractmethod
     def decode_with_references(
         self, task: str, inputs: Sequence[np.ndarray], references: Sequence[list[int]]
     ) -> list[tuple[Translation, ReferenceScore]]:
         """Translates a batch without word times or attention, and scores each reference by teacher forcing."""
+        raise NotImplementedError
 
     @property
     def beam(self) -> int:
@@ -156,7 +157,7 @@ class Translator(InferenceModel):
         except DataError as error:
             raise DataError(str(record.problem(str(error)))) from error
 
-    def score(self, dataset: Dataset) -> TranslationScores:
+    def score(self, dataset: Dataset) -> Scores:
         task, records = self.task_for(dataset), dataset.records
         source, target = TASKS[task]
         sizes = [each.shape[0] if source == "sign" else len(source_of(each, task).split()) for each in records]
@@ -223,4 +224,4 @@ def _is_signing(source: Any) -> bool:
     """A str is a sentence unless it names a file, or looks as if it were meant to."""
     if not isinstance(source, str):
         return True
-    return os.path.exists(source) or re.fullmatch(r"\S+\.(npy|mp4|mov|avi|mkv|webm|png|jpg)", source) is not None
+    return os.path.exists(source) or re.fullmatch(r"\S+\.(npy|pose|mp4|mov|avi|mkv|webm|png|jpg)", source) is not None

@@ -144,7 +144,8 @@ def _port_instructions(bundle: Bundle) -> list[str]:
         size = fixed["inputs"]["samples"]["shape"][1]
         use = "It is `stream`, with `final` as 0 or 1."
         if "final" not in fixed["inputs"]:
-            use = f"Pad a clip of up to {size / bundle.sample_rate:g} s with zeros, and give its samples' count in `length`."
+            seconds = size / bundle.sample_rate
+            use = f"Pad a clip of up to {seconds:g} s with zeros, and give its number of samples as `length`."
             use += " The first `length` frames that come out are its own. Cut a longer recording in its pauses."
         lines += [f"For an app, `fixed` has static shapes and only float32 and int32. {use}", ""]
     if tolerance := (bundle.export or {}).get("reference_tolerance"):

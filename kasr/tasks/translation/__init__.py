@@ -43,7 +43,7 @@ class TranslationTask(Task):
         def read(record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
             copy = int(rng.integers(2**31)) if rng else 0
             if "video" in record.inputs:
-                return model.embedding.cached(record.inputs["video"], copy % features.copies)
+                return read_features(model.embedding.cached(record.inputs["video"], copy % features.copies))
             return read_features(record.inputs["features"], copy)
 
         if signed and features.normalize == "global" and not any(name.startswith("front_end/") for name in loaded):
@@ -55,7 +55,13 @@ class TranslationTask(Task):
         return {"verification": verification.verify(source, export, records, exporter)}
 
     def describe(self, export: Bundle) -> Description:
-        return Description(_findings(export), _instructions(export))
+        return Description(_findings(export), [*_instructions(export), *self.about_input(export), ""])
+
+    def about_input(self, export: Bundle) -> list[str]:
+        if not (shape := export.features.get("shape")):
+            return []
+        source = f" from `{estimator}`" if (estimator := export.features["estimator"]) else ""
+        return [f"A frame of `features` is the raw points{source}, shaped {shape} and flattened. A missing one is NaN."]
 
 
 def _findings(bundle: Bundle) -> list[str]:
@@ -86,5 +92,4 @@ def _instructions(bundle: Bundle) -> list[str]:
         "with that `memory` and `length`, from `position` 0. Give it each hypothesis's latest token, and store the",
         "`entry` that it returns at `cache[:, :, position]`; places from `position` on are ignored.",
         f"Stop at the token {END}, and join a token that ends in `{CONTINUATION}` to the next.",
-        "",
     ]

@@ -1,58 +1,21 @@
 """A translation model behind its front end, with its losses and the signatures that runners and exports call."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kasr.nn import backend  # isort: skip
-import keras
 import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.data.signs.contracts import TAGS, TASKS, SignFeatures, TranslationModel
-from kasr.nn import Losses, Network, Signature, Tensors, ctc_loss, mask_padding, spec, valid_frames
-from kasr.nn.front_end import Normalizer
+from kasr.nn import Losses, Network, Signature, Tensors, ctc_loss, spec, valid_frames
 from kasr.nn.signatures import SignatureRunner, pad_to_bucket
+from kasr.tasks.translation.front_end import SignFrontEnd
 
-VARIANCE_EPSILON = 1e-6
 #: Extra translation text shares the loss of gloss2text.
 _LOSS_OF = {task: task for task in TASKS} | {"text2text": "gloss2text"}
-
-
-class SignFrontEnd(keras.layers.Layer):
-    """Adds deltas, normalises, and stacks neighbouring frames, repeating a sentence's own first and last."""
-
-    def __init__(self, options: SignFeatures, **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
-        self.options, self.channels = options, (options.size or 0) * (1 + options.deltas)
-        self.normalizer = Normalizer(
-            options.normalize, self.channels, VARIANCE_EPSILON, name="normalizer", dtype="float32"
-        )
-
-    def build(self, x_shape: Any) -> None:
-        """The normaliser builds itself when first called."""
-
-    def adapt(self, sentences: Iterable[np.ndarray]) -> None:
-        self.normalizer.adapt(self._with_deltas(each[None], np)[0] for each in sentences)
-
-    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x, _ = self.normalizer(mask_padding(self._with_deltas(x), lengths), lengths)
-        stack, stride = self.options.stack, self.options.stride
-        if stack > 1:
-            rows, frames, _ = ops.shape(x)
-            around = np.arange(stack, dtype=np.int32) - (stack - stride) // 2
-            windows = ops.arange(0, frames, stride, "int32")[:, None] + around
-            places = ops.maximum(ops.minimum(ops.reshape(windows, (1, -1)), lengths[:, None] - 1), 0)
-            x = ops.take(
-                ops.reshape(x, (-1, self.channels)), places + ops.arange(rows, dtype="int32")[:, None] * frames, 0
-            )
-            x, lengths = ops.reshape(x, (rows, -1, stack * self.channels)), (lengths + stride - 1) // stride
-        return mask_padding(x, lengths), lengths
-
-    def _with_deltas(self, x: Tensor, library: Any = ops) -> Tensor:
-        join = library.concatenate
-        return join([x, x - join([x[:, :1], x], 1)[:, :-1]], 2) if self.options.deltas else x
 
 
 class TranslationNetwork(Network):
@@ -163,7 +126,7 @@ class KerasRunner(SignatureRunner):
         outputs = {name: x[: len(inputs["length"])] for name, x in super().call(signature, **padded).items()}
         if signature == "step":
             return outputs | {"attention": outputs["attention"][:, :, : inputs["memory"].shape[1]]}
-        return {name: x if name == "length" else x[:, : outputs["length"].max()] for name, x in outputs.items()}
+        return {name: x if x.ndim < 3 else x[:, : outputs["length"].max()] for name, x in outputs.items()}
 
 
 def smoothed_cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:

@@ -1,6 +1,6 @@
 """Translates with the model in this folder: python translate.py [--task TASK] INPUT...
 
-An INPUT is a .npy file of sign features, or a sentence. It needs only NumPy and LiteRT (pip install numpy
+An INPUT is a .npy file of sign features or landmarks, or a sentence. It needs only NumPy and LiteRT (pip install numpy
 ai-edge-litert). Its search is greedy, as that of `kasr translate --beam 1` is.
 """
 
@@ -67,6 +67,10 @@ def encode_text(text: str, tokens: list[str], codes: list[str]) -> list[int]:
 def search(interpreter: Interpreter, x: np.ndarray, task: str, extra_length: int) -> list[int]:
     signature, name = ("encode_sign", "features") if x.ndim > 1 else ("encode_text", "tokens")
     length, tag = np.array([len(x)], np.int32), np.array([task.endswith("text")], np.int32)
+    if "classify" in interpreter.get_signature_list():
+        return [
+            int(interpreter.get_signature_runner("classify")(features=x[None], length=length)["log_probs"].argmax())
+        ]
     encoded = interpreter.get_signature_runner(signature)(**{name: x[None]}, length=length, tag=tag)
     step, given = interpreter.get_signature_runner("step"), {key: encoded[key] for key in ("memory", "length")}
     limit, found = int(encoded["length"][0]) - 1 + extra_length, [PAD]
@@ -96,17 +100,20 @@ def main() -> None:
     parser.add_argument("--task", choices=settings["model"]["tasks"])
     parser.add_argument("inputs", nargs="+", metavar="INPUT")
     arguments, interpreter = parser.parse_args(), Interpreter(model_content=read("model.tflite", settings))
-    tokens, codes = (read(name, settings).decode().split("\n") for name in ("tokens.txt", "codes.txt"))
+    tokens = read("tokens.txt", settings).decode().split("\n")
     for source in arguments.inputs:
         signed, chosen = source.lower().endswith(".npy"), arguments.task or settings["decode"].get("task")
         tasks = [task for task in settings["model"]["tasks"] if task.startswith("sign") == signed]
         if not tasks or (arguments.task and chosen not in tasks):
             sys.exit(f"{source}: this needs {'a sentence' if signed else 'a .npy file'}.")
-        task = chosen if chosen in tasks else min(tasks, key=lambda each: not each.endswith("2text"))
+        task = chosen if chosen in tasks else tasks[0]
         try:
             if signed:
                 x = np.atleast_2d(np.load(source)).astype(np.float32)
+                if x.ndim > 2:  # Landmarks, where zeros may stand for a missing point.
+                    x = np.where(x.any(-1, keepdims=True), x, np.float32("nan")).reshape(len(x), -1)
             else:
+                codes = read("codes.txt", settings).decode().split("\n")
                 text = normalised(source, settings["text"]["normalize"])
                 x = np.array(encode_text("<aug> " * (task == "text2text") + text, tokens, codes), np.int32)
             found = search(interpreter, x, task, settings["decode"]["extra_length"]) if source.strip() else []

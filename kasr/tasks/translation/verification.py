@@ -14,6 +14,7 @@ from kasr.data.signs.preparation import tasks_of
 from kasr.errors import ExportError
 from kasr.inference.translation.attention import AttentionTranslator
 from kasr.inference.translation.steps import teacher_force
+from kasr.inference.translation.translator import Translator
 from kasr.io import console
 from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_float_match, require_int8_match
 from kasr.text.joint import END
@@ -41,7 +42,7 @@ def verify(
     for task in source.tasks:
         rows = [record for record in records if task in tasks_of(record, source.signs)]
         rows = [rows[round(place)] for place in np.linspace(0, len(rows) - 1, min(len(rows), MAX_SENTENCES))]
-        for x in _noise(source, task):
+        for x in noise_for(source, task):
             everything += _compare(brief_source, brief_export, task, [x], ["noise"], exporter)
         results: list[_Compared] = []
         with console.progress(f"Verifying {task}", len(rows)) as update:
@@ -70,10 +71,15 @@ def verify(
     }
 
 
-def _noise(model: AttentionTranslator, task: str) -> list[np.ndarray]:
+def noise_for(model: Translator, task: str) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     if TASKS[task][0] == "sign":
-        return [rng.normal(size=(frames, model.bundle.features["size"])).astype(np.float32) for frames in NOISE_LENGTHS]
+        clips = [
+            rng.normal(size=(frames, model.bundle.features["size"])).astype(np.float32) for frames in NOISE_LENGTHS
+        ]
+        if model.bundle.features.get("shape"):  # Landmarks may be missing.
+            clips[-1][::3] = clips[-1][1::3, : clips[-1].shape[1] // 2] = np.nan
+        return clips
     return [
         np.append(rng.integers(END + 1, model.tokenizer.blank_id, size), END).astype(np.int32) for size in NOISE_LENGTHS
     ]

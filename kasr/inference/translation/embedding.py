@@ -8,38 +8,41 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-import kasr
 from kasr.data import HDF5_SUFFIXES, Dataset, Record, measure, names_data, read_source
-from kasr.errors import DataError, UsageError, some_of
+from kasr.data.signs.landmarks import draw, is_estimator
+from kasr.errors import DataError, UsageError, require_packages, some_of
+from kasr.inference.loading import load
+from kasr.inference.translation.features import Estimation
 from kasr.io import console, storage
-from kasr_plugins.smkd.embedder import Embedder
 
 
-def embed_all(model: str, inputs: Sequence[str], out: Path, copies: int) -> list[Path]:
+def embed_all(model: str, inputs: Sequence[str], out: Path, copies: int, drawing: Path | None = None) -> list[Path]:
     """Returns the files that it wrote. Every input is checked before the first is embedded."""
     records = _records(inputs)
     single, manifest = out.suffix.lower() == ".npy", out.with_suffix(".jsonl")
     if not (out.suffix.lower() in HDF5_SUFFIXES or (single and len(records) == copies == 1)):
         raise UsageError(f"--out: end {out} in .h5, or in .npy for one copy of one video.")
     files = [out, manifest] if not single and all(record.targets for record in records) else [out]
+    files += [drawing] if drawing else []
     for path in filter(Path.exists, files):
         raise UsageError(f"{path} exists, and is left as it is. Remove it, or choose another --out.")
-    embedder = kasr.load(model)
-    if not isinstance(embedder, Embedder):
-        embedding = getattr(embedder, "embedding", None)
-        if embedding is None:
-            raise UsageError(f"{model} is a {embedder.kind} with no embedder. Train one, as in phoenix_smkd.")
-        embedder = embedding.model
-    assert isinstance(embedder, Embedder)
-
+    embedder = _embedder(model)
+    if isinstance(embedder, Estimation) and copies > 1:
+        raise UsageError("--copies: an estimator gives the same points each time. Training augments them.")
+    if drawing:
+        if not isinstance(embedder, Estimation):
+            raise UsageError("--draw is for landmarks, and an embedder gives features.")
+        draw(embedder.estimator, video := records[0].inputs["video"], embedder.embed(video), drawing)
     if single:
         buffer = io.BytesIO()
         np.save(buffer, embedder.embed(records[0].inputs["video"]))
         storage.write_bytes(out, buffer.getvalue())
         return files
+    require_packages("Writing HDF5", "h5py")
+    import h5py
+
     rows = []
     with (
         storage.replacing_file(out) as draft,
@@ -55,6 +58,16 @@ def embed_all(model: str, inputs: Sequence[str], out: Path, copies: int) -> list
     if manifest in files:
         storage.write_text(manifest, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
     return files
+
+
+def _embedder(model: str) -> Any:
+    if is_estimator(model) and not os.path.exists(model):
+        return Estimation(model)
+    if hasattr(loaded := load(model), "embed"):
+        return loaded
+    if not (embedding := getattr(loaded, "embedding", None)):
+        raise UsageError(f"{model} is a {loaded.kind} with no embedder. Train one, as in phoenix_smkd.")
+    return embedding.model
 
 
 def _records(inputs: Sequence[str]) -> list[Record]:
