@@ -157,6 +157,7 @@ def _recognise(folder: Location, needs_text: bool) -> tuple[Splits, Collection[s
         return splits, ()
     raise DataError(
         f"{folder}: this is not laid out as audio with a text, ELAN or TextGrid file beside each, "
-        f"as SIGN/clip.npy, as train and test manifests, for Kaldi, Lhotse, NeMo, WebDataset, Hugging Face or Common Voice{corpora}. "
+        f"as SIGN/clip.npy, as train and test manifests, "
+        f"for Kaldi, Lhotse, NeMo, WebDataset, Hugging Face or Common Voice{corpora}. "
         "Give a CSV or JSONL manifest, or make one from raw recordings with `kasr label`."
     )

@@ -24,7 +24,7 @@ def feature_size(options: Landmarks) -> int:
 
 
 def features(x: Tensor, lengths: Tensor, options: Landmarks) -> tuple[Tensor, Tensor]:
-    """x [B, T, size] to [B, T', feature_size]: each hand's shape, the places of the wrists and other points, and motion."""
+    """x [B, T, size] to [B, T', feature_size]: the hands' shapes, the places of wrists and other points, and motion."""
     assert options.shape and options.size
     (rows, frames, _), hands, others = ops.shape(x), len(options.hand_points), len(options.other_points)
     chosen = np.array([*options.hand_points, *options.other_points, *(options.shoulders or ())], np.int32)
