@@ -74,10 +74,10 @@ def chapter() -> None:
         # Only the span of a word's own LibriSpeech clip is known, so its row must overlap that by more than its margin.
         ends = [min(row["offset"] + row["duration"] for row in pair) for pair in pairs]
         right = sum(end - max(row["offset"] for row in pair) > 0.3 for end, pair in zip(ends, pairs, strict=True))
-        print(
-            f"  {name}: {len(pairs) / len(true):.1%} of {len(true):,} words kept, {right / len(pairs):.1%} of those in the "
-            f"right place, and {len(found) - len(pairs)} other words; {len(rows)} clips of up to {max(row['duration'] for row in rows)} s"
-        )
+        kept_words, placed = len(pairs) / len(true), right / len(pairs)
+        print(f"  {name}: {kept_words:.1%} of {len(true):,} words kept, {placed:.1%} of those in the right place")
+        longest = max(row["duration"] for row in rows)
+        print(f"    {len(found) - len(pairs)} other words; {len(rows)} clips of up to {longest} s")
 
 
 def tenfold() -> None:
@@ -90,9 +90,8 @@ def tenfold() -> None:
             for _ in range(times):
                 file.write(audio)
         (folder / "long.txt").write_text(paragraph(texts * times))
-        print(
-            f"  {times} times: {sum(len(row['text'].split()) for row in label(TEACHER, folder / 'long.wav', folder)):,} words"
-        )
+        rows = label(TEACHER, folder / "long.wav", folder)
+        print(f"  {times} times: {sum(len(row['text'].split()) for row in rows):,} words")
 
 
 def meetings() -> None:
@@ -108,9 +107,8 @@ def meetings() -> None:
         *((found, Path(row["audio_filepath"]).stem, row["offset"], row["duration"]) for row in rows),
     ]:
         frames[names.index(name), round(100 * start) : round(100 * (start + seconds))] = True
-    print(
-        f"  Of {true.sum() / 100:.0f} s of speech: {(true & ~found).sum() / true.sum():.1%} missed, {(found & ~true).sum() / true.sum():.1%} false alarms"
-    )
+    missed, added = (true & ~found).sum() / true.sum(), (found & ~true).sum() / true.sum()
+    print(f"  Of {true.sum() / 100:.0f} s of speech: {missed:.1%} missed, {added:.1%} false alarms")
 
 
 def coffee() -> None:

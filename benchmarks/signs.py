@@ -1,12 +1,13 @@
 """Prints the sign language figures of docs/results.md, through the command line.
 
-    python benchmarks/signs.py gloss2text|auslan|boston104|simulated|video|full_size [KEY=VALUE...]
+    python benchmarks/signs.py gloss2text|wlasl100|auslan|boston104|simulated|video|full_size [KEY=VALUE...]
 
 simulated and video run on stand-ins, which they write to runs/benchmark-stand-ins.
 """
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -64,6 +65,20 @@ def gloss2text() -> None:
     print(kasr("export", run.folder, "--tflite"), end="")
 
 
+def wlasl100() -> None:
+    if not (folder := Path("runs", "benchmark-wlasl100-data")).exists():
+        shutil.unpack_archive(Path(os.environ["KASR_DATA"], "wlasl100.tar.xz"), folder, filter="data")
+    (recipe := folder / "recipe.yaml").unlink(missing_ok=True)
+    kasr("init", folder / "wlasl100/train", "--out", recipe)
+    runs = [train(str(recipe), f"wlasl100-{seed}", f"train.seed={seed}") for seed in range(3)]
+    found = [scores(run.folder / "exports/tflite") for run in runs]
+    for key in ("top_1", "top_5"):
+        print(
+            f"{key} of the exports: mean {statistics.mean(each[key] for each in found):.4f} of",
+            *(each[key] for each in found),
+        )
+
+
 def auslan() -> None:
     train("auslan_sltunet", "auslan")
 
@@ -110,5 +125,7 @@ def full_size() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (gloss2text, auslan, boston104, simulated, video, full_size)}
+    benchmarks = {
+        each.__name__: each for each in (gloss2text, wlasl100, auslan, boston104, simulated, video, full_size)
+    }
     benchmarks.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()
