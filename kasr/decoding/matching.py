@@ -14,10 +14,12 @@ from kasr.text.normalization import TAG
 MAX_ERRORS, MAX_MISSING_LETTERS = 0.3, 11
 #: The ends of a clip's text are looked for within this many words of where the equal words put them.
 REACH = 3
+#: This many equal words in a row are no accident.
+LONG_RUN = 4
 #: A clip that does not match is divided at its longest gap between words, if that lasts this long.
 MIN_GAP_SECONDS = 0.25
 _NUMERAL = re.compile(r"\d|^\W*[IVXLC]{2,}\W*$")
-_WORDS_OF_A_NUMERAL = 8
+_WORDS_OF_A_NUMERAL, _MOST_PAIRS = 8, 10**8
 
 
 @dataclass(frozen=True)
@@ -45,19 +47,31 @@ class TextMatcher:
         self._found = self._plain(self._heard)
         self.written = list(self._with_numerals_spoken())
         self._said, self._after = self._plain(self.written), 0
-        #: For each heard word that equals a written one, with an equal neighbour or many letters: the place of that.
-        self._anchors = {
-            block.b + step: block.a + step
-            for block in Levenshtein.opcodes(self._said, self._found).as_matching_blocks()
-            for step in range(block.size)
-            if block.size > 1 or len(self._said[block.a]) > 4
-        }
+        self._anchors = dict(self._equal_words())
 
     def matches(self) -> Iterator[Clip]:
         """The clips, or the parts of them, that say a part of the text. No word of it is given twice."""
         firsts = itertools.accumulate((len(clip.words) for clip in self._clips), initial=0)
         for clip, first in zip(self._clips, firsts, strict=False):
             yield from self._matched(clip, first)
+
+    def _equal_words(self) -> Iterator[tuple[int, int]]:
+        """The places of heard and written words that are equal, and have an equal neighbour or many letters.
+
+        Edit distance finds the long runs in little memory, but it skips a sentence to pair two unrelated passages.
+        So what lies between those runs is matched again, by its longest common subsequence.
+        """
+        from rapidfuzz.distance import Indel
+
+        said = heard = 0
+        *runs, last = self._levenshtein.opcodes(self._said, self._found).as_matching_blocks()
+        for run in [*(each for each in runs if each.size >= LONG_RUN), last]:
+            sides = self._said[said : run.a + run.size], self._found[heard : run.b + run.size]
+            measure = Indel if len(sides[0]) * len(sides[1]) < _MOST_PAIRS else self._levenshtein
+            for block in measure.opcodes(*sides).as_matching_blocks():
+                if block.size > 1 or (block.size and len(sides[0][block.a]) > 4):
+                    yield from ((heard + block.b + step, said + block.a + step) for step in range(block.size))
+            said, heard = run.a + run.size, run.b + run.size
 
     def _matched(self, clip: Clip, first: int) -> Iterator[Clip]:
         count, said = len(clip.words), self._said

@@ -250,7 +250,12 @@ def test_the_real_files_are_read_as_their_own_tools_read_them(real_data):
                 for start, end, text in file.get_annotation_data_for_tier(name)
             ]
         elif path.suffix.lower() == ".textgrid":
-            found = [tuple(each) for tier in textgrid.openTextgrid(path, False).tiers for each in tier.entries]
+            grid = textgrid.openTextgrid(path, False)
+            found = [tuple(each) for tier in grid.tiers if tier.name != "phones" for each in tier.entries]
+            if "words" in grid.tierNames:  # Aligned words are joined into utterances.
+                joined = [[each for each in found if start <= each[0] + 1e-5 < end] for start, end, *_ in rows(path)]
+                assert [each for words in joined for each in words] == found and len(joined) < len(found) / 4
+                found = [(words[0][0], words[-1][1], " ".join(each[2] for each in words)) for words in joined]
         elif path.suffix in (".srt", ".vtt"):
             found = [row[:3] for row in rows(path.with_suffix(".eaf"))]
         else:

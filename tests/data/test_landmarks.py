@@ -201,7 +201,7 @@ def test_an_export_names_signs_with_confidences_and_is_scored_by_rank(run):
     scores = json.loads(cli("evaluate", export, "mixed", "--json").stdout)
     assert (scores["top_1"], scores["top_5"], scores["unknown_signs"]) == (0.5, 0.75, 1) and "bleu" not in scores
     assert {(row["said"], row["heard"]) for row in scores["confusions"]["signs"]} == {("down", "UP"), ("new", "UP")}
-    assert "top-1 100.0%" in (export / "README.md").read_text()
+    assert f"top-1 {kasr.evaluate(run, run.parent / 'test').top_1:.1%}" in (export / "README.md").read_text()
 
 
 def test_a_video_goes_through_the_models_own_estimator_and_no_other(run):

@@ -145,7 +145,7 @@ def brief(monkeypatch):
 @pytest.mark.parametrize("phrases", ["lights on\nlights off", "language: de\nLicht an\n-v Tür zu"])
 def test_init_speaks_a_grammar_once_with_unseen_dev_voices(brief, phrases):
     Path("home.txt").write_text(phrases, "utf-8")
-    assert "Speaking 25 of 25" in cli("init", "home.txt").stderr
+    assert "Speaking 26 of 26" in cli("init", "home.txt").stderr
     recipe, clips = load_recipe("home-model.yaml"), sorted(Path("home-speech/clips").iterdir())
     assert (recipe.decode.grammar.name, recipe.model.name, recipe.export[0].int8) == ("home.txt", "whisper", True)
     train, dev = (read_source(source, "train").records for (source,) in (recipe.data.train, recipe.data.dev))
@@ -155,7 +155,7 @@ def test_init_speaks_a_grammar_once_with_unseen_dev_voices(brief, phrases):
     )
     content = clips[0].read_bytes()
     clips[0].unlink()
-    assert "Speaking 1 of 25" in cli("init", "home.txt", "--out", "again.yaml").stderr
+    assert "Speaking 1 of 26" in cli("init", "home.txt", "--out", "again.yaml").stderr
     assert clips[0].read_bytes() == content and load_recipe("again.yaml").data == recipe.data
 
 
@@ -217,7 +217,7 @@ def test_the_start_of_a_command_waits_for_its_end(monkeypatch):
     found = list(listening.listen(Echo(unfinished_below=3), (), 8000))
     assert [(round(each.start), round(each.end, 1), bool(each.text)) for each in found] == [
         (1, 4.5, True),
-        (5, 6.4, False),
+        (5, 6.5, False),
     ]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,14 +39,15 @@ def model(trained, monkeypatch):
             yield chunk, float(np.abs(chunk).max() > 0.1)
 
     monkeypatch.setattr(listening.VoiceActivity, "feed", by_level)
-    monkeypatch.setattr(listening, "LEAD_SECONDS", 0.07)
     return trained.folder / "exports/tflite"
 
 
 def record(path):
-    clips = [np.pad(clip := speak(text, 7), (RATE, 2 * RATE - len(clip))) for text in SAID]
+    audio = np.random.default_rng(0).normal(0, 0.003, 3 * len(SAID) * RATE)
+    for index, clip in enumerate(speak(text, 7) for text in SAID):
+        audio[(3 * index + 1) * RATE :][: len(clip)] = clip
     Path(path).parent.mkdir(exist_ok=True)
-    soundfile.write(path, (audio := np.concatenate(clips)) + np.random.default_rng(0).normal(0, 0.01, len(audio)), RATE)
+    soundfile.write(path, audio, RATE)
 
 
 def rows(path="rows.jsonl"):
@@ -160,20 +162,7 @@ def test_numerals_are_written_as_they_were_heard():
 
 
 def test_a_clip_with_unwritten_speech_is_divided_or_left_out():
-    words = [
-        "the",
-        "first",
-        "part",
-        "is",
-        "written",
-        "down",
-        "but",
-        "then",
-        "somebody",
-        "interrupted",
-        "with",
-        "questions",
-    ]
+    words = re.findall(r"\w+", "the first part is written down but then somebody interrupted with questions")
     timed = [Word(word, at + (at > 5), at + (at > 5) + 0.9, 1) for at, word in enumerate(words)]
     (clip,) = TextMatcher("The first part is written down.", [Clip(0, 14, timed)], Normalization()).matches()
     assert (clip.text, clip.end) == ("The first part is written down.", 6.45)

@@ -69,12 +69,15 @@ export class StreamedFrames {
 export class RecordingFrames {
   /** @param {Network} network */
   constructor({ session, settings, tokens }) {
-    [this.session, this.tokens] = [session, tokens];
+    this.session = session;
+    this.tokens = tokens;
     this.hop = Math.round(settings.frame_seconds * settings.sample_rate);
     /** @param {number} seconds */
     const count = (seconds) => Math.max(1, roundToEven(seconds / settings.frame_seconds));
-    [this.shortest, this.longest] = [count(SHORTEST_SECONDS), count(LONGEST_SECONDS)];
-    [this.pause, this.overlap] = [count(PAUSE_SECONDS), count(OVERLAP_SECONDS)];
+    this.shortest = count(SHORTEST_SECONDS);
+    this.longest = count(LONGEST_SECONDS);
+    this.pause = count(PAUSE_SECONDS);
+    this.overlap = count(OVERLAP_SECONDS);
     this.limit = settings.whole_seconds * settings.sample_rate;
     this.isLong = false;
     /** @type {Float32Array} */
@@ -153,7 +156,8 @@ export class RecordingFrames {
       const around = Math.max(...power.slice(at - half, at + half + 1));
       if (around <= least) [quietest, least] = [at, around];
       if (around > loud * 10 ** (-PAUSE_DECIBELS / 10)) pauseStart = at + 1;
-      else if (at + 1 - pauseStart >= longestPause) [longestPause, middle] = [at + 1 - pauseStart, (pauseStart + at + 1) >> 1];
+      else if (at + 1 - pauseStart >= longestPause)
+        [longestPause, middle] = [at + 1 - pauseStart, (pauseStart + at + 1) >> 1];
     }
     return longestPause ? [middle, true] : [quietest, false];
   }

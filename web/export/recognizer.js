@@ -18,7 +18,8 @@ export async function connect({ progress }) {
   return {
     name: model.name,
     privacy: "The model runs in this browser. Your audio stays on your device.",
-    transcribe: async (file, progress) => model.transcribe(await decoded(file, model.sampleRate), model.sampleRate, progress),
+    transcribe: async (file, progress) =>
+      model.transcribe(await decoded(file, model.sampleRate), model.sampleRate, progress),
     listen: async (rate, events) => listen(model, rate, events),
   };
 }
@@ -44,7 +45,11 @@ function listen(model, rate, events) {
 
   async function finish() {
     const found = await stream.finish();
-    const words = found.words.map((each) => ({ ...each, start: each.start + start / rate, end: each.end + start / rate }));
+    const words = found.words.map((each) => ({
+      ...each,
+      start: each.start + start / rate,
+      end: each.end + start / rate,
+    }));
     if (found.text || (hasSpeech && "intent" in found)) events.utterance({ ...found, words });
   }
 

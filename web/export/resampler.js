@@ -14,7 +14,8 @@ export function joined(first, second) {
 export class Resampler {
   /** @param {number} from @param {number} to */
   constructor(from, to) {
-    [this.from, this.to] = [from, to];
+    this.from = from;
+    this.to = to;
     this.scale = CUTOFF * Math.min(1, to / from);
     this.reach = Math.ceil(CROSSINGS / this.scale);
     /** The input that is still needed, from the sample `this.first`. Silence precedes the sample 0. @type {Float32Array} */

@@ -30,7 +30,9 @@ function stepsOf(trace) {
 class Search {
   /** @param {string[]} tokens @param {number} frameSeconds */
   constructor(tokens, frameSeconds) {
-    [this.tokens, this.frameSeconds, this.frames] = [tokens, frameSeconds, 0];
+    this.tokens = tokens;
+    this.frameSeconds = frameSeconds;
+    this.frames = 0;
   }
 
   /** One that goes on from here. No search changes an object that it has made, so they may share those. @returns {this} */
@@ -77,7 +79,8 @@ export class GrammarSearch extends Search {
   /** @param {string[]} tokens @param {number} frameSeconds @param {ReturnType<typeof readAutomaton>} automaton */
   constructor(tokens, frameSeconds, automaton, minConfidence = MIN_CONFIDENCE) {
     super(tokens, frameSeconds);
-    [this.automaton, this.minConfidence] = [automaton, minConfidence];
+    this.automaton = automaton;
+    this.minConfidence = minConfidence;
     /** The best path to each node, by the class of its last frame. The cheapest is first. @type {Path[]} */
     this.paths = [{ node: 0, last: tokens.length, cost: 0, trace: null }];
   }
@@ -124,9 +127,13 @@ export class GrammarSearch extends Search {
     if (!path || !steps.length || confidence < this.minConfidence) {
       return { text: "", words: [], intent: null, slots: {}, confidence: final ? confidence : 0 };
     }
-    const spaced = steps.flatMap((step) => (step.startsWord && space !== null ? [{ ...step, token: space }, step] : [step]));
+    const spaced = steps.flatMap((step) =>
+      step.startsWord && space !== null ? [{ ...step, token: space }, step] : [step],
+    );
     const { text, words } = transcriptOf(spaced, this.tokens, this.frameSeconds, seconds, true);
-    const slots = new Map(final ? [...steps.map((step) => step.tags), finals.get(path.node)].flatMap((at) => tags[at ?? 0]) : []);
+    const slots = new Map(
+      final ? [...steps.map((step) => step.tags), finals.get(path.node)].flatMap((at) => tags[at ?? 0]) : [],
+    );
     const intent = /** @type {string | null} */ (slots.get(null) ?? null);
     slots.delete(null);
     return { text: withoutOptionalSpaces(text), words, intent, slots: Object.fromEntries(slots), confidence };

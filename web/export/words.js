@@ -55,8 +55,12 @@ export function transcriptOf(steps, tokens, frameSeconds, seconds, final) {
     const found = wordsOf(textOf(parts, isWhole).replace(/\s/g, ""));
     if (!found.length) return;
     // Punctuation is not spoken, and a model may write it long after the word.
-    const spoken = parts.some((part) => !UNSPOKEN.has(part.bytes)) ? parts.filter((part) => !UNSPOKEN.has(part.bytes)) : parts;
-    const [start, end] = [spoken[0].first, spoken[spoken.length - 1].after].map((at) => Math.min(at * frameSeconds, seconds));
+    const spoken = parts.some((part) => !UNSPOKEN.has(part.bytes))
+      ? parts.filter((part) => !UNSPOKEN.has(part.bytes))
+      : parts;
+    const [start, end] = [spoken[0].first, spoken[spoken.length - 1].after].map((at) =>
+      Math.min(at * frameSeconds, seconds),
+    );
     const confidence = rounded(Math.exp(Math.min(...spoken.map((part) => part.peak))), 4);
     /** @param {number} index */
     const edge = (index) => rounded(start + ((end - start) * index) / found.length, 3);
@@ -74,7 +78,10 @@ export function transcriptOf(steps, tokens, frameSeconds, seconds, final) {
       open.push({ ...step, bytes });
       if (!/[\x80-\xff]/.test(bytes + open.at(-2)?.bytes)) continue;
       // The word is closed if its last character, which may take several tokens, starts a new one.
-      const start = Math.max(0, open.findLastIndex((part) => (part.bytes.charCodeAt(0) & 0xc0) !== 0x80));
+      const start = Math.max(
+        0,
+        open.findLastIndex((part) => (part.bytes.charCodeAt(0) & 0xc0) !== 0x80),
+      );
       const [before, last] = [textOf(open.slice(0, start), false), textOf(open.slice(start), false)];
       if (before && last && wordsOf(before + last).length === wordsOf(`${before} ${last}`).length) {
         close(open.splice(0, start), true);

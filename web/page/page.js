@@ -17,7 +17,12 @@ let stop;
 /** @param {"loading" | "failed" | "ready" | "listening" | "working"} state @param {string | Error} message */
 function show(state, message) {
   document.body.dataset.state = state;
-  Object.assign(byId("status"), message instanceof Error ? { textContent: message.message, className: "problem" } : { textContent: message, className: "" });
+  Object.assign(
+    byId("status"),
+    message instanceof Error
+      ? { textContent: message.message, className: "problem" }
+      : { textContent: message, className: "" },
+  );
   byId("record").textContent = state === "listening" ? "Stop" : "Start listening";
   // A button that is disabled for a moment would lose the keyboard's focus.
   byId("record").disabled = byId("choose").disabled = state === "loading" || state === "failed";
@@ -74,10 +79,12 @@ async function record() {
   let failure;
   /** @param {Error} error */
   const fail = (error) => ended.resolve(void (failure ??= error));
-  const session = await recognizer.listen(microphone.sampleRate, { partial: showPartial, utterance: add, error: fail }).catch((error) => {
-    microphone.close();
-    throw error;
-  });
+  const session = await recognizer
+    .listen(microphone.sampleRate, { partial: showPartial, utterance: add, error: fail })
+    .catch((error) => {
+      microphone.close();
+      throw error;
+    });
   clear();
   show("listening", "Listening…");
   stop = ended.resolve;

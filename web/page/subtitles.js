@@ -21,7 +21,8 @@ function linesOf(cue) {
   const lines = [cue[0].word.trimStart()];
   for (const { word } of cue.slice(1)) {
     const longer = lines[lines.length - 1] + word;
-    if ([...longer.replace(/\p{Mn}/gu, "").replace(WIDE, "  ")].length <= LINE_CHARACTERS) lines[lines.length - 1] = longer;
+    if ([...longer.replace(/\p{Mn}/gu, "").replace(WIDE, "  ")].length <= LINE_CHARACTERS)
+      lines[lines.length - 1] = longer;
     else lines.push(word.trimStart());
   }
   return lines;
@@ -45,10 +46,16 @@ export function subtitles(words, style) {
   }
   /** @param {number} seconds */
   const time = (seconds) =>
-    new Date(Math.round(seconds * 1000)).toISOString().slice(11, 23).replace(".", style === "srt" ? "," : ".");
+    new Date(Math.round(seconds * 1000))
+      .toISOString()
+      .slice(11, 23)
+      .replace(".", style === "srt" ? "," : ".");
   const blocks = cues.map((cue, index) => {
     const [start, next, text] = [cue[0].start, cues[index + 1]?.[0].start ?? Infinity, linesOf(cue).join("\n")];
-    const end = Math.max(Math.min(cue[cue.length - 1].end + LINGER_SECONDS, start + MAX_CUE_SECONDS, next), start + 0.001);
+    const end = Math.max(
+      Math.min(cue[cue.length - 1].end + LINGER_SECONDS, start + MAX_CUE_SECONDS, next),
+      start + 0.001,
+    );
     const times = `${time(start)} --> ${time(end)}`;
     // SRT has no escapes, so an invisible word joiner breaks up what players would take for a tag or a time.
     if (style === "srt") return `${index + 1}\n${times}\n${text.replace(/<|\{|\\|--(?=>)/g, "$&\u2060")}\n`;

@@ -62,10 +62,13 @@ export function add(transcript) {
     line.append(word.word.startsWith(" ") ? " " : "", node);
   }
   if (transcript.text) byId("utterances").append(line);
-  else if ("intent" in transcript) byId("utterances").append(element("p", { className: "rejected" }, "No command was recognised."));
+  else if ("intent" in transcript)
+    byId("utterances").append(element("p", { className: "rejected" }, "No command was recognised."));
   if (transcript.intent) {
     const pairs = [["intent", transcript.intent], ...Object.entries(transcript.slots ?? {})];
-    const items = pairs.map(([name, value]) => element("div", {}, element("dt", {}, String(name)), element("dd", {}, String(value))));
+    const items = pairs.map(([name, value]) =>
+      element("div", {}, element("dt", {}, String(name)), element("dd", {}, String(value))),
+    );
     byId("utterances").append(element("dl", {}, ...items));
   }
 }
@@ -79,7 +82,10 @@ export function finish(audio, name) {
   const words = shown.map((each) => each.word);
   const txt = transcripts.map(({ text }) => text && `${text}\n`).join("");
   for (const [kind, text] of Object.entries({ txt, srt: subtitles(words, "srt"), vtt: subtitles(words, "vtt") })) {
-    Object.assign(byId(kind), { href: urlOf(new Blob([text], { type: "text/plain;charset=utf-8" })), download: `${name}.${kind}` });
+    Object.assign(byId(kind), {
+      href: urlOf(new Blob([text], { type: "text/plain;charset=utf-8" })),
+      download: `${name}.${kind}`,
+    });
   }
   player.src = urlOf(audio);
   byId("outputs").hidden = false;

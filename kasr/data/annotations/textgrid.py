@@ -18,9 +18,11 @@ _SILENT = ("silent", "sil", "sp", "<sil>", "<eps>", "<p:>")
 class TextGrid:
     """It keeps each token as it was written, so that a copy's tiers equal the user's."""
 
-    def __init__(self, start: str, end: str, tiers: list[tuple[list[str], list[list[str]]]]) -> None:
+    def __init__(
+        self, start: str, end: str, tiers: list[tuple[list[str], list[list[str]]]], short: bool = False
+    ) -> None:
         """Each tier is its class, name, start and end, with its entries."""
-        self._start, self._end, self._tiers = start, end, tiers
+        self._start, self._end, self._tiers, self._short = start, end, tiers, short
 
     @classmethod
     def parse(cls, text: str, origin: object) -> Self:
@@ -41,7 +43,7 @@ class TextGrid:
                 tiers.append((head, [take(len(_KINDS[head[0]][1])) for _ in range(int(count))]))
             if next(tokens, None):
                 raise ValueError("it has more than its sizes say")
-            (grid := cls(start, end, tiers)).tiers()
+            (grid := cls(start, end, tiers, short="xmin" not in text[:200])).tiers()
         except (ValueError, KeyError) as error:
             raise DataError(
                 f"{origin}: this is not a whole TextGrid ({error}). In Praat, save it as a text file."
@@ -77,8 +79,19 @@ class TextGrid:
             )
 
     def text(self) -> str:
-        lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", f"xmin = {self._start}"]
-        lines += [f"xmax = {self._end}", "tiers? <exists>", f"size = {len(self._tiers)}", "item []:"]
+        lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
+        if self._short:
+            lines += [self._start, self._end, "<exists>", str(len(self._tiers))]
+            for head, entries in self._tiers:
+                lines += [*head, str(len(entries)), *itertools.chain(*entries)]
+            return "".join(f"{line}\n" for line in lines)
+        lines += [
+            f"xmin = {self._start}",
+            f"xmax = {self._end}",
+            "tiers? <exists>",
+            f"size = {len(self._tiers)}",
+            "item []:",
+        ]
         for number, (head, entries) in enumerate(self._tiers, 1):
             called, fields = _KINDS[head[0]]
             lines += [f"    item [{number}]:", *_assigned(8, ("class", "name", "xmin", "xmax"), head)]

@@ -72,7 +72,8 @@ def plausible(tiers: Sequence[Tier]) -> list[Tier]:
     for is_likely in (
         lambda tier: not _OTHER.search(tier.name.partition("@")[0]) or tier.model,
         lambda tier: not tier.model,
-        lambda tier: not tier.holds_words and not tier.name.startswith(WORDS_PREFIX),
+        lambda tier: not tier.name.startswith(WORDS_PREFIX),
+        lambda tier: not tier.holds_words,
     ):
         found = list(filter(is_likely, found)) or found
     return found

@@ -31,7 +31,7 @@ def features(x: Tensor, lengths: Tensor, options: Landmarks) -> tuple[Tensor, Te
     x = ops.reshape(x, (rows, frames, options.size // options.shape[-1], options.shape[-1]))
     x = ops.take(x, chosen, 2)[..., : 2 + options.depth]
     # NaN fails every comparison.
-    known = ops.logical_and(ops.abs(x) < _HUGE, valid_frames(lengths, frames)[:, :, None, None])
+    known = ops.logical_and(ops.abs(x) < _HUGE, ops.expand_dims(valid_frames(lengths, frames), (2, 3)))
     found = ops.min(ops.cast(known, "float32"), 3, keepdims=True)
     x = ops.where(known, x, 0.0) * found
     if hands and options.steady_hands:
