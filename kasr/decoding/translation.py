@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kasr.decoding.ctc.alignment import Aligner
 from kasr.decoding.words import Word
 from kasr.errors import UsageError, require_packages
 from kasr.io import storage
@@ -74,6 +75,14 @@ def attended_spans(attention: np.ndarray) -> list[tuple[int, int]]:
         peak = int(row.argmax())
         spans.append(max(runs, key=lambda run: row[run[0] : run[1]].sum(), default=(peak, peak + 1)))
     return spans
+
+
+def aligned_spans(log_probs: np.ndarray, tokens: Sequence[int], words: Sequence[slice]) -> list[tuple[int, int]]:
+    """Each gloss's span from CTC's log-probabilities [frames, V], or none if the tokens do not fit in the frames."""
+    (aligner := Aligner(tokens, [b" "] * (log_probs.shape[1] - 1))).feed(log_probs)
+    if not (found := aligner.finish()):
+        return []
+    return [(found[word.start][0], found[word.stop - 1][1]) for word in words]
 
 
 def ordered_spans(attention: np.ndarray) -> list[tuple[int, int]]:

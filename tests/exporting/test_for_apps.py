@@ -1,5 +1,6 @@
 """What an app or a port relies on: the static signature, the reference, and the translator's script."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -76,12 +77,15 @@ def test_a_fault_in_the_static_signature_fails_the_export(trained, monkeypatch):
 
 
 def test_the_static_signature_ignores_its_padding(trained):
-    runner, clip = CompiledRunner(trained.folder / "exports/tflite"), speak("abc")
-    padded = np.pad(clip, (0, runner.longest - len(clip)), constant_values=np.nan)
-    found = runner.call("transcribe", samples=padded[None], length=np.int32([len(clip)]))
-    expected = kasr.load(trained).frames([clip])[0]
-    assert runner.longest == 10 * RATE and found["length"] == len(expected)
-    np.testing.assert_allclose(found["log_probs"][0, : len(expected)], expected, atol=1e-3)
+    with contextlib.closing(CompiledRunner(trained.folder / "exports/tflite")) as runner:
+        for clip in (speak("abc"), np.resize(speak("abc"), 10 * RATE)):
+            padded = np.pad(clip, (0, runner.longest + 99 - len(clip)), constant_values=np.nan)
+            found = runner.call("transcribe", samples=padded[None], length=np.int32([len(clip)]))
+            expected = kasr.load(trained).frames([clip])[0]
+            assert runner.longest == 10 * RATE and found["length"] == len(expected)
+            np.testing.assert_allclose(found["log_probs"][0, : len(expected)], expected, atol=1e-3)
+        with pytest.raises(kasr.KasrError, match="CompiledModel fails"):
+            runner.call("transcribe", samples=padded[None])
 
 
 def test_the_web_refuses_what_it_cannot_run_before_any_work(trained, monkeypatch):

@@ -19,8 +19,8 @@ from support import ROOT, demo_run
 
 import kasr
 from kasr.data import read_audio, read_source
-from kasr.decoding import GreedySearch, Word
-from kasr.decoding.words import subtitles
+from kasr.decoding.ctc.greedy import GreedySearch
+from kasr.decoding.words import Word, subtitles
 from kasr.exporting.web import RUNTIME, VERSION
 from kasr.text import token_bytes
 
@@ -147,7 +147,7 @@ def test_kasr_js_gives_pythons_results_whole_and_streamed(browser, site, clips, 
 
 
 def test_a_long_recording_is_cut_as_in_python(browser, site, clips):
-    paused = np.concatenate([np.pad(each, (0, 8000)) for each in clips[:30]])
+    paused = np.concatenate([np.pad(each, (0, 8000)) for each in clips[:40]])
     noisy = paused + np.random.default_rng(0).normal(0, 0.012, len(paused)).astype(np.float32)
     for clip, found in zip((paused, noisy), in_browser(browser, site, "float", [paused, noisy]), strict=True):
         expected = kasr.load(site[0] / "float").transcribe(clip, 16000).to_json()

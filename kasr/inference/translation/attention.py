@@ -1,20 +1,22 @@
 """A translator that searches with an attention decoder, in Keras or in an export."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from kasr.data.signs.contracts import TASKS
 from kasr.decoding import SignedWord, Translation
 from kasr.decoding.sequence import CtcPrefixScorer, Hypothesis, Mixture, Scorer, beam_search
-from kasr.decoding.translation import attended_spans, ordered_spans, word_slices
+from kasr.decoding.translation import aligned_spans, attended_spans, ordered_spans, word_slices
 from kasr.errors import UsageError
 from kasr.inference.model import probe_values
 from kasr.inference.translation.features import FeatureTranslator
 from kasr.inference.translation.steps import CachedDecoder, Encoded, TeacherForced, encode, teacher_force
 from kasr.inference.translation.translator import ReferenceScore
 from kasr.text.joint import END
+
+Spans = list[tuple[int, int]]
 
 
 class AttentionTranslator(FeatureTranslator):
@@ -35,16 +37,16 @@ class AttentionTranslator(FeatureTranslator):
     def decode(self, task: str, inputs: Sequence[np.ndarray]) -> list[Translation]:
         encoded, found = self.search(task, inputs)
         forced = teacher_force(self.runner, encoded, [each.tokens for each in found])
-        return [self._detailed(task, *parts) for parts in zip(inputs, found, forced, strict=True)]
+        rows = zip(inputs, found, forced, self._spans(task, inputs, encoded, forced), strict=True)
+        return [self._detailed(*parts) for parts in rows]
 
     def decode_with_references(
         self, task: str, inputs: Sequence[np.ndarray], references: Sequence[list[int]]
     ) -> list[tuple[Translation, ReferenceScore]]:
         encoded, found = self.search(task, inputs)
-        results = []
-        for x, best, forced in zip(inputs, found, teacher_force(self.runner, encoded, references), strict=True):
+        results, sentences = [], teacher_force(self.runner, encoded, references)
+        for best, forced, spans in zip(found, sentences, self._spans(task, inputs, encoded, sentences), strict=True):
             loss = -float(forced.own_log_probs.sum())
-            spans = self._spans(task, self._by_word(forced)[1], len(x)) if x.ndim > 1 else []
             translation = Translation(self.tokenizer.decode(best.tokens), best.score)
             results.append((translation, ReferenceScore(loss if math.isfinite(loss) else None, spans)))
         return results
@@ -53,8 +55,7 @@ class AttentionTranslator(FeatureTranslator):
         options, encoded = self.options, encode(self.runner, inputs, TASKS[task][1])
         scorer: Scorer = CachedDecoder(self.runner, encoded, self.beam)
         if options.ctc_weight and task == "sign2gloss":
-            # The CTC head has learnt from the encoding for text, where there was text.
-            ctc = encode(self.runner, inputs, "text") if "sign2text" in self.tasks else encoded
+            ctc = self._for_ctc(inputs, encoded)
             scorer = Mixture(
                 scorer, CtcPrefixScorer(ctc["ctc_log_probs"], ctc["length"], self.beam), options.ctc_weight
             )
@@ -67,19 +68,32 @@ class AttentionTranslator(FeatureTranslator):
         rows = [forced.attention[place].mean(0) for place in places]
         return places, np.reshape(rows, (len(places), forced.attention.shape[1]))
 
-    def _spans(self, task: str, attention: np.ndarray, frames: int) -> list[tuple[int, int]]:
-        stride = self.bundle.features["stride"]
-        cut = ordered_spans if task == "sign2gloss" else attended_spans
-        spans = cut(attention) if len(attention) else []
-        return [(start * stride, min(end * stride, frames)) for start, end in spans]
+    def _for_ctc(self, inputs: Sequence[np.ndarray], encoded: Encoded) -> Encoded:
+        """The CTC head has learnt from the encoding for text, where there was text."""
+        return encode(self.runner, inputs, "text") if "sign2text" in self.tasks else encoded
 
-    def _detailed(self, task: str, x: np.ndarray, found: Hypothesis, forced: TeacherForced) -> Translation:
+    def _spans(
+        self, task: str, inputs: Sequence[np.ndarray], encoded: Encoded, sentences: Sequence[TeacherForced]
+    ) -> Iterator[Spans]:
+        """The frames of each sentence's words. A CTC head places glosses better than attention does."""
+        stride, glosses = self.bundle.features["stride"], task == "sign2gloss"
+        ctc = self._for_ctc(inputs, encoded) if glosses and "ctc_log_probs" in encoded else None
+        for row, (x, forced) in enumerate(zip(inputs, sentences, strict=True)):
+            (places, attention), spans = self._by_word(forced), []
+            if ctc and places:
+                log_probs = ctc["ctc_log_probs"][row, 1 : ctc["length"][row]]
+                spans = aligned_spans(log_probs, forced.tokens[:-1], places)
+            if places and x.ndim > 1 and not spans:
+                spans = (ordered_spans if glosses else attended_spans)(attention)
+            yield [(round(start * stride), min(round(end * stride), len(x))) for start, end in spans]
+
+    def _detailed(self, x: np.ndarray, found: Hypothesis, forced: TeacherForced, spans: Spans) -> Translation:
         text, (places, attention) = self.tokenizer.decode(found.tokens), self._by_word(forced)
         if x.ndim == 1:
             return Translation(text, found.score, (), attention, tuple(self.tokenizer.tokens[token] for token in x))
         rate, probs = self.bundle.features["frame_rate"], np.exp(forced.own_log_probs)
         words = []
-        for place, (start, end) in zip(places, self._spans(task, attention, len(x)), strict=True):
+        for place, (start, end) in zip(places, spans, strict=True):
             word, confidence = self.tokenizer.decode(found.tokens[place]), round(float(probs[place].min()), 4)
             words.append(SignedWord(word, round(start / rate, 3), round(end / rate, 3), confidence, (start, end)))
         by_frame = attention.repeat(self.bundle.features["stride"], 1)[:, : len(x)]

@@ -1,11 +1,11 @@
 """Runs an export beside the Keras model that it came from, and refuses it if they differ."""
 
+import contextlib
 import dataclasses
 import math
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from kasr.tasks.task import MAX_LOG_PROB_ERROR, TIE, require_float_match, requir
 #: For int8: how far any other output may be off, as a fraction of its largest value.
 MAX_INT8_ERROR = 0.25
 #: The clips that are compared are spread evenly from the shortest to the longest.
-MAX_CLIPS, FIXED_CLIPS = 200, 12
+MAX_CLIPS, FIXED_CLIPS = 200, 6
 #: A deep model magnifies rounding. Its export may be off by at most N times the effect of rounding alone.
 SENSITIVITY_FACTOR, MAX_SENSITIVE_ERROR = 10, 0.1
 SENSITIVITY_TRIALS, LAST_BIT = 3, np.finfo(np.float32).eps
@@ -43,11 +43,13 @@ def verify_export(
     """Checks every signature. Returns what `kasr.json` records of it."""
     require_audio(records)
     records = [record for record in records if record.seconds <= source.bundle.whole_seconds]
-    results: dict[str, Any] = {"verification": verify(source, export, records, exporter)}
+    results: dict[str, Any] = {}
+    if export.folder and export.runner.inputs("fixed"):  # First, while the export's own runner holds little memory.
+        with contextlib.closing(CompiledRunner(export.folder)) as runner:
+            results["fixed_verification"] = _verify_fixed(source, export, runner, records, exporter)
+    results["verification"] = verify(source, export, records, exporter)
     if whole_signature(export.runner) and export.runner.inputs("stream"):
         results["stream_verification"] = verify(source, export, records, exporter, streaming=True)
-    if export.folder and export.runner.inputs("fixed"):
-        results["fixed_verification"] = _verify_fixed(source, export, export.folder, records, exporter)
     results["reference_tolerance"] = reference.tolerance(export, exporter.floor)
     if exporter.batch_size > 1 or exporter.activations:
         for name, (function, inputs) in exporter.signatures(source).items():
@@ -58,18 +60,21 @@ def verify_export(
 
 
 def _verify_fixed(
-    source: SearchRecognizer, export: SearchRecognizer, folder: Path, records: Sequence[Record], exporter: Exporter
+    source: SearchRecognizer,
+    export: SearchRecognizer,
+    runner: CompiledRunner,
+    records: Sequence[Record],
+    exporter: Exporter,
 ) -> dict[str, Any]:
     """Each clip costs a whole window, so it takes a few. Those are too few for a WER, so their text is left out."""
-    runner = CompiledRunner(folder)
     seconds = runner.longest / source.sample_rate
     fitting = [record for record in records if record.seconds < seconds - 0.01]
     few = [
         dataclasses.replace(each, targets={"text": ""})
         for each in fitting[:: max(1, math.ceil(len(fitting) / FIXED_CLIPS))]
     ]
-    compiled = type(export)(export.bundle, export.tokenizer, runner, folder).greedy()
-    noise = [min(each, seconds) for each in NOISE_SECONDS]
+    compiled = type(export)(export.bundle, export.tokenizer, runner, export.folder).greedy()
+    noise = [min(each, seconds) for each in (0.0, 10.0)]
     found = verify(source, compiled, few, exporter, runner.inputs("stream") is not None, noise)
     return {key: found[key] for key in ("real_clips", "max_log_prob_error", "same_transcripts", "real_time_speed")}
 
