@@ -1,17 +1,32 @@
 """Masks, and the stock layers that kasr replaces: for speed, or so that padding and resuming change nothing."""
 
+import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.nn import backend, step
 
 
+def frame_indices(lengths: Tensor, time: Tensor) -> Tensor:
+    """0 to `time` - 1, as int32.
+
+    Where `time` is fixed, the TFLite converter would store them in the file, and every table that is computed from
+    them. So they are then made from short ranges, and from a zero that the converter cannot foresee.
+    """
+    if backend.STATIC_SHAPES or not isinstance(time, int):
+        return ops.arange(time, dtype="int32")
+    step, zero = math.isqrt(time) + 1, ops.cast(ops.minimum(lengths[:1], 0), "int32")
+    offsets = ops.maximum(np.arange(step, dtype=np.int32), zero)
+    return ops.reshape(offsets + np.arange(step, dtype=np.int32)[:, None] * step, (-1,))[:time]
+
+
 def valid_frames(lengths: Tensor, time: Tensor, dtype: str = "bool") -> Tensor:
     """[B, time]: true, or one, on the frames that are not padding."""
-    return ops.cast(ops.cast(ops.arange(time, dtype="int32"), lengths.dtype)[None, :] < lengths[:, None], dtype)
+    return ops.cast(ops.cast(frame_indices(lengths, time), lengths.dtype)[None, :] < lengths[:, None], dtype)
 
 
 def mask_padding(x: Tensor, lengths: Tensor) -> Tensor:

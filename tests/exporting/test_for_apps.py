@@ -106,3 +106,7 @@ def test_a_translators_script_gives_greedy_translations():
     expected = [model.translate(Path("a.npy")).text, *(model.translate(each).text for each in sentences)]
     assert python(folder / "translate.py", "a.npy", *sentences).stdout.splitlines() == expected
     assert "missing.npy" in python(folder / "translate.py", "missing.npy", status=1).stderr
+
+
+def test_the_static_signature_stores_no_table_as_long_as_its_window(trained):
+    assert (trained.folder / "exports/tflite/model.tflite").stat().st_size < 2 * 10 * RATE + 50_000

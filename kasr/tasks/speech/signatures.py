@@ -32,8 +32,7 @@ def window_signature(network: Network, size: int) -> Signature:
     """The signature for one clip that is padded to `size` samples."""
 
     def transcribe(samples: Tensor, length: Tensor) -> Tensors:
-        length = ops.clip(length, 1, size)
-        frames, count = network(ops.where(ops.arange(size, dtype="int32") < length, samples, 0.0), length)
+        frames, count = network(samples, ops.clip(length, 1, size))
         return network.outputs(frames) | {"length": count}
 
     return transcribe, [spec("samples", 1, size), spec("length", 1, dtype="int32")]

@@ -7,7 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Chunks, Dropout, attention_bias, valid_frames
+from kasr.nn import Carry, Chunks, Dropout, attention_bias, frame_indices, valid_frames
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.layers import branch_end, norm
 
@@ -36,18 +36,18 @@ class Frames:
 def whole_clips(options: Conformer, lengths: Tensor, time: Tensor, dtype: str) -> Frames:
     chunks = Chunks(options.chunk_frames, options.history_chunks, LATE_FRAMES) if options.chunk_frames else None
     valid, bias = valid_frames(lengths, time, dtype)[:, :, None], attention_bias(lengths, time, dtype, chunks)
-    return Frames(valid, bias, _sinusoids(time, time, options.width, dtype))
+    return Frames(valid, bias, _sinusoids(time - 1 - frame_indices(lengths, 2 * time), options.width, dtype))
 
 
 def one_chunk(options: Conformer, valid: Tensor, carry: Carry) -> Frames:
     bias = carry.attention_bias("keys_valid", valid, options.history_chunks)
-    return Frames(valid[:, :, None], bias, _sinusoids(bias.shape[2], valid.shape[1], options.width, "float32"), carry)
+    distances = bias.shape[2] - 1 - ops.arange(bias.shape[2] + valid.shape[1], dtype="int32")
+    return Frames(valid[:, :, None], bias, _sinusoids(distances, options.width, "float32"), carry)
 
 
-def _sinusoids(keys: Tensor, queries: Tensor, width: int, dtype: str) -> Tensor:
+def _sinusoids(distances: Tensor, width: int, dtype: str) -> Tensor:
     frequencies = (1e4 ** (-np.arange(0, width, 2) / width)).astype(np.float32)
-    distances = ops.cast(keys - 1 - ops.arange(keys + queries, dtype="int32"), "float32")
-    angles = distances[:, None] * frequencies
+    angles = ops.cast(distances, "float32")[:, None] * frequencies
     return ops.cast(ops.concatenate([ops.sin(angles), ops.cos(angles)], -1), dtype)
 
 

@@ -17,6 +17,7 @@ from kasr.nn import (
     as_clips,
     as_rows,
     expose,
+    frame_indices,
     gelu,
     mask_padding,
     only_valid,
@@ -91,7 +92,7 @@ class Positions(layers.Layer):
         self.table = self.add_weight((POSITIONS, x_shape[2]), sinusoids, trainable=False, name="table")
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        return self._add(x, ops.arange(ops.shape(x)[1], dtype="int32")[None]), lengths
+        return self._add(x, frame_indices(lengths, ops.shape(x)[1])[None]), lengths
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         batch, frames = valid.shape
