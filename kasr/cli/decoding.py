@@ -58,6 +58,7 @@ def _with_flags(flags: Sequence[Any], command: Command) -> Command:
 
 
 decoding_flags = functools.partial(_with_flags, (_GRAMMAR, _LM, _BEAM, _HOTWORD, _ANY))
+lm_flags = functools.partial(_with_flags, (_LM, _BEAM, _HOTWORD, _ANY))
 search_flags = functools.partial(_with_flags, (_TASK, _BEAM, _ANY))
 scoring_flags = functools.partial(_with_flags, (_TASK, _GRAMMAR, _LM, _BEAM, _HOTWORD, _ANY))
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import kasr
-from kasr.cli.decoding import decoding_flags
+from kasr.cli.decoding import lm_flags
 
 
 @click.group()
@@ -41,7 +41,7 @@ def build(text: tuple[str, ...], out: str, prune: str | None, **options: Any) ->
 @lm.command()
 @click.argument("model")
 @click.argument("data", nargs=-1)
-@decoding_flags
+@lm_flags
 @click.option("--trials", type=click.IntRange(min=1), help="How many sets of weights to try.  [default: 60]")
 @click.option("--max-weight", type=click.FloatRange(min=0), help="The largest lm_weight to try.  [default: 3]")
 @click.option("--max-bonus", type=click.FloatRange(min=0), help="The largest word_bonus to try.  [default: 5]")

@@ -10,6 +10,7 @@ from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from kasr.data.samples import MAX_RATE, MIN_RATE
+from kasr.decoding import Transcript
 from kasr.inference.listening import Listener
 from kasr.serving.access import Access
 from kasr.serving.service import IDLE_SECONDS, Refusal, Service
@@ -52,7 +53,8 @@ async def _converse(service: Service, socket: WebSocket, rate: int) -> None:
         data, odd_byte = odd_byte + data, (odd_byte + data)[(len(odd_byte) + len(data)) // 2 * 2 :]
         samples = np.frombuffer(data, "<i2", len(data) // 2)
         for start in range(0, len(samples), TURN_SECONDS * rate):
-            for each in await service.run("live", list, listener.feed(samples[start : start + TURN_SECONDS * rate])):
+            ended = listener.feed(samples[start : start + TURN_SECONDS * rate])
+            for each in await service.run("live", list[Transcript], ended):
                 shown = ""
                 await _send(socket, "utterance", **each.to_json())
         unheard += len(samples)

@@ -85,7 +85,7 @@ class _Server(uvicorn.Server):
 class _Protocol(H11Protocol):
     """Drops a connection on which no request has begun or ended for a while, which uvicorn would keep for ever."""
 
-    def connection_made(self, transport: Any) -> None:  # type: ignore[override]
+    def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._watch(False)
 

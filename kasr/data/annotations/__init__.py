@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -100,7 +100,7 @@ def read_annotations(path: Location) -> Iterator[Record | Problem]:
         choice = TierChoice(tier.name, tier in likely, ambiguous)
         # In a TextGrid, only the names of several speakers' tiers are known to be those of people.
         speaker = tier.speaker or (tier.name if len(likely) > 1 and not ambiguous and tier in likely else None)
-        more = {"speaker": speaker, "tier": choice, "draft": Draft(tier.model) if tier.model else None}
+        more: dict[str, Any] = {"speaker": speaker, "tier": choice, "draft": Draft(tier.model) if tier.model else None}
         for segment in (each for each in tier.utterances() if each.end > each.start):
             audio = file.audio(segment, channels.get(tier.name, by_speaker.get(tier.speaker or "")))
             yield Record.speech(audio, segment.text, file=path, **more)

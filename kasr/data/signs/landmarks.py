@@ -54,7 +54,7 @@ def require_layout(source: FeatureFile | np.ndarray, options: SignFeatures) -> N
     poses = None if isinstance(source, np.ndarray) else source.poses
     if shape != options.shape or (poses and poses.estimator != options.estimator):
         raise DataError(
-            f"{name} has {_points(shape, poses and poses.estimator)}, and the model takes "
+            f"{name} has {_points(shape, poses.estimator if poses else None)}, and the model takes "
             f"{_points(options.shape, options.estimator)}. Get them all from the same estimator."
         )
 

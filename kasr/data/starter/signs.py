@@ -104,15 +104,14 @@ def _isolated_sections(
     counts = Counter(record.targets["gloss"] for record in records)
     if len(counts) < 2:
         raise DataError(f"Every clip shows {next(iter(counts))}. A recogniser needs at least two signs to tell apart.")
-    features, augment = (
-        ({"name": "sign", "deltas": True}, ""),
-        [{"name": "sign_crop"}, {"name": "sign_tempo", "pieces": 3}],
-    )
+    features: tuple[dict[str, Any], str] = {"name": "sign", "deltas": True}, ""
+    augment: list[dict[str, Any]] = [{"name": "sign_crop"}, {"name": "sign_tempo", "pieces": 3}]
     if landmarks:
         features, augment = (landmarks[0] | {"frames": 32}, landmarks[1]), [*augment, *_LANDMARK_AUGMENT]
     epochs = int(np.clip(ISOLATED_CLIPS // len(records), 20, 500))
-    train = {"epochs": epochs, "batch_size": 32, "learning_rate": 3e-3, "weight_decay": 0.1, "warmup_steps": 100}
-    train |= {"eval_epochs": epochs // 20, "monitor": "loss", "prefer_average": True, "log_steps": 50}
+    train: dict[str, Any] = {"epochs": epochs, "batch_size": 32, "learning_rate": 3e-3, "weight_decay": 0.1}
+    train |= {"warmup_steps": 100, "eval_epochs": epochs // 20, "log_steps": 50}
+    train |= {"monitor": "loss", "prefer_average": True}
     about = f"Each clip is one of {len(counts):,} isolated signs. The rarest has {min(counts.values()):,} of them."
     return {
         "features": features,

@@ -52,7 +52,9 @@ class GrammarSearch:
         if not final:
             return dataclasses.replace(started, intent=None, slots={}) if promising else Transcript("", confidence=0.0)
         node, path = next(((node, path) for (node, _), path in paths if node in self._finals), (None, (0.0, None)))
-        found = self._transcript(*path, [] if node is None else self._automaton.tags[self._finals[node]], seconds)
+        found = self._transcript(
+            path[0], path[1], [] if node is None else self._automaton.tags[self._finals[node]], seconds
+        )
         if found.text and (found.confidence or 0) >= self._min_confidence:
             return found
         return Transcript("", confidence=found.confidence, unfinished=promising)

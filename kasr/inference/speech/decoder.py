@@ -150,7 +150,7 @@ class Decoder:
 
     @functools.cached_property
     def automaton(self) -> Automaton | None:
-        return self.options.grammar and open_grammar(self.options.grammar, self.tokenizer, self.rules)
+        return open_grammar(self.options.grammar, self.tokenizer, self.rules) if self.options.grammar else None
 
     @functools.cached_property
     def lm(self) -> MatchedModel | None:

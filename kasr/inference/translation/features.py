@@ -32,7 +32,7 @@ class FeatureTranslator(Translator):
         self.embedding: Embedding | None = None
         self._stores_embedder = True
         self._features = bundle.options("features", "features")
-        if is_estimator(estimator := bundle.features.get("estimator")):
+        if is_estimator(estimator := bundle.features.get("estimator") or ""):
             self.embedding = Estimation(estimator)
         elif stored := bundle.features["embedder"]:
             self.embedding = Embedding(folder / FOLDER if folder else Path(stored))

@@ -159,6 +159,8 @@ class _Compiler:
 
     def _slot(self, node: int, reference: Any, scope: _Scope) -> int:
         graph, end, name = self._graph, self._graph.node(), reference.list_name
+        key: Any
+        entry: Mapping[str, Any]
         if inline := reference.get_inline_range():
             key, entry = scope, {"range": dict(zip(("from", "to", "step"), inline, strict=True))}
         else:
