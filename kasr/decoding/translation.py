@@ -77,12 +77,21 @@ def attended_spans(attention: np.ndarray) -> list[tuple[int, int]]:
     return spans
 
 
-def aligned_spans(log_probs: np.ndarray, tokens: Sequence[int], words: Sequence[slice]) -> list[tuple[int, int]]:
-    """Each gloss's span from CTC's log-probabilities [frames, V], or none if the tokens do not fit in the frames."""
+def aligned_spans(log_probs: np.ndarray, tokens: Sequence[int], words: Sequence[slice]) -> list[tuple[float, float]]:
+    """Each gloss's span from CTC's log-probabilities [frames, V], or none if the tokens do not fit in the frames.
+
+    CTC marks a moment of each sign, and not always its middle. So the marks move halfway to even spacing, and the
+    spans meet between them.
+    """
     (aligner := Aligner(tokens, [b" "] * (log_probs.shape[1] - 1))).feed(log_probs)
     if not (found := aligner.finish()):
         return []
-    return [(found[word.start][0], found[word.stop - 1][1]) for word in words]
+    marks = np.array([(found[word.start][0] + found[word.stop - 1][1]) / 2 for word in words])
+    even = np.linspace(found[0][0], found[-1][1], 2 * len(words) + 1)[1::2]
+    centres = (marks + even) / 2
+    reach = np.median(np.diff(centres)) / 2 if len(words) > 1 else len(log_probs)
+    edges = np.r_[centres[0] - reach, (centres[1:] + centres[:-1]) / 2, centres[-1] + reach]
+    return list(itertools.pairwise(edges.clip(0, len(log_probs)).tolist()))
 
 
 def ordered_spans(attention: np.ndarray) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import struct
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 Specs = Mapping[str, Mapping[str, Any]]
 MAX_THREADS = 4
 TFLITE_FILE, ONNX_FILE = "model.tflite", "model.onnx"
+#: How the names of the signatures with static shapes begin.
+FIXED = "fixed"
+_OPERATORS_FIELD = 10
 #: ONNX lets no output have an input's name.
 NEW_STATE = "new_"
 _ONNX_DTYPES = {"tensor(float)": "float32", "tensor(int32)": "int32", "tensor(bool)": "bool"}
@@ -48,8 +52,8 @@ class LiteRtRunner(Runner):
             with console.silenced():
                 from ai_edge_litert.interpreter import Interpreter
 
-                self._interpreter = Interpreter(model_content=storage.read_bytes(path), num_threads=thread_count())
-                names = self._interpreter.get_signature_list()
+                self._interpreter = Interpreter(model_content=_without_fixed(path), num_threads=thread_count())
+                names = [name for name in self._interpreter.get_signature_list() if not name.startswith(FIXED)]
                 self._signatures = {name: self._interpreter.get_signature_runner(name) for name in names}
         except (ValueError, RuntimeError) as error:
             raise KasrError(f"{path}: LiteRT cannot open this ({error}). Export the model again.") from error
@@ -67,6 +71,23 @@ class LiteRtRunner(Runner):
         with self._lock, contextlib.nullcontext() if self._announced else console.silenced():
             self._announced = True
             return self._signatures[signature](**inputs)
+
+
+def _without_fixed(path: Path) -> bytes:
+    """The file with the signatures for apps cut short, since LiteRT packs the weights anew for every signature.
+
+    Each keeps its first operation. With none, XNNPACK would give up the whole file.
+    """
+    from ai_edge_litert.schema_py_generated import Model
+
+    content = bytearray(storage.read_bytes(path))
+    with contextlib.suppress(struct.error, TypeError):  # The interpreter says what is wrong with a damaged file.
+        model = Model.GetRootAs(content)
+        for signature in map(model.SignatureDefs, range(model.SignatureDefsLength())):
+            if signature.SignatureKey().startswith(FIXED.encode()):
+                graph = model.Subgraphs(signature.SubgraphIndex())._tab
+                struct.pack_into("<I", content, graph.Vector(graph.Offset(_OPERATORS_FIELD)) - 4, 1)
+    return bytes(content)
 
 
 class OnnxRunner(Runner):

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import soundfile
 from ai_edge_litert.compiled_model import CompiledModel
+from ai_edge_litert.interpreter import Interpreter
 from support import FROZEN, cli, python
 
 import kasr
 from kasr.inference.compiled_model import CompiledRunner
+from kasr.inference.runners import LiteRtRunner
 from kasr.testing.synthetic import RATE, speak
 
 
@@ -110,3 +112,11 @@ def test_a_translators_script_gives_greedy_translations():
 
 def test_the_static_signature_stores_no_table_as_long_as_its_window(trained):
     assert (trained.folder / "exports/tflite/model.tflite").stat().st_size < 2 * 10 * RATE + 50_000
+
+
+def test_python_leaves_out_the_static_signature_and_computes_the_same_bits(trained):
+    folder, samples = trained.folder / "exports/tflite", speak("abc")[None]
+    whole = Interpreter(str(folder / "model.tflite")).get_signature_runner("transcribe")
+    runner = LiteRtRunner(folder)
+    np.testing.assert_equal(runner.call("transcribe", samples=samples), whole(samples=samples))
+    assert not runner.inputs("fixed")

@@ -79,13 +79,14 @@ class AttentionTranslator(FeatureTranslator):
         stride, glosses = self.bundle.features["stride"], task == "sign2gloss"
         ctc = self._for_ctc(inputs, encoded) if glosses and "ctc_log_probs" in encoded else None
         for row, (x, forced) in enumerate(zip(inputs, sentences, strict=True)):
-            (places, attention), spans = self._by_word(forced), []
+            places, attention = self._by_word(forced)
+            spans: Sequence[tuple[float, float]] = ()
             if ctc and places:
                 log_probs = ctc["ctc_log_probs"][row, 1 : ctc["length"][row]]
                 spans = aligned_spans(log_probs, forced.tokens[:-1], places)
             if places and x.ndim > 1 and not spans:
                 spans = (ordered_spans if glosses else attended_spans)(attention)
-            yield [(round(start * stride), min(round(end * stride), len(x))) for start, end in spans]
+            yield [(int(start * stride + 0.5), min(int(end * stride + 0.5), len(x))) for start, end in spans]
 
     def _detailed(self, x: np.ndarray, found: Hypothesis, forced: TeacherForced, spans: Spans) -> Translation:
         text, (places, attention) = self.tokenizer.decode(found.tokens), self._by_word(forced)

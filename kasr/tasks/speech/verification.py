@@ -16,6 +16,7 @@ from kasr.decoding import Transcript
 from kasr.errors import ExportError
 from kasr.inference import Runner
 from kasr.inference.compiled_model import CompiledRunner
+from kasr.inference.runners import FIXED
 from kasr.inference.speech.frames import whole_signature
 from kasr.inference.speech.model import SearchRecognizer, SearchSession
 from kasr.io import console
@@ -44,7 +45,7 @@ def verify_export(
     require_audio(records)
     records = [record for record in records if record.seconds <= source.bundle.whole_seconds]
     results: dict[str, Any] = {}
-    if export.folder and export.runner.inputs("fixed"):  # First, while the export's own runner holds little memory.
+    if export.folder and FIXED in (export.bundle.signatures or ()):  # First, while less memory is in use.
         with contextlib.closing(CompiledRunner(export.folder)) as runner:
             results["fixed_verification"] = _verify_fixed(source, export, runner, records, exporter)
     results["verification"] = verify(source, export, records, exporter)
@@ -53,7 +54,7 @@ def verify_export(
     results["reference_tolerance"] = reference.tolerance(export, exporter.floor)
     if exporter.batch_size > 1 or exporter.activations:
         for name, (function, inputs) in exporter.signatures(source).items():
-            if inputs[0].name == "samples" and name != "fixed":
+            if inputs[0].name == "samples" and name != FIXED:
                 compiled = backend.compiled(function, inputs, [source.network])
                 _compare_all_outputs(name, compiled, inputs, export.runner, exporter.int8)
     return results
