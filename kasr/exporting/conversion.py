@@ -5,15 +5,21 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+import flatbuffers
 import keras
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 
 from kasr.errors import ExportError, some_of
 from kasr.exporting.large_models import LargeMatrices, fill_tflite
+from kasr.exporting.shapes import concatenate_shapes
 from kasr.io import console
 from kasr.nn import Signature
 from kasr.nn.backend.tensorflow import as_function, traced_for
 from kasr.nn.signatures import describe
+
+#: More than the graph takes in a file. A builder that runs out of room copies all that it holds.
+_BYTES_PER_TENSOR = 4000
 
 
 def trace(signature: Signature) -> tuple[Any, dict[str, Any]]:
@@ -53,8 +59,14 @@ def convert(network: Any, signatures: dict[str, Any], int8: bool) -> tuple[bytes
             content = converter.convert()
         except Exception as error:  # The converter's own exception is not public.
             raise ExportError(_explain(str(error))) from error
-    content = fill_tflite(content, large.arrays, int8) if large.arrays else content
-    return content, {name: large.without_inputs(each) for name, each in described.items()}
+    concatenate_shapes(model := schema.ModelT.InitFromPackedBuf(content))
+    fill_tflite(model, large.arrays, int8)
+    weights = sum(each.data.size for each in model.buffers if each.data is not None)
+    room = weights + _BYTES_PER_TENSOR * sum(len(graph.tensors) for graph in model.subgraphs)
+    builder = flatbuffers.Builder(min(room, flatbuffers.Builder.MAX_BUFFER_SIZE))
+    builder.Finish(model.Pack(builder), b"TFL3")
+    signatures = {name: large.without_inputs(each) for name, each in described.items()}
+    return memoryview(builder.Bytes)[builder.Head() :], signatures
 
 
 def _explain(message: str) -> str:

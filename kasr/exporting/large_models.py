@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import flatbuffers
 import keras
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -71,9 +70,9 @@ class LargeMatrices:
         return lambda: weight.numpy().transpose(self._axes)
 
 
-def fill_tflite(skeleton: bytes, matrices: Arrays, int8: bool) -> memoryview:
-    """Turns those inputs into constants. Each is [outputs, inputs], as a fully connected operation takes it."""
-    model, buffers = schema.ModelT.InitFromPackedBuf(skeleton), dict[tuple[str, bool], int]()
+def fill_tflite(model: Any, matrices: Arrays, int8: bool) -> None:
+    """In a `schema.ModelT`, turns those inputs into constants. Each is [outputs, inputs], as LiteRT takes it."""
+    buffers = dict[tuple[str, bool], int]()
     codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
     for signature in model.signatureDefs:
         graph = model.subgraphs[signature.subgraphIndex]
@@ -99,10 +98,6 @@ def fill_tflite(skeleton: bytes, matrices: Arrays, int8: bool) -> memoryview:
                 model.buffers.append(buffer := schema.BufferT())
                 buffer.data = np.ascontiguousarray(matrix).reshape(-1).view(np.uint8)
             tensor.buffer = buffers[key]
-    size = 2 * len(skeleton) + sum(model.buffers[index].data.size for index in buffers.values())
-    builder = flatbuffers.Builder(min(size, flatbuffers.Builder.MAX_BUFFER_SIZE))
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return memoryview(builder.Bytes)[builder.Head() :]
 
 
 def _quantise(tensor: Any, matrix: np.ndarray) -> np.ndarray:

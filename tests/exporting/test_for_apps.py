@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter
 from support import FROZEN, cli, python
@@ -120,3 +121,15 @@ def test_python_leaves_out_the_static_signature_and_computes_the_same_bits(train
     runner = LiteRtRunner(folder)
     np.testing.assert_equal(runner.call("transcribe", samples=samples), whole(samples=samples))
     assert not runner.inputs("fixed")
+
+
+def test_litert_can_plan_the_memory_of_attention(trained):
+    """The result of a slice, or of anything whose shape is packed, would keep memory of its own."""
+    model = schema.ModelT.InitFromPackedBuf((trained.folder / "exports/tflite/model.tflite").read_bytes())
+    used = {
+        (model.operatorCodes[each.opcodeIndex].builtinCode, len(graph.tensors[each.outputs[0]].shape))
+        for graph in model.subgraphs
+        for each in graph.operators
+    }
+    kinds = schema.BuiltinOperator
+    assert (kinds.CONCATENATION, 1) in used and not {(kinds.PACK, 1), (kinds.SLICE, 3)} & used

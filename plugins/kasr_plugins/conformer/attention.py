@@ -51,23 +51,19 @@ def _sinusoids(distances: Tensor, width: int, dtype: str) -> Tensor:
     return ops.cast(ops.concatenate([ops.sin(angles), ops.cos(angles)], -1), dtype)
 
 
-def _columns(x: Tensor, heads: int, row_length: Tensor, start: Tensor, count: Tensor) -> Tensor:
-    """Reshapes each head of x to rows of `row_length`, and slices `count` columns from `start`.
-
-    On a CPU this has a much faster gradient than indexing.
-    """
-    rows = ops.reshape(x, (heads, -1, row_length))
-    return ops.slice(rows, (0, 0, start), (heads, ops.shape(rows)[1], count))
-
-
-def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor) -> Tensor:
+def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor, training: bool) -> Tensor:
     """The relative shift: queries [H, B * T, d] times distances [H, d, S + T], in the order [H, B, T, S].
 
     Reshaping the product to rows that are one shorter shifts each row by one, which aligns distances with keys.
+    On a CPU, `ops.slice` has a much faster gradient than indexing. But LiteRT plans no memory for its result, nor for
+    a tensor whose size is a sum, so the sizes are read from shapes.
     """
-    heads, span = queries.shape[0], keys + time
-    offsets = _columns(ops.matmul(queries, distances), heads, span * time, time - 1, time * (span - 1))
-    return _columns(offsets, heads, span - 1, 0, keys)
+    heads, row = queries.shape[0], distances[0, 0]
+    span, shorter, start = (ops.shape(each)[0] for each in (row, row[1:], row[1:time]))
+    x = ops.reshape(ops.matmul(queries, distances), (heads, -1, span * time))
+    x = ops.slice(x, (0, 0, start), (heads, ops.shape(x)[1], time * shorter)) if training else x[:, :, start:-1]
+    x = ops.reshape(x, (heads, -1, shorter))
+    return ops.slice(x, (0, 0, 0), (heads, ops.shape(x)[1], keys)) if training else x[:, :, :keys]
 
 
 class Attention(layers.Layer):
@@ -112,7 +108,7 @@ class Attention(layers.Layer):
         if options.positions == "relative":
             queries = by_head((query + self.position_bias) * scale)
             distances = ops.swapaxes(by_head(self.position(frames.positions)), 1, 2)
-            scores += ops.reshape(_shifted(queries, distances, time, keys), (heads, batch, time, keys))
+            scores += ops.reshape(_shifted(queries, distances, time, keys, training), (heads, batch, time, keys))
 
         weights = self.dropout(ops.softmax(scores + frames.bias), training=training)
         context = ops.matmul(weights, by_clip(value, keys))
