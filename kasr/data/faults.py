@@ -31,7 +31,7 @@ def overlong(record: Record) -> Problem | None:
         return None
     return record.problem(
         f"{record.id} lasts {record.seconds:,.0f} s, and the limit for training is {MAX_TRAINING_SECONDS:,} s. "
-        "List its utterances, each with offset and duration."
+        "List its utterances, each with offset and duration, or let `kasr label` cut it."
     )
 
 

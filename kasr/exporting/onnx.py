@@ -41,7 +41,7 @@ class Onnx(Exporter):
 def _convert(function: Any, inputs: list[Any], matrices: storage.Arrays, int8: bool) -> tuple[bytes, dict[str, Any]]:
     """`matrices` are the values of some of the inputs."""
     from kasr.exporting.conversion import trace
-    from kasr.exporting.onnx_rewriting import expose_gelus, fill_inputs, quantise
+    from kasr.exporting.onnx_rewriting import expose_gelus, quantise, serialised
     from kasr.nn.backend.tensorflow import traced_for
 
     def renamed(*tensors: Any) -> dict[str, Any]:
@@ -62,7 +62,4 @@ def _convert(function: Any, inputs: list[Any], matrices: storage.Arrays, int8: b
     if unknown := {f"{node.op_type} in {node.name}": None for node in proto.graph.node if not known(node.op_type)}:
         raise ExportError(f"ONNX has no operation for {some_of(unknown)}. Rewrite the layer with other operations.")
     expose_gelus(proto.graph)
-    if int8:
-        quantise(proto.graph, matrices)
-    fill_inputs(proto.graph, matrices)
-    return proto.SerializeToString(), described
+    return serialised(proto, quantise(proto.graph, matrices) if int8 else {}, matrices), described

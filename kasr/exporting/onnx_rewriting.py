@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 from kasr.io.storage import Arrays, LazyArrays
 
 #: Smaller weights stay in float, as in TFLite.
 MIN_WEIGHTS = 1024
+#: In a protocol buffer, this byte and then a length start the seventh field, which in a model is its graph.
+_GRAPH_TAG = bytes([7 << 3 | 2])
 #: For the operations that stay in float, the axis along which each weight's outputs lie. A stream's weights are
 #: all inputs of a loop.
 _OUTPUT_AXIS = {"Conv": 0, "Gemm": -1, "GRU": 1, "Loop": -1, "LSTM": 1, "MatMul": -1}
@@ -28,23 +30,34 @@ def expose_gelus(graph: Any) -> None:
     _drop_unused(graph)
 
 
-def quantise(graph: Any, inputs: Arrays | None = None) -> None:
-    """Stores the weights in 8 bits, and multiplies the matrices among them as integers. Only standard operations.
+def quantise(graph: Any, inputs: Arrays) -> Arrays:
+    """Makes the weights 8 bits, and multiplies the matrices among them as integers. Only standard operations.
 
-    `inputs` are further weights, which the graph has as inputs.
+    `inputs` are further weights, which the graph has as inputs. Returns the new constants, for `serialised`.
     """
-    _Quantiser(graph, inputs or {}).run()
+    constants = _Quantiser(graph, inputs).run()
     _drop_unused(graph)
+    return constants
 
 
-def fill_inputs(graph: Any, inputs: Arrays) -> None:
-    """Turns these inputs into constants, or drops them if nothing uses them."""
-    uses = _uses(graph)
-    for index in reversed(range(len(graph.input))):
-        if (name := graph.input[index].name) in inputs:
-            del graph.input[index]
-            if uses[name]:
-                graph.initializer.append(numpy_helper.from_array(inputs[name], name))
+def serialised(model: Any, *constants: Arrays) -> bytes:
+    """The file of a model, with those of the constants that it uses. An input of the same name gives way to each.
+
+    A message's fields may follow each other in any order, so the constants are encoded one at a time.
+    """
+    uses, inputs = _uses(model.graph), model.graph.input
+    for index in reversed(range(len(inputs))):
+        if any(inputs[index].name in each for each in constants):
+            del inputs[index]
+    parts = [model.graph.SerializeToString()]
+    for arrays in constants:
+        tensors = (numpy_helper.from_array(arrays[name], name) for name in arrays if uses[name])
+        parts += (GraphProto(initializer=[tensor]).SerializeToString() for tensor in tensors)
+    model.ClearField("graph")
+    size = sum(map(len, parts))
+    rests = [size >> shift for shift in range(0, size.bit_length(), 7)]
+    varint = bytes(rest & 0x7F | (0x80 if rest > 0x7F else 0) for rest in rests)
+    return b"".join([model.SerializeToString(), _GRAPH_TAG, varint, *parts])
 
 
 def round_matrix(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +91,7 @@ class _Quantiser:
         self._inputs: dict[str, tuple[str, ...]] = {}
         self._restored: dict[str, str] = {}
 
-    def run(self) -> None:
+    def run(self) -> Arrays:
         for node in self._graph.node:
             weight = self._weights.get(node.input[1]) if node.op_type == "MatMul" else None
             if weight is not None and weight.ndim == 2:
@@ -91,8 +104,7 @@ class _Quantiser:
             self._nodes.append(node)
         del self._graph.node[:]
         self._graph.node.extend(self._nodes)
-        for name in list(self._constants):
-            self._graph.initializer.append(numpy_helper.from_array(self._constants.pop(name), name))
+        return self._constants
 
     def _multiply(self, x: str, name: str, weight: np.ndarray, output: str) -> None:
         names = f"{name}/matrix", f"{name}/column_scale"

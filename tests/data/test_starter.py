@@ -53,7 +53,7 @@ def test_a_corpus_brings_its_splits_and_its_frame_rate():
     header = "video,frame,left-x,left-y,right-x,right-y,nose-x,nose-y"
     Path("b/hands_condensed.csv").write_text("\n".join([header, *frames]))
     for name, videos in (("train", range(9)), ("test", range(9, 12))):
-        words = [f"{video},ann,JOHN,0,8" for video in videos]
+        words = [f"{video},ann,{word}" for video in videos for word in ("JOHN,0,4", "GO,4,8")]
         Path(f"b/{name}_words.csv").write_text("\n".join(["video,speaker,word,startframe,endframe", *words]))
     recipe, data = started("b")
     assert [len(data.examples), len(data.dev[0].records), len(data.test[0].records)] == [8, 1, 3]
@@ -69,7 +69,7 @@ def test_rare_characters_and_one_fast_row_do_not_fail_the_check():
 
 def test_long_recordings_are_refused_by_init_check_and_train_alike():
     write_rows(Path("long.jsonl"), rows_of(".", ["a b c " * 50] * 2, 400))
-    assert "offset and duration" in cli("init", "long.jsonl", status=1).stderr
+    assert "kasr label" in cli("init", "long.jsonl", status=1).stderr
     assert "offset and duration" in cli("check", "long.jsonl", status=1).stdout
     write_rows(Path("m.jsonl"), rows_of(".", ["a"] * 4))
     Path("r.yaml").write_text("data: {train: m.jsonl, max_seconds: 0.5}\nmodel: conformer\n")

@@ -63,7 +63,8 @@ def test_the_interface_that_apps_depend_on(trained):
 
 
 def test_int8_is_smaller_and_as_good(trained, int8, tones):
-    assert described(int8)["export"]["bytes"] < 0.75 * described(trained.folder / "exports/tflite")["export"]["bytes"]
+    saved = described(trained.folder / "exports/tflite")["export"]["bytes"] - described(int8)["export"]["bytes"]
+    assert saved > 2 * kasr.load(trained).network.parameters
     assert kasr.evaluate(int8, tones).wer == kasr.evaluate(trained, tones).wer == 0
     flatbuffer = schema.ModelT.InitFromPackedBuf((int8 / "model.tflite").read_bytes())
     filters = [

@@ -11,7 +11,7 @@ from scipy.special import erf
 from support import FROZEN, cli
 
 import kasr
-from kasr.exporting.onnx_rewriting import expose_gelus, quantise, round_matrix
+from kasr.exporting.onnx_rewriting import expose_gelus, quantise, round_matrix, serialised
 
 
 def model_of(nodes, **constants):
@@ -32,7 +32,7 @@ def test_quiet_rows_are_as_exact_as_loud_ones(floor):
     matrix, loudness = rng.normal(size=(65, 32)), np.array([1e3, 1, 1e-4, 0])[:, None, None]
     x = np.maximum(rng.normal(size=(4, 9, 65)), floor) * loudness
     model = model_of([("MatMul", ["x", "w"], ["y"])], w=matrix)
-    quantise(model.graph)
+    model = onnx.load_from_string(serialised(model, quantise(model.graph, {})))
     assert model.ByteSize() < 2 * matrix.size
     errors = np.linalg.norm(run(model, x) - x @ matrix, axis=-1)
     assert (errors <= 0.03 * np.linalg.norm(x @ matrix, axis=-1)).all()
@@ -40,7 +40,7 @@ def test_quiet_rows_are_as_exact_as_loud_ones(floor):
 
 def test_the_largest_products_do_not_overflow():
     model = model_of([("MatMul", ["x", "w"], ["y"])], w=np.ones((64, 32)) * np.tile([1, -1], 16))
-    quantise(model.graph)
+    model = onnx.load_from_string(serialised(model, quantise(model.graph, {})))
     np.testing.assert_allclose(run(model, np.ones((3, 64))), np.full((3, 32), 64) * np.tile([1, -1], 16), rtol=0.01)
 
 
@@ -56,7 +56,7 @@ def test_a_convolution_keeps_a_scale_for_each_output():
     rng = np.random.default_rng(0)
     kernel, x = rng.normal(size=(8, 64, 3)) * np.logspace(-4, 3, 8)[:, None, None], rng.normal(size=(20, 64, 3))
     model = model_of([("Conv", ["x", "w"], ["y"])], w=kernel)
-    quantise(model.graph)
+    model = onnx.load_from_string(serialised(model, quantise(model.graph, {})))
     expected = np.einsum("bik,oik->bo", x, kernel)
     assert model.ByteSize() < 2 * kernel.size
     assert (np.abs(run(model, x)[..., 0] - expected) < 0.03 * expected.std(0)).all()

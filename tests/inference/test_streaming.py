@@ -66,7 +66,8 @@ def test_the_interface_that_apps_depend_on(pair):
     folder = pair[1].folder
     settings = json.loads((folder / "kasr.json").read_text())
     signatures = Interpreter(str(folder / "model.tflite")).get_signature_list()
-    assert set(signatures) == ({"stream"} if settings["model"]["name"] == "deepspeech" else {"stream", "transcribe"})
+    whole = set() if settings["model"]["name"] == "deepspeech" else {"transcribe"}
+    assert set(signatures) == {"stream", "fixed"} | whole
     state = {name for name in signatures["stream"]["inputs"] if name.startswith("state_")}
     assert set(signatures["stream"]["inputs"]) - state == {"samples", "length", "final"}
     assert set(signatures["stream"]["outputs"]) == state | {"log_probs", "length"}

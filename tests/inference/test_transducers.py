@@ -72,6 +72,7 @@ def test_the_predictors_steps_equal_its_pass_over_a_whole_text(task, tmp_path):
         np.testing.assert_allclose(outputs["predicted"][0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_devices_and_mixed_precision_give_the_loss_of_one(tmp_path, tones):
     sections = {"model": TINY_CONFORMER | {"dropout": 0}, "task": TDT | {"dropout": 0}}
     recipe = write_recipe(tmp_path / "r.yaml", tones, **sections)

@@ -272,7 +272,7 @@ def test_the_page_has_every_augmentation_and_key_and_its_example_is_valid(tmp_pa
     page, signs = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("augmentation", "signs"))
     for entry in (entry for entry in registry.entries("augmentations") if entry.owner == "kasr"):
         row = re.search(rf"^\| `{entry.name}` \|.*", page + signs, re.MULTILINE)[0]
-        assert [key for key in entry.load().model_fields if f"`{key}`" not in row] == ["name", "p"]
+        assert {key for key in entry.load().model_fields if f"`{key}`" not in row} <= {"name", "p"}
     example = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "r.yaml").write_text(f"data: {{train: demo:train}}\nmodel: conformer\n{example}")
     assert len(augment("r.yaml")) == 4

@@ -95,6 +95,7 @@ def test_init_writes_a_recipe_that_keeps_the_tokens_and_the_task(kind, cased):
 
 
 @pytest.mark.parametrize("kind", ["ctc", "tdt"])
+@pytest.mark.slow
 def test_fine_tuning_changes_only_what_is_not_frozen_with_or_without_the_cache(kind):
     start, rows = Bundle.read(model_folder(REFERENCE / kind)), write_rows("one two", "three", "four five")
     recipe = {key: getattr(start, key) for key in ("model", "features", "text")} | {

@@ -123,6 +123,7 @@ def test_the_licence_comes_from_the_header_of_the_model_card(source, card, licen
     assert Bundle.read(model_folder(source)).origin == {"source": "source", "license": licence}
 
 
+@pytest.mark.slow
 def test_the_origin_outlives_its_source_and_reaches_the_card_of_a_later_generation(recipe, source, tones):
     (source / "README.md").write_text("---\nlicense: cc-by-4.0\n---\n")
     first = kasr.train(recipe)

@@ -17,8 +17,10 @@ from support import cli, write_recipe
 import kasr
 from kasr.callbacks.error_analysis import ClipPlayers, error_analysis
 from kasr.data import Audio, Record, read_audio
+from kasr.data.audio import wav_bytes
 from kasr.scoring import Scores, compare
 from kasr.scoring.summary import summarize
+from kasr.tasks.speech import reference
 from kasr.text import scripts
 
 LETTERS = {"a": "a", "á": "a", "ɛ": "ɛ", "ɛ́": "ɛ", "ώ": "ω", "ọ̀": "o", "b": "b", " ": " "}
@@ -81,5 +83,9 @@ def test_a_runs_audio_is_in_its_report_and_in_no_other_file(tmp_path, tones):
     with_audio = [path.name for path in run.folder.rglob("*") if path.is_file() and b"audio/mpeg" in path.read_bytes()]
     assert with_audio == ["report.html"]
     files = {path.name for path in (run.folder / "exports/tflite").iterdir()}
-    assert files == {"model.tflite", "tokens.txt", "kasr.json", "README.md", "transcribe.py"}
+    assert files - {reference.AUDIO, reference.OUTPUTS} == {
+        *("model.tflite", "tokens.txt", "kasr.json", "README.md", "transcribe.py")
+    }
+    made_up = wav_bytes(kasr.load(run).probe_samples(), 16000)
+    assert (run.folder / "exports/tflite" / reference.AUDIO).read_bytes() == made_up
     assert "cer_without_diacritics" in json.loads(cli("evaluate", run.folder, tones, "--json").stdout)
