@@ -4,6 +4,7 @@ The matrices are inputs of that graph, and are put into the converted file one a
 """
 
 import math
+import mmap
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -96,7 +97,9 @@ def fill_tflite(model: Any, matrices: Arrays, int8: bool) -> None:
             if (key := (places[index], quantised)) not in buffers:
                 buffers[key] = len(model.buffers)
                 model.buffers.append(buffer := schema.BufferT())
-                buffer.data = np.ascontiguousarray(matrix).reshape(-1).view(np.uint8)
+                # Memory of its own returns to the system once it is freed, which that of the heap does not.
+                buffer.data = np.frombuffer(mmap.mmap(-1, matrix.nbytes), np.uint8)
+                buffer.data.view(matrix.dtype).reshape(matrix.shape)[:] = matrix
             tensor.buffer = buffers[key]
 
 

@@ -132,7 +132,8 @@ def test_the_commands_for_ctc_serve_a_transducer(model, tones):
 def test_an_export_has_the_three_networks_and_gives_the_same_text(model, tones, format, options):
     folder = kasr.export(model, format, out="export", data=tones, **options)
     export, clip = kasr.load(folder, beam=3), speak("cab", 5)
-    assert list(export.bundle.signatures) == ["encoder", "stream", "predictor", "joint"]
+    for_apps = ["fixed", "fixed_predictor", "fixed_joint"] if format == "tflite" else []
+    assert list(export.bundle.signatures) == ["encoder", "stream", "predictor", "joint", *for_apps]
     assert export.bundle.export["stream_verification"]["same_transcripts"] == 8
     assert export.transcribe(clip, RATE).text == "cab" and "`predictor`" in (folder / "README.md").read_text()
     if format == "tflite":

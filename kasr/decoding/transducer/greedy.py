@@ -13,6 +13,8 @@ from kasr.recipe.objectives import MAX_TOKENS_PER_FRAME
 BREAK = math.inf
 #: Most frames give a blank, so the joint network takes this many at once, unless durations skip them.
 WINDOW = 8
+#: States that differ by less are the same. An LSTM's nears a fixed point, which runtimes round differently.
+SAME_STATE = 1e-3
 #: The frame and the chosen class of each decision.
 Path: TypeAlias = list[tuple[int, int]]
 
@@ -82,7 +84,7 @@ class GreedyTransducerSearch:
                 self._words.add(token, self._next, self._next + max(1, skip), math.exp(log_probs[row, token]))
                 self._predicted, state = networks.predict([token], self._state)
                 # A predictor that the token leaves as it was would repeat that token for ever.
-                skip = skip or int(np.array_equal(state, self._state))
+                skip = skip or int(np.abs(state - self._state).max() < SAME_STATE)
                 self._state, self._emitted = state, self._emitted + 1
             if skip or token == self._blank_id or self._emitted == MAX_TOKENS_PER_FRAME:
                 self._next, self._emitted = self._next + max(1, skip), 0

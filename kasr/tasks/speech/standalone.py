@@ -18,7 +18,7 @@ from ai_edge_litert.interpreter import Interpreter
 HERE = Path(__file__).parent
 #: A recording that is too long for the model is cut at its quietest places, into segments between these lengths.
 SHORTEST_SECONDS, LONGEST_SECONDS = 4, 15
-MAX_TOKENS_PER_FRAME = 10
+MAX_TOKENS_PER_FRAME, SAME_STATE = 10, 1e-3
 
 
 def wav_blocks(path: str) -> Iterator[tuple[np.ndarray, int]]:
@@ -132,7 +132,7 @@ def transducer_tokens(interpreter: Interpreter, encoded: np.ndarray, blank: int,
         skip = durations[outputs["duration_log_probs"].argmax()] if durations else 0
         if token != blank:
             state, last = last["state"], predictor(token=np.array([token], np.int32), state=last["state"])
-            skip, emitted = skip or int(np.array_equal(state, last["state"])), emitted + 1
+            skip, emitted = skip or int(np.abs(state - last["state"]).max() < SAME_STATE), emitted + 1
             tokens.append(token)
         if skip or token == blank or emitted == MAX_TOKENS_PER_FRAME:
             frame, emitted = frame + max(1, skip), 0

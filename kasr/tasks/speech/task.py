@@ -76,7 +76,7 @@ class TransducerTask(CtcTask):
             f"give `predictor` the blank (class {export.blank_id}) and a `state` of zeros. Give `joint` the first",
             "frame of `encoded` and that prediction, and take the best class. If it is a token, keep it and give it to",
             f"`predictor` with the last state. {advance},",
-            f"or after {MAX_TOKENS_PER_FRAME} tokens, or after one that leaves `state` as it was.",
+            f"or after {MAX_TOKENS_PER_FRAME} tokens, or after one that leaves `state` as it was, to 0.001.",
             "At the end of the frames, join those lines",
         ]
 
