@@ -28,7 +28,8 @@ from kasr.runs import Bundle, integrity, is_complete
 from kasr.tasks import task_of
 from kasr.tasks.model_folder import save_model
 
-_TEXT_SUFFIXES = (".md", ".py", ".txt")
+#: The files that an export's size leaves out.
+_UNCOUNTED = ("*.md", "*.py", "*.txt", "reference.*")
 #: What an export records of its test score. None of it holds text or the names of speakers.
 _TEST_FIGURES = (
     *("utterances", "words", "wer", "cer", "cer_without_diacritics", "bleu", "chrf", "trained_on", "synthetic"),
@@ -68,9 +69,8 @@ def export_model(
         written = exporter.write(model, draft)
         stored = exporter.adapted(model.tuned_as(out) if keep_tuning else model).portable().store(draft)
         task_of(model.bundle.objective).write_reference(model, draft)
-        size = sum(
-            path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.suffix not in _TEXT_SUFFIXES
-        )
+        files = (path for path in draft.rglob("*") if path.is_file())
+        size = sum(path.stat().st_size for path in files if not any(map(path.match, _UNCOUNTED)))
         export = {"format": exporter.name, "int8": exporter.int8, "file": written["file"], "bytes": size}
         export |= {"zip": exporter.zip, "card": exporter.card.model_dump(exclude_none=True)}
         stream = written["signatures"].get("stream")

@@ -1,6 +1,7 @@
 """Runners: the boundary between decoding and whatever executes a network, such as LiteRT or ONNX Runtime."""
 
 import contextlib
+import mmap
 import os
 import struct
 import threading
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kasr.errors import KasrError, require_packages
-from kasr.io import console, storage
+from kasr.io import console
 from kasr.runs import Bundle
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ MAX_THREADS = 4
 TFLITE_FILE, ONNX_FILE = "model.tflite", "model.onnx"
 #: How the names of the signatures with static shapes begin.
 FIXED = "fixed"
-_OPERATORS_FIELD = 10
+#: In TFLite's schema: two fields of a model, two of a signature, and one of a subgraph.
+_SUBGRAPHS, _SIGNATURES, _KEY, _SUBGRAPH, _OPERATORS = 8, 18, 8, 12, 10
 #: ONNX lets no output have an input's name.
 NEW_STATE = "new_"
 _ONNX_DTYPES = {"tensor(float)": "float32", "tensor(int32)": "int32", "tensor(bool)": "bool"}
@@ -55,7 +57,7 @@ class LiteRtRunner(Runner):
                 self._interpreter = Interpreter(model_content=_without_fixed(path), num_threads=thread_count())
                 names = [name for name in self._interpreter.get_signature_list() if not name.startswith(FIXED)]
                 self._signatures = {name: self._interpreter.get_signature_runner(name) for name in names}
-        except (ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError) as error:
             raise KasrError(f"{path}: LiteRT cannot open this ({error}). Export the model again.") from error
         self._announced, self._lock = False, threading.Lock()  # An interpreter serves one thread at a time.
 
@@ -78,16 +80,22 @@ def _without_fixed(path: Path) -> bytes:
 
     Each keeps its first operation. With none, XNNPACK would give up the whole file.
     """
-    from ai_edge_litert.schema_py_generated import Model
+    from flatbuffers.table import Table  # TFLite's own schema takes 10 MB to import.
 
-    content = bytearray(storage.read_bytes(path))
-    with contextlib.suppress(struct.error, TypeError):  # The interpreter says what is wrong with a damaged file.
-        model = Model.GetRootAs(content)
-        for signature in map(model.SignatureDefs, range(model.SignatureDefsLength())):
-            if signature.SignatureKey().startswith(FIXED.encode()):
-                graph = model.Subgraphs(signature.SubgraphIndex())._tab
-                struct.pack_into("<I", content, graph.Vector(graph.Offset(_OPERATORS_FIELD)) - 4, 1)
-    return bytes(content)
+    def tables(table: Any, field: int) -> list[Any]:
+        places = range(table.VectorLen(offset)) if (offset := table.Offset(field)) else ()
+        return [Table(content, table.Indirect(table.Vector(offset) + 4 * place)) for place in places]
+
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as content:
+        with contextlib.suppress(struct.error, TypeError, IndexError):  # The interpreter names the damage.
+            model = Table(content, struct.unpack_from("<I", content)[0])
+            for signature in tables(model, _SIGNATURES) if content[4:8] == b"TFL3" else ():
+                if signature.String(signature.Pos + signature.Offset(_KEY)).startswith(FIXED.encode()):
+                    offset = signature.Offset(_SUBGRAPH)
+                    index = struct.unpack_from("<I", content, signature.Pos + offset)[0] if offset else 0
+                    graph = tables(model, _SUBGRAPHS)[index]
+                    struct.pack_into("<I", content, graph.Vector(graph.Offset(_OPERATORS)) - 4, 1)
+        return content[:]
 
 
 class OnnxRunner(Runner):

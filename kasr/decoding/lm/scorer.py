@@ -18,7 +18,7 @@ SPACE = WORD_START.encode()
 _SAMPLE = 300
 #: Past this many letters an unknown word's cost grows with its length, or words run together would pay only once.
 TYPICAL_WORD = 6
-_CACHED = 20_000
+_CACHED = 4096
 _LIMIT = 120.0  # Keeps the product of a few factors within a float's range.
 
 
