@@ -42,7 +42,7 @@ class SignConvNetwork(keras.Model):
         """Sublayers build themselves when first called."""
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> Tensor:
-        valid = valid_frames(lengths, ops.shape(x)[1], x.dtype)[..., None]
+        valid = ops.expand_dims(valid_frames(lengths, ops.shape(x)[1], x.dtype), 2)
         x = self.norm(_by_frame(self.embedding, x), valid, training=training)
         for block in self.blocks:
             x = block(x, valid, training=training)
