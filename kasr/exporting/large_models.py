@@ -51,13 +51,18 @@ class LargeMatrices:
         if not self._weights:
             return signature
         function, inputs = signature
+        shapes = [[weight.shape[axis] for axis in self._axes] for weight in self._weights.values()]
 
         def skeleton(*tensors: Tensor) -> Tensors:
+            for x, shape in zip(tensors[len(inputs) :], shapes, strict=True):
+                x.set_shape(shape)
             given = (x if self._axes == (0, 1) else ops.transpose(x) for x in tensors[len(inputs) :])
             with keras.StatelessScope(list(zip(self._weights.values(), given, strict=True))):
                 return function(*tensors[: len(inputs)])
 
-        added = [spec(name, *(weight.shape[axis] for axis in self._axes)) for name, weight in self._weights.items()]
+        # The ONNX converter would fill an input of a known size with made-up values, and never free them.
+        stated = [[None, None]] * len(shapes) if self._axes == (0, 1) else shapes
+        added = [spec(name, *shape) for name, shape in zip(self._weights, stated, strict=True)]
         return skeleton, [*inputs, *added]
 
     def without_inputs(self, described: Mapping[str, Any]) -> dict[str, Any]:
