@@ -67,7 +67,8 @@ class SpeechModel(keras.Model):
             raise UsageError("Expected labels as one array of integers [clips, labels], padded with -1.")
         blank, padded = self.classes - 1, ops.pad(ops.cast(y, "int32"), [[0, 0], [0, 1]], constant_values=-1)
         is_label = padded >= 0
-        backend.require(
+        padded = backend.checked(
+            padded,
             ops.all(padded < blank) & ops.all(is_label[:, :-1] | ~is_label[:, 1:]),
             f"Expected labels from 0 to {blank - 1}, followed by -1 as padding. The last class, {blank}, is the blank.",
         )
@@ -97,7 +98,8 @@ def _checked_inputs(inputs: Any) -> tuple[Tensor, Tensor]:
     if len(samples.shape) != 2 or not keras.backend.is_float_dtype(samples.dtype):
         found = f"{keras.backend.standardize_dtype(samples.dtype)} {list(samples.shape)}"
         raise UsageError(f"Expected samples as floats from -1 to 1, shaped [clips, samples]; found {found}.")
-    backend.require(
+    lengths = backend.checked(
+        lengths,
         ops.all(lengths >= 0) & ops.all(lengths <= ops.shape(samples)[1]),
         "Expected each of lengths to count its clip's samples, which is at most the width of samples.",
     )

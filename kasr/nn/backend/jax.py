@@ -75,12 +75,13 @@ def sum_over_replicas(x: Tensor) -> Tensor:
     return x
 
 
-def require(condition: Tensor, message: str) -> None:
+def checked(value: Tensor, condition: Tensor, message: str) -> Tensor:
     def check(holds: np.ndarray) -> None:
         if not holds:
             raise UsageError(message)
 
     jax.debug.callback(check, condition)
+    return value
 
 
 def seed_generators(seed: int) -> None:

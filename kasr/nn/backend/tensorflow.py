@@ -123,9 +123,10 @@ def sum_over_replicas(x: Tensor) -> Tensor:
     return context.all_reduce(tf.distribute.ReduceOp.SUM, x)
 
 
-def require(condition: Tensor, message: str) -> None:
-    """Fails the step with this message unless the condition holds."""
-    tf.debugging.Assert(condition, [message])
+def checked(value: Tensor, condition: Tensor, message: str) -> Tensor:
+    """The value, if the condition holds. Whatever uses it waits for the check, and so cannot fail first."""
+    with tf.control_dependencies([tf.debugging.Assert(condition, [message])]):
+        return tf.identity(value)
 
 
 def limit_op_threads(count: int | None) -> None:
