@@ -2,14 +2,16 @@
 
     python benchmarks/recipes.py NAME [KEY=VALUE...]
 
-NAME is demo, an4, an4_best, an4_streaming, an4_transducer, fsdd, librispeech or full_size.
+NAME is demo, stock_fit, an4, an4_best, an4_streaming, an4_transducer, fsdd, librispeech or full_size.
 
 Run it with nothing else busy. It writes to runs/benchmark-*, moving earlier runs there aside.
 """
 
 import json
+import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -43,6 +45,14 @@ def demo() -> None:
         quiet = (model.samples(record.audio) * 10 ** (-25 / 20) * 32767).round().astype("int16")
         comparisons.append(compare(record.id, record.text, model.transcribe(quiet, model.sample_rate).text))
     print(f"25 dB quieter, in 16 bits: test WER {Scores(comparisons).wer:.2%}")
+
+
+def stock_fit() -> None:
+    """Runs the code of docs/keras.md as it stands."""
+    guide = (Path(__file__).parent.parent / "docs/keras.md").read_text("utf-8")
+    with tempfile.TemporaryDirectory() as scratch:
+        code = "\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
+        subprocess.run([sys.executable, "-c", code], check=True, cwd=scratch)
 
 
 def an4() -> None:
@@ -92,6 +102,6 @@ def librispeech() -> None:
 if __name__ == "__main__":
     benchmarks = {
         each.__name__: each
-        for each in (demo, an4, an4_best, an4_streaming, an4_transducer, fsdd, librispeech, full_size)
+        for each in (demo, stock_fit, an4, an4_best, an4_streaming, an4_transducer, fsdd, librispeech, full_size)
     }
     benchmarks.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()

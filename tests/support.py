@@ -11,7 +11,6 @@ from pathlib import Path
 import keras
 import numpy as np
 from click.testing import CliRunner
-from filelock import FileLock
 from keras import ops
 
 import kasr
@@ -194,6 +193,6 @@ def shared_folder(tmp_path_factory, name):
 
 
 def demo_run(tmp_path_factory):
-    """The trained demo. The test that trains it from a wheel leaves its run here, which saves a second training."""
-    with FileLock((folder := shared_folder(tmp_path_factory, "demo")).with_suffix(".lock")):
-        return folder if folder.exists() else kasr.train("demo", {"export": []}, out=folder).folder
+    """The trained demo, for the tests of the xdist group "demo". The first of them leaves here its run from a wheel."""
+    folder = shared_folder(tmp_path_factory, "demo")
+    return folder if folder.exists() else kasr.train("demo", out=folder).folder

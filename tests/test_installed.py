@@ -17,11 +17,13 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from filelock import FileLock
 from packaging.requirements import Requirement
 from servers import serving
-from support import ROOT, python, shared_folder, write_recipe
+from support import ROOT, demo_run, python, shared_folder, write_recipe
 
+import kasr
+from kasr.data import read_source
+from kasr.scoring import Scores, compare
 from kasr.testing.synthetic import speak
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="builds environments from symbolic links")
@@ -79,6 +81,7 @@ def environment(folder, packages, wheel=None):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, light, tmp_path, tmp_path_factory):
     assert {"kasr/packaged_recipes/demo.yaml", "kasr/packaged_web/export/kasr.js"} < {
         *zipfile.ZipFile(wheel).namelist()
@@ -88,14 +91,28 @@ def test_the_demo_runs_from_a_wheel_in_another_folder(wheel, light, tmp_path, tm
     lines = python("-m", "kasr", "train", "recipes/demo.yaml", program=program, env=variables).stdout.splitlines()
     assert json.loads((tmp_path / "runs/demo/run.json").read_text())["scores"]["wer"] <= 0.1
     assert "Verified runs/demo/exports/tflite/model.tflite" in lines
-    with FileLock((shared := shared_folder(tmp_path_factory, "demo")).with_suffix(".lock")):
-        if not shared.exists():
-            shutil.copytree("runs/demo", shared)
+    shutil.copytree("runs/demo", shared_folder(tmp_path_factory, "demo"), dirs_exist_ok=True)
 
     suggested = shlex.split(lines[-1].removeprefix("Next: "))
     assert (tmp_path / suggested[-1]).resolve().is_relative_to(tmp_path.resolve() / "env")
     text = python("-m", *suggested, program=program).stdout
     assert re.fullmatch(r"[a-z ]+\n", text) and python("-m", *suggested, program=light).stdout == text
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
+def test_the_demo_recognises_quiet_speech_and_outputs_nothing_for_noise(tmp_path_factory):
+    model = kasr.load(demo_run(tmp_path_factory) / "exports/tflite")
+    clips = [(record.text, model.samples(record.audio)) for record in read_source("demo:test", "test").records]
+
+    def wer(decibels):
+        quiet = [(text, np.round(x * 10 ** (decibels / 20) * 32767).astype(np.int16)) for text, x in clips]
+        return Scores([compare("", text, model.transcribe(x, 16000).text) for text, x in quiet]).wer
+
+    assert wer(-25) <= wer(0) + 0.02 < 0.1
+    white, time = np.random.default_rng(0).normal(0, 0.1, 80000), np.arange(80000) / 16000
+    sounds = [white, np.cumsum(white) / 100, white * (time % 0.5 < 0.02), 0.5 * np.sin(3000 * time), 0 * white]
+    assert [model.transcribe(each, 16000).text for each in sounds] == [""] * 5
 
 
 def test_the_light_install_has_the_roots_code_and_metadata(wheel, light_wheel):

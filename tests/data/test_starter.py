@@ -13,10 +13,8 @@ import kasr
 from kasr.data.audio import read_audio
 from kasr.data.loader import Loader
 from kasr.data.preparation import prepare
-from kasr.data.sources import read_source
 from kasr.data.starter.transcripts import about_alphabet, is_english
 from kasr.recipe import load_recipe
-from kasr.scoring import Scores, compare
 from kasr.tasks import task_of
 
 RNG = np.random.default_rng(0)
@@ -192,18 +190,3 @@ def test_english_is_told_from_related_languages():
     assert is_english(["p i t t s b u r g h", "one five two one three"])
     assert not is_english(["was ist in dem haus", "we hebben het of dat", "no me gusta", "on a vu but"])
     assert not is_english([""])
-
-
-@pytest.mark.slow
-def test_the_demo_recognises_quiet_speech_and_outputs_nothing_for_noise():
-    model = kasr.load(kasr.train("demo").folder / "exports/tflite")
-    clips = [(record.text, model.samples(record.audio)) for record in read_source("demo:test", "test").records]
-
-    def wer(decibels):
-        quiet = [(text, np.round(x * 10 ** (decibels / 20) * 32767).astype(np.int16)) for text, x in clips]
-        return Scores([compare("", text, model.transcribe(x, 16000).text) for text, x in quiet]).wer
-
-    assert wer(-25) <= wer(0) + 0.02 < 0.1
-    white, time = RNG.normal(0, 0.1, 80000), np.arange(80000) / 16000
-    sounds = [white, np.cumsum(white) / 100, white * (time % 0.5 < 0.02), 0.5 * np.sin(3000 * time), 0 * white]
-    assert [model.transcribe(each, 16000).text for each in sounds] == [""] * 5

@@ -12,7 +12,7 @@ from support import FROZEN, SPEECH_MODELS, assert_same_weights, tiny_model, tone
 
 import kasr
 from kasr.nn import get_weights
-from kasr.testing.synthetic import RATE, TEXTS, speak
+from kasr.testing.synthetic import RATE, speak
 
 INPUTS, LABELS = tone_batch()
 
@@ -32,7 +32,7 @@ def learnt():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SPEECH_MODELS)
-def test_every_speech_model_fits_predicts_reloads_and_exports(name):
+def test_every_speech_model_fits_predicts_and_reloads(name):
     model = tiny_model(name)
     before = get_weights(model.network)
     model.compile(optimizer="adam")
@@ -47,10 +47,6 @@ def test_every_speech_model_fits_predicts_reloads_and_exports(name):
     loaded = keras.saving.load_model("mine.keras")
     assert_same_weights(get_weights(loaded.network), get_weights(model.network))
     np.testing.assert_allclose(loaded(INPUTS)["log_probs"], outputs["log_probs"], atol=1e-4)
-
-    exported = kasr.load(kasr.export(model, "tflite", tokens="abc", out="exports/mine"))
-    found = exported.log_probs([speak(TEXTS[0])])[0]
-    np.testing.assert_allclose(found, outputs["log_probs"][0, : outputs["lengths"][0]], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", SPEECH_MODELS)

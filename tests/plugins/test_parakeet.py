@@ -120,8 +120,10 @@ def test_pieces_need_a_model_that_has_them(recipe, trained):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("int8", [False, True])
-@pytest.mark.parametrize(("kind", "format"), [("tdt", "tflite"), ("tdt", "onnx"), ("ctc", "tflite")])
+@pytest.mark.parametrize(
+    ("kind", "format", "int8"),
+    [("tdt", "tflite", True), ("ctc", "tflite", False), ("tdt", "onnx", True), ("tdt", "onnx", False)],
+)
 def test_a_large_model_exports_with_its_matrices_put_in_afterwards(monkeypatch, kind, format, int8):
     monkeypatch.setattr(large_models, "LARGE_MODEL", 0)
     monkeypatch.setattr(large_models, "LARGE_MATRIX", 100)

@@ -26,7 +26,7 @@ from kasr.text import token_bytes
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.xdist_group("browser"),
+    pytest.mark.xdist_group("demo"),
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
 ]
 expect.set_options(timeout=60_000)
