@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import filecmp
 import functools
+import gc
 import itertools
 import os
 import pickle
@@ -67,6 +68,7 @@ def export_model(
             raise UsageError(f"{packed} exists, and is not an export's zip. Move it, or give --out another name.")
         console.say(f"Converting to {exporter.folder_name} and verifying the result.")
         written = exporter.write(model, draft)
+        gc.collect()  # A converter's graphs are cycles, and hold a gigabyte for a large model.
         stored = exporter.adapted(model.tuned_as(out) if keep_tuning else model).portable().store(draft)
         task_of(model.bundle.objective).write_reference(model, draft)
         files = (path for path in draft.rglob("*") if path.is_file())
