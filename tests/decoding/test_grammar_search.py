@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from search_support import CHARACTERS, FRAME_SECONDS, decoder, peaks, say
 from support import ROOT
 
+from kasr.decoding.ctc.grammar import WORD_BONUS
 from kasr.errors import UsageError
 
 HOME = ROOT / "examples/home.yaml"
@@ -59,12 +60,18 @@ def test_the_search_finds_the_best_of_all_paths_however_the_frames_are_cut(seed,
         text = " ".join("abc"[each] for each, _ in itertools.groupby(path) if each < 3)
         if text in texts:
             paths[text] = max(paths.get(text, -math.inf), log_probs[range(6), path].sum())
-    best = max(paths, key=paths.get)
+    best = max(paths, key=lambda text: paths[text] + WORD_BONUS * len(text.split()))
     search = decoder(["▁a", "▁b", "▁c"], grammar=phrases(*texts), min_confidence=0).search()
     for chunk in np.split(log_probs, [cut]):
         search.feed(chunk)
     confidence = math.exp((paths[best] - log_probs.max(-1).sum()) / len(best.split()))
     assert (search.result(9).intent, search.result(9).confidence) == (best, pytest.approx(confidence, abs=1e-4))
+
+
+@pytest.mark.parametrize(("probability", "text"), [(0.2, "a b c"), (0.01, "a c")])
+def test_a_word_that_was_faintly_heard_is_kept(probability, text):
+    probs = np.array([[1, 0, 0, 0], [0, probability, 0, 1 - probability], [0, 0, 1, 0]]) + 1e-9
+    assert say(decoder(["▁a", "▁b", "▁c"], grammar=phrases("a [b] c")), np.log(probs)).text == text
 
 
 def test_subwords_and_scripts_without_spaces_serve():

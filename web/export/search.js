@@ -12,6 +12,7 @@ const MIN_CONFIDENCE = 0.3;
 const [THRESHOLD, WIDTH] = [30, 300];
 /** No class costs more than this in a frame, so that a word which the model missed does not end a path. */
 const MAX_COST = 12;
+const WORD_BONUS = 2;
 
 /** The index of the highest value. @param {ArrayLike<number>} values */
 export function bestOf(values) {
@@ -101,16 +102,18 @@ export class GrammarSearch extends Search {
       const gap = Math.min(costOf(blank), costOf(space ?? blank));
       const limit = this.paths[0].cost + costOf(blank) + THRESHOLD;
       for (const { node, last, cost, trace } of this.paths) {
-        const startsWord = boundaries.has(node);
-        offer({ node, last: blank, cost: cost + (startsWord ? gap : costOf(blank)), trace });
+        const betweenWords = boundaries.has(node);
+        offer({ node, last: blank, cost: cost + (betweenWords ? gap : costOf(blank)), trace });
         if (trace && last !== blank) {
           const longer = { ...trace, after: at + 1, peak: Math.max(trace.peak, frame[last]) };
           offer({ node, last, cost: cost + costOf(last), trace: longer });
         }
         for (const [, target, token, tags] of leaving.get(node) ?? []) {
-          if (token === last || cost + costOf(token) > limit) continue;
+          const startsWord = betweenWords || this.tokens[token].startsWith("\u2581");
+          const total = cost + costOf(token) - (startsWord ? WORD_BONUS : 0);
+          if (token === last || total > limit) continue;
           const step = { before: trace, startsWord, token, tags, first: at, after: at + 1, peak: frame[token] };
-          offer({ node: target, last: token, cost: cost + costOf(token), trace: step });
+          offer({ node: target, last: token, cost: total, trace: step });
         }
       }
       const ranked = [...found.values()].sort((one, other) => one.cost - other.cost).slice(0, WIDTH);
@@ -123,7 +126,8 @@ export class GrammarSearch extends Search {
     const { finals, space, tags } = this.automaton;
     const path = final ? this.paths.find((each) => finals.has(each.node)) : this.paths[0];
     const steps = stepsOf(path?.trace ?? null);
-    const confidence = path && steps.length ? rounded(Math.exp(-path.cost / steps.length), 4) : 0;
+    const bonus = WORD_BONUS * steps.filter((step) => step.startsWord).length;
+    const confidence = path && steps.length ? rounded(Math.exp(-(path.cost + bonus) / steps.length), 4) : 0;
     if (!path || !steps.length || confidence < this.minConfidence) {
       return { text: "", words: [], intent: null, slots: {}, confidence: final ? confidence : 0 };
     }

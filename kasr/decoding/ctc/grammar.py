@@ -18,6 +18,8 @@ MIN_CONFIDENCE = 0.3
 THRESHOLD, WIDTH = 30.0, 300
 #: No class costs more than this in a frame, so that a word which the model missed does not end a path.
 MAX_COST = 12.0
+#: In noise, a model misses words far more often than it adds them. So in choosing a path, each word takes this off.
+WORD_BONUS = 2.0
 #: A linked list: None, or the previous trace, whether a word starts, a token, its tags, its first frame, the frame
 #: after it, and its peak log-probability.
 Trace: TypeAlias = Any
@@ -35,6 +37,7 @@ class GrammarSearch:
         self._automaton, self._words = automaton, WordBuilder(token_bytes, frame_seconds)
         self._blank_id, self._min_confidence, self._frames = len(token_bytes), min_confidence, 0
         self._boundaries, self._finals = set(automaton.boundaries), dict(automaton.finals)
+        self._openers = {token for token, text in enumerate(token_bytes) if text.startswith(b" ")}
         #: The cost and the trace of the best path to each node, by the class of its last frame.
         self._paths: dict[tuple[int, int], tuple[float, Trace]] = {(0, self._blank_id): (0.0, None)}
 
@@ -70,9 +73,10 @@ class GrammarSearch:
             if last != blank and (cost := before + costs[last]) < found.get((node, last), _NONE)[0]:
                 found[node, last] = cost, (*trace[:5], frame + 1, max(trace[6], log_probs[last]))
             for target, token, tags in leaving.get(node, ()):
-                cost = before + costs[token]
+                starts_word = between_words or token in self._openers
+                cost = before + costs[token] - WORD_BONUS * starts_word
                 if cost <= limit and token != last and cost < found.get((target, token), _NONE)[0]:
-                    found[target, token] = cost, (trace, between_words, token, tags, frame, frame + 1, log_probs[token])
+                    found[target, token] = cost, (trace, starts_word, token, tags, frame, frame + 1, log_probs[token])
         ranked = sorted(found.items(), key=lambda each: each[1][0])[:WIDTH]
         self._paths = {key: path for key, path in ranked if path[0] <= ranked[0][1][0] + THRESHOLD}
 
@@ -86,6 +90,7 @@ class GrammarSearch:
                 words.add(space, first, first, 1.0)
             words.add(token, first, after, math.exp(peak))
             tags += self._automaton.tags[own]
+            cost += WORD_BONUS * starts_word
         said, (intent, slots) = words.transcript(seconds), Meaning.of([*tags, *last_tags])
         confidence = round(math.exp(-cost / len(steps)), 4) if steps else 0.0
         text = scripts.without_optional_spaces(said.text)
