@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, python
 
-from kasr.decoding.translation import SignedWord, Translation, attended_spans, ordered_spans
+from kasr.decoding.translation import SignedWord, Translation, aligned_spans, attended_spans, ordered_spans
 from kasr.scoring import Scores
 from kasr.scoring.translation import TranslationScores, compare_all, overlap
 
@@ -86,6 +86,15 @@ def test_gloss_spans_are_the_best_of_all_ordered_splits(words, spare, seed):
         return sum(np.log(row[start:end]).sum() for row, (start, end) in zip(attention, spans, strict=True))
 
     assert ordered_spans(attention) == max(cuts, key=gain)
+
+
+def test_ctcs_marks_move_halfway_to_even_spacing_and_the_spans_meet_between_them():
+    classes = np.full(30, 3)
+    classes[[6, 8, 23]] = 0, 1, 2
+    log_probs, words = np.log(np.eye(4)[classes] + 1e-6), [slice(0, 1), slice(1, 2), slice(2, 3)]
+    # The marks at 6.5, 8.5 and 23.5 move towards 9, 15 and 21.
+    assert aligned_spans(log_probs, [0, 1, 2], words) == [(4.125, 9.75), (9.75, 17), (17, 25.875)]
+    assert aligned_spans(log_probs[:2], [0, 1, 2], words) == []
 
 
 def test_iou_and_coverage_by_hand():
