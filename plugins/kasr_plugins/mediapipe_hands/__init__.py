@@ -53,5 +53,8 @@ class MediaPipeHands(Estimator):
                     points[slot] = [(each.x, each.y, each.z) for each in hand]
             return points
 
-        with landmarker:
+        try:
             yield track
+        finally:
+            with console.silenced():
+                landmarker.close()
