@@ -17,9 +17,11 @@ from kasr.io import console
 from kasr.scoring import Scores
 from kasr.scoring.summary import caveats, show_commands
 
-THRESHOLDS = np.arange(5, 91) / 100
+THRESHOLDS = np.arange(10, 91) / 100
 #: With fewer clips of either kind, a threshold would depend on chance.
 MIN_CLIPS = 20
+#: How far the errors may be above their least. A model is far surer of synthetic commands than of people's.
+SLACK, SYNTHETIC_SLACK = 0.01, 0.05
 
 
 class CalibrateGrammar(Callback):
@@ -47,17 +49,18 @@ class CalibrateGrammar(Callback):
             return
         cached = cache_frames(model, records)
         confidences = np.array([found.confidence for found in cached.transcripts(model.decoder)])
-        threshold = choose_threshold(confidences[is_command], confidences[~is_command])
+        slack = SYNTHETIC_SLACK if all(record.synthetic for record in records) else SLACK
+        threshold = choose_threshold(confidences[is_command], confidences[~is_command], slack)
         store(decoder := model.decoder.changed({"min_confidence": threshold}), best)
         pairs = zip(records, cached.transcripts(decoder), strict=True)
         scores = Scores([model.compared(*pair) for pair in pairs]).to_json()
         console.say(f"With decode.min_confidence at {threshold}, dev has {show_commands(scores)}. {caveats(scores)}")
 
 
-def choose_threshold(commands: np.ndarray, others: np.ndarray) -> float:
+def choose_threshold(commands: np.ndarray, others: np.ndarray, slack: float = SLACK) -> float:
     """The lowest threshold whose two error rates add up to nearly the least.
 
     People are understood less surely than the dev data tends to be, so all the room goes to the commands.
     """
     errors = (commands[:, None] < THRESHOLDS).mean(0) + (others[:, None] >= THRESHOLDS).mean(0)
-    return float(THRESHOLDS[np.argmax(errors <= errors.min() + 0.01)])
+    return float(THRESHOLDS[np.argmax(errors <= errors.min() + slack)])

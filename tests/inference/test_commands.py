@@ -16,7 +16,7 @@ import soundfile
 from support import FROZEN, ROOT, cli, python, spoken_digits
 
 import kasr
-from kasr.callbacks.calibration import choose_threshold
+from kasr.callbacks.calibration import SYNTHETIC_SLACK, choose_threshold
 from kasr.contracts import Normalization
 from kasr.data import read_audio, read_source, synthesis
 from kasr.data.synthesis.sentences import Sentences
@@ -122,6 +122,8 @@ def test_a_run_calibrates_its_grammar_and_its_export_carries_and_verifies_it(tra
 def test_the_threshold_keeps_out_other_speech_and_leaves_room_for_commands():
     rng = np.random.default_rng(0)
     assert 0.28 <= choose_threshold(rng.uniform(0.9, 1, 200), rng.uniform(0, 0.3, 200)) <= 0.31
+    one_stray = np.r_[rng.uniform(0, 0.15, 39), 0.6]
+    assert choose_threshold(np.full(80, 0.9), one_stray, SYNTHETIC_SLACK) <= 0.15
 
 
 def test_sentences_cover_every_value_and_the_others_are_no_commands():

@@ -212,3 +212,13 @@ def test_pad_puts_faint_noise_around_the_untouched_clip():
     before, middle, after = np.split(pad.apply(clip, 8000, np.random.default_rng(0), 0), [4000, 4999])
     assert np.array_equal(middle, clip)
     assert (len(after), before.std()) == (800, pytest.approx(0.005, rel=0.05))
+
+
+@given(st.integers(0, 1000))
+def test_steady_background_is_as_loud_throughout_and_covers_every_octave(seed):
+    click = np.eye(1, 4 * RATE)[0]
+    noise = apply("background[steady=true,snr=20]", click, seed=seed)[1:]
+    assert np.abs(noise).max() == pytest.approx(0.1, rel=0.12)
+    levels = 10 * np.log10([np.mean(np.square(part)) for part in np.array_split(noise, 4)])
+    octaves = 10 * np.log10([np.sum(spectrum(noise)[4 * low : 8 * low] ** 2) for low in 125 * 2 ** np.arange(6)])
+    assert np.ptp(levels) < 3 and np.ptp(octaves) < 30

@@ -24,8 +24,8 @@ from kasr.text import scripts
 from kasr.text.grammar import WordGraph, read_grammar
 
 #: There are commands for about this long, or this many if they are short; and more until each word is said N times.
-COMMAND_SECONDS, MOST_COMMANDS, COVERAGE = 2700, 1500, 6
-LETTERS_PER_SECOND = 14
+COMMAND_SECONDS, MOST_COMMANDS, COVERAGE = 5000, 1500, 6
+LETTERS_PER_SECOND = 16
 #: How much other speech there is for each command, and how large the dev data is beside the training data.
 OTHERS_FRACTION, DEV_FRACTION = 0.5, 0.15
 PIPER_FRACTION = 0.5
@@ -34,10 +34,10 @@ HESITATION = 0.06
 #: What makes a synthetic voice sound like a person in a room. Training draws these anew, and dev clips have them fixed.
 SURROUNDINGS: list[dict[str, Any]] = [
     {"name": "speed", "factor": "1~0.16"},
-    {"name": "pad", "before_ms": "300~300", "after_ms": "300~300"},
+    {"name": "pad", "before_ms": "500~500", "after_ms": "500~500"},
     {"name": "room", "p": 0.6},
-    {"name": "background", "p": 0.7, "snr": "14~14"},
-    {"name": "background", "p": 0.4, "snr": "20~15"},
+    {"name": "background", "p": 0.75, "snr": "12~12", "steady": True},
+    {"name": "background", "p": 0.6, "snr": "8~12"},
     {"name": "equalizer", "p": 0.8},
 ]
 LEVEL = {"name": "volume", "dbfs": "-14~16"}

@@ -51,7 +51,7 @@ class EspeakVoice:
     def speak(self, text: str, rng: random.Random) -> np.ndarray:
         voice = f"{rng.choice(self.accents)}+{self.variant}"
         with tempfile.TemporaryDirectory() as scratch:
-            style = ["-s", rng.randint(125, 205), "-p", rng.randint(25, 75), "-w", path := Path(scratch, "clip.wav")]
+            style = ["-s", rng.randint(140, 240), "-p", rng.randint(25, 75), "-w", path := Path(scratch, "clip.wav")]
             _espeak("-v", voice, *style, "-b", 1, "--stdin", text=text)
             return read_audio(Audio(path), RATE)
 
@@ -68,7 +68,7 @@ class PiperVoice:
     def speak(self, text: str, rng: random.Random) -> np.ndarray:
         from piper import SynthesisConfig
 
-        style = SynthesisConfig(self.speaker, rng.uniform(0.75, 1.25), rng.uniform(0.5, 0.95), rng.uniform(0.6, 1.1))
+        style = SynthesisConfig(self.speaker, rng.uniform(0.65, 1.15), rng.uniform(0.5, 0.95), rng.uniform(0.6, 1.1))
         with _PIPER_LOCK:
             chunks = list(_piper(self.model).synthesize(text, style))
         if not chunks:

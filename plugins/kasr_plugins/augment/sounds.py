@@ -10,13 +10,15 @@ from kasr_plugins.augment.options import Decibels
 
 
 class Background(WaveformAugmentation):
-    """Adds a synthetic sound whose peak is `snr` dB under the clip's."""
+    """Adds a synthetic sound whose peak is `snr` dB under the clip's. A `steady` one is noise, as of a fan or a tap."""
 
     snr: Decibels = Span(25, 25, 15)
+    steady: bool = False
 
     def apply(self, samples: np.ndarray, rate: int, rng: np.random.Generator, progress: float) -> np.ndarray:
         level = peak(samples) * gain(-self.snr.draw(rng, progress))
-        return with_peak(samples + with_peak(sound(len(samples), rate, rng), level), peak(samples))
+        added = (coloured_noise if self.steady else sound)(len(samples), rate, rng)
+        return with_peak(samples + with_peak(added, level), peak(samples))
 
 
 class NonSpeech(WaveformAugmentation):
@@ -39,10 +41,21 @@ def sound(count: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
         )
         sawtooth = (np.cumsum(pitch / sample_rate) % 1 - 0.5).astype(np.float32)
         source = np.diff(sawtooth, prepend=sawtooth[0]) + source * gain(rng.uniform(-60, -20))
-    octaves = np.log2(np.maximum(np.fft.rfftfreq(size, 1 / sample_rate), 30) / 1000)
-    decibels = rng.uniform(-9, 2) * octaves + np.interp(octaves, np.sort(rng.uniform(-4, 3, 12)), rng.normal(0, 9, 12))
-    filtered = np.fft.irfft(np.fft.rfft(source) * (10 ** (decibels / 20)).astype(np.float32))[:count]
+    filtered = _coloured(source, sample_rate, rng, rng.uniform(-9, 2), ripple=9)[:count]
     return with_peak(filtered * _envelope(count, sample_rate, rng), 1.0)
+
+
+def coloured_noise(count: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+    """From white to nearly brown, so that it covers all the frequencies of speech."""
+    source = rng.standard_normal(1 << max(8, (count - 1).bit_length()), np.float32)
+    return _coloured(source, sample_rate, rng, rng.uniform(-5, 0), ripple=4)[:count]
+
+
+def _coloured(source: np.ndarray, sample_rate: int, rng: np.random.Generator, tilt: float, ripple: float) -> np.ndarray:
+    """Filters by `tilt` dB an octave, and by random bumps of about `ripple` dB."""
+    octaves = np.log2(np.maximum(np.fft.rfftfreq(len(source), 1 / sample_rate), 30) / 1000)
+    decibels = tilt * octaves + np.interp(octaves, np.sort(rng.uniform(-4, 3, 12)), rng.normal(0, ripple, 12))
+    return np.fft.irfft(np.fft.rfft(source) * (10 ** (decibels / 20)).astype(np.float32))
 
 
 def _envelope(count: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:

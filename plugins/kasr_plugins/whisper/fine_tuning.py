@@ -42,13 +42,14 @@ def multilingual_offer(hours: float) -> Offer:
 
 def recipe_sections(model: "Whisper", job: FineTuning) -> dict[str, Any]:
     layout: dict[str, Any] = {}
+    lowest = model.blocks // (2 if job.synthetic else 4)
     if not job.has_head and job.whole_words and job.frame_rate <= POOLED_FRAME_RATE:
-        layout["pool_after"] = 1
+        layout["pool_after"] = max(1, lowest)  # A frozen block could not learn to take pooled frames.
     if becomes_streaming := job.streaming and not model.chunk_frames:
         frame_ms = 10 * model.model_copy(update=layout).subsampling
         layout |= {"chunk_frames": CHUNK_MS // frame_ms, "history_chunks": 3}
     # The lowest blocks have the least to learn, unless they must learn to work in chunks.
-    frozen = 0 if becomes_streaming else model.blocks // (2 if job.synthetic else 4)
+    frozen = 0 if becomes_streaming else lowest
     factors = {
         f"block_{index}": round(LOWEST_FACTOR ** (1 - index / (model.blocks - 1)), 2)
         for index in range(frozen, model.blocks - 1)
