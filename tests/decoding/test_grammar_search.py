@@ -25,7 +25,7 @@ def phrases(*lines):
 
 def test_a_command_has_its_intent_slots_and_times():
     found = say(decoder(CHARACTERS, grammar=HOME), peaks("__ dim sit_ting ro_om light to fifty percent _"))
-    assert (found.text, found.confidence) == ("dim sitting room light to fifty percent", 1.0)
+    assert found.text == "dim sitting room light to fifty percent" and 0.98 < found.confidence < 0.99
     assert (found.intent, found.slots) == ("SetBrightness", {"room": "living room", "brightness": 50})
     assert (found.words[0].start, found.words[0].end) == (3 * FRAME_SECONDS, 6 * FRAME_SECONDS)
 
@@ -64,7 +64,7 @@ def test_the_search_finds_the_best_of_all_paths_however_the_frames_are_cut(seed,
     search = decoder(["▁a", "▁b", "▁c"], grammar=phrases(*texts), min_confidence=0).search()
     for chunk in np.split(log_probs, [cut]):
         search.feed(chunk)
-    confidence = math.exp((paths[best] - log_probs.max(-1).sum()) / len(best.split()))
+    confidence = math.exp(paths[best] / len(best.split()))
     assert (search.result(9).intent, search.result(9).confidence) == (best, pytest.approx(confidence, abs=1e-4))
 
 
@@ -72,6 +72,11 @@ def test_the_search_finds_the_best_of_all_paths_however_the_frames_are_cut(seed,
 def test_a_word_that_was_faintly_heard_is_kept(probability, text):
     probs = np.array([[1, 0, 0, 0], [0, probability, 0, 1 - probability], [0, 0, 1, 0]]) + 1e-9
     assert say(decoder(["▁a", "▁b", "▁c"], grammar=phrases("a [b] c")), np.log(probs)).text == text
+
+
+def test_long_speech_of_which_the_model_is_unsure_is_no_command():
+    unsure = np.log(np.full((30, 4), [0.2, 0.2, 0.2, 0.4]))
+    assert not say(decoder(["▁a", "▁b", "▁c"], grammar=phrases("a b c")), unsure).intent
 
 
 def test_subwords_and_scripts_without_spaces_serve():

@@ -82,6 +82,7 @@ export class GrammarSearch extends Search {
     super(tokens, frameSeconds);
     this.automaton = automaton;
     this.minConfidence = minConfidence;
+    this.freeCost = 0;
     /** The best path to each node, by the class of its last frame. The cheapest is first. @type {Path[]} */
     this.paths = [{ node: 0, last: tokens.length, cost: 0, trace: null }];
   }
@@ -92,6 +93,7 @@ export class GrammarSearch extends Search {
     const blank = this.tokens.length;
     for (const frame of frames) {
       const [at, highest, found] = [this.frames++, frame[bestOf(frame)], /** @type {Map<number, Path>} */ (new Map())];
+      this.freeCost -= Math.min(highest, 0);
       /** @param {number} token */
       const costOf = (token) => Math.min(highest - frame[token], MAX_COST);
       /** @param {Path} path */
@@ -127,7 +129,8 @@ export class GrammarSearch extends Search {
     const path = final ? this.paths.find((each) => finals.has(each.node)) : this.paths[0];
     const steps = stepsOf(path?.trace ?? null);
     const bonus = WORD_BONUS * steps.filter((step) => step.startsWord).length;
-    const confidence = path && steps.length ? rounded(Math.exp(-(path.cost + bonus) / steps.length), 4) : 0;
+    const cost = (path?.cost ?? 0) + bonus + this.freeCost;
+    const confidence = steps.length ? rounded(Math.exp(-cost / steps.length), 4) : 0;
     if (!path || !steps.length || confidence < this.minConfidence) {
       return { text: "", words: [], intent: null, slots: {}, confidence: final ? confidence : 0 };
     }

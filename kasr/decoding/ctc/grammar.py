@@ -28,7 +28,8 @@ Trace: TypeAlias = Any
 class GrammarSearch:
     """Finds the likeliest command. A path's cost is how far its log-probability is below that of the best free path.
 
-    Its confidence is exp(-cost / tokens), which is 1 if the model says just that of its own accord.
+    Its confidence is its probability per token. That counts the best free path's own cost too, since in other speech a
+    model is unsure of everything, and so no path is far below the best.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class GrammarSearch:
         self._blank_id, self._min_confidence, self._frames = len(token_bytes), min_confidence, 0
         self._boundaries, self._finals = set(automaton.boundaries), dict(automaton.finals)
         self._openers = {token for token, text in enumerate(token_bytes) if text.startswith(b" ")}
+        self._free_cost = 0.0
         #: The cost and the trace of the best path to each node, by the class of its last frame.
         self._paths: dict[tuple[int, int], tuple[float, Trace]] = {(0, self._blank_id): (0.0, None)}
 
@@ -45,7 +47,7 @@ class GrammarSearch:
         """Takes the next frames, [T, V]."""
         for row in np.fmax(log_probs, -100.0).astype(np.float64):
             self._step(row.tolist(), np.minimum(row.max() - row, MAX_COST).tolist())
-            self._frames += 1
+            self._frames, self._free_cost = self._frames + 1, self._free_cost - min(row.max(), 0.0)
 
     def result(self, seconds: float, final: bool = True) -> Transcript:
         """The command, or an empty transcript. Unless `final`, it is the start of a command, and has no intent."""
@@ -92,7 +94,7 @@ class GrammarSearch:
             tags += self._automaton.tags[own]
             cost += WORD_BONUS * starts_word
         said, (intent, slots) = words.transcript(seconds), Meaning.of([*tags, *last_tags])
-        confidence = round(math.exp(-cost / len(steps)), 4) if steps else 0.0
+        confidence = round(math.exp(-(cost + self._free_cost) / len(steps)), 4) if steps else 0.0
         text = scripts.without_optional_spaces(said.text)
         return Transcript(text, said.words, intent=intent, slots=slots, confidence=confidence)
 
