@@ -23,6 +23,8 @@ from kasr.runs.run import read_metrics
 from kasr.scoring.scores import show
 
 MAX_POINTS = 2000
+#: A longer name would stick out of its panel.
+LEGEND_LETTERS = 24
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
 svg { width: 100%; height: auto } table { border-collapse: collapse; width: 100% }
@@ -127,7 +129,8 @@ def _curves(lines: list[dict[str, Any]], metric: str) -> str:
         for name in dict.fromkeys(name for line in evaluations for name in line["sets"]):
             values = [(line["step"], line["sets"].get(name, {}).get(key)) for line in evaluations]
             if points := [point for point in values if point[1] is not None]:
-                axes.plot(*zip(*points, strict=True), marker=".", label=name.replace("$", r"\$"))
+                short = name if len(name) <= LEGEND_LETTERS else f"…{name[-LEGEND_LETTERS:]}"
+                axes.plot(*zip(*points, strict=True), marker=".", label=short.replace("$", r"\$"))
         axes.set(title=title, xlabel="step")
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
         axes.grid(alpha=0.3)
@@ -135,7 +138,7 @@ def _curves(lines: list[dict[str, Any]], metric: str) -> str:
             axes.set_yscale("log")
         else:
             axes.set_ylim(bottom=0)
-        if key in ("wer", "cer"):
+        if key in ("wer", "cer", "top_1", "top_5"):
             axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         if key in ("loss", *scores) and axes.lines:
             axes.legend(loc="lower right" if key in ("bleu", "chrf", "top_1", "top_5") else "upper right")

@@ -27,7 +27,8 @@ HIGHER_IS_BETTER = ("bleu", "chrf")
 def show(metric: str, value: float) -> str:
     if metric == "loss":
         return f"loss {value:.3f}"
-    return f"{'chrF' if metric == 'chrf' else metric.upper()} {value:{'.2f' if metric in HIGHER_IS_BETTER else '.2%'}}"
+    name = {"chrf": "chrF", "top_1": "top-1", "top_5": "top-5"}.get(metric, metric.upper())
+    return f"{name} {value:{'.2f' if metric in HIGHER_IS_BETTER else '.2%'}}"
 
 
 @dataclass(frozen=True)
