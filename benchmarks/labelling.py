@@ -1,10 +1,10 @@
 """Prints the figures of docs/results.md for `kasr label`, on the data in $KASR_DATA.
 
-    python benchmarks/labelling.py chapter|tenfold|meetings|coffee TEACHER
-    python benchmarks/labelling.py mboshi
+    python benchmarks/labelling.py chapter|meetings|coffee TEACHER
+    python benchmarks/labelling.py tenfold|mboshi
 
 chapter:  long/chapter.opus with its text as one paragraph; then with a passage deleted and a foreign one added.
-tenfold:  time and memory for that recording once, and ten times over.
+tenfold:  time and memory for that recording once, and ten times over, with a quick model that is fitted to it.
 meetings: missed speech and false alarms in long/meetings.
 coffee:   small models from TEACHER's drafts of coffee/untranscribed, alone and with the data of `commands.py train`.
 mboshi:   the ten-minute model of `whisper.py mboshi` drafts the other 80 minutes, and a new model learns from both.
@@ -85,12 +85,15 @@ def tenfold() -> None:
         read_audio(Audio(DATA / "long/chapter.opus"), 16000),
         [row["text"] for row in read(DATA / "long/chapter.jsonl")],
     )
+    quick = fresh("quick")
+    kasr("init", DATA / "long/chapter.jsonl", "--from", "hf:openai/whisper-tiny", "--out", quick / "quick.yaml")
+    kasr("train", quick / "quick.yaml", "train.epochs=5", "train.build_lm=false", "--out", quick / "run")
     for times in (1, 10):
         with soundfile.SoundFile((folder := fresh(f"times-{times}")) / "long.wav", "w", 16000, 1) as file:
             for _ in range(times):
                 file.write(audio)
         (folder / "long.txt").write_text(paragraph(texts * times))
-        rows = label(TEACHER, folder / "long.wav", folder)
+        rows = label(quick / "run/exports/tflite-int8", folder / "long.wav", folder)
         print(f"  {times} times: {sum(len(row['text'].split()) for row in rows):,} words")
 
 
