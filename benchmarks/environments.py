@@ -11,8 +11,8 @@ TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "kasr": ["--editable", f"{ROOT}[onnx]"],
     "tensorflowasr": ["TensorFlowASR==3.1.1", "keras==3.15.1"],
-    "torch": [TORCH, "numpy"],
-    "transformers": [TORCH, "transformers"],
+    "torch": [TORCH, "torchaudio==2.11.0", "numpy"],
+    "transformers": [TORCH, "transformers", "librosa"],
     "pyctcdecode": ["pyctcdecode==0.5.0", "kenlm"],
     "tensorflow": ["tensorflow>=2.22,<2.23"],
 }

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import math
+import re
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from environments import python_of
+from sides.work import PARAKEET, WAV2VEC2
 
 SCRIPTS = Path(__file__).resolve().parent / "sides"
 Figures = dict[str, float]
@@ -36,18 +38,27 @@ def script(environment: str, name: str, *arguments: str, needs: tuple[str, ...] 
     return Side(environment, (SCRIPTS / f"{name}_{environment}.py", *arguments), needs)
 
 
-WAV2VEC2_FILES = ("clips.npz", "wav2vec2", "frames.npz")
+def transcribing(export: str) -> Side:
+    return script("kasr", "transcribe", export, "clips.npz", needs=("clips.npz", export))
+
+
+BEAM_FILES = ("clips.npz", "wav2vec2.onnx", "frames.npz")
 SIDES = {
     "kasr step": script("kasr", "step"),
     "TensorFlowASR": script("tensorflowasr", "step"),
     "PyTorch step": script("torch", "step"),
+    "torch.compile": script("torch", "step", "compiled"),
     "kasr CTC": script("kasr", "ctc"),
     "PyTorch CTC": script("torch", "ctc"),
-    "kasr int8": script("kasr", "wav2vec2", "wav2vec2", "clips.npz", needs=WAV2VEC2_FILES[:2]),
-    "transformers": script("transformers", "wav2vec2", "facebook/wav2vec2-base-960h", "clips.npz"),
-    "kasr beam": script("kasr", "beam", "wav2vec2", "frames.npz", needs=WAV2VEC2_FILES),
+    "kasr transducer": script("kasr", "transducer"),
+    "torchaudio": script("torch", "transducer"),
+    "kasr wav2vec2": transcribing("wav2vec2.onnx"),
+    "transformers wav2vec2": script("transformers", "wav2vec2", WAV2VEC2, "clips.npz"),
+    "kasr Parakeet": transcribing("parakeet.onnx"),
+    "transformers Parakeet": script("transformers", "parakeet", PARAKEET, "clips.npz"),
+    "kasr beam": script("kasr", "beam", *BEAM_FILES[1:], needs=BEAM_FILES),
     "pyctcdecode": script("pyctcdecode", "beam", "labels.json", "frames.npz"),
-    "kasr beam, trigram": script("kasr", "beam", "wav2vec2", "frames.npz", "lm.arpa", needs=("lm.arpa",)),
+    "kasr beam, trigram": script("kasr", "beam", *BEAM_FILES[1:], "lm.arpa", needs=("lm.arpa",)),
     "pyctcdecode, trigram": script("pyctcdecode", "beam", "labels.json", "frames.npz", "lm.arpa"),
     "kasr transcribe": Side("kasr", ("-m", "kasr", "transcribe", "demo/exports/tflite", "demo.wav"), ("demo.wav",)),
     "import tensorflow": Side("tensorflow", ("-c", "import tensorflow")),
@@ -85,9 +96,12 @@ BENCHMARKS = {
     "step": Benchmark([("kasr step", "TensorFlowASR")], ["step"], same_size),
     "step_memory": Benchmark([("kasr step", "TensorFlowASR")], ["megabytes"], same_size),
     "step_torch": Benchmark([("kasr step", "PyTorch step")], ["step"], same_size),
+    "step_compiled": Benchmark([("kasr step", "torch.compile")], ["step"], same_size),
     "first_step": Benchmark([("kasr step", "TensorFlowASR")], ["first_step"], same_size),
     "ctc": Benchmark([("kasr CTC", "PyTorch CTC")], ["seconds_29", "seconds_1024"], same_values),
-    "wav2vec2": Benchmark([("kasr int8", "transformers")], ["seconds"], wer_within(0.5)),
+    "transducer": Benchmark([("kasr transducer", "torchaudio")], ["seconds_29", "seconds_1024"], same_values),
+    "wav2vec2": Benchmark([("kasr wav2vec2", "transformers wav2vec2")], ["seconds"], wer_within(0.5)),
+    "parakeet": Benchmark([("kasr Parakeet", "transformers Parakeet")], ["seconds"], wer_within(0.5)),
     "beam": Benchmark(
         [("kasr beam", "pyctcdecode"), ("kasr beam, trigram", "pyctcdecode, trigram")], ["seconds"], wer_within(0)
     ),
@@ -112,12 +126,13 @@ def measure(side: Side, pythons: dict[str, str], folder: Path) -> Figures:
     if "first_step_at" in figures:
         figures["first_step"] = figures.pop("first_step_at") - began
     if "texts" in figures:
-        figures["wer"] = float(execute([pythons["kasr"], "-c", WER], folder, json.dumps(figures.pop("texts"))))
+        texts = [re.sub(r"[^\w' ]", "", text.lower().replace("-", " ")) for text in figures.pop("texts")]
+        figures["wer"] = float(execute([pythons["kasr"], "-c", WER], folder, json.dumps(texts)))
     return figures
 
 
-def take_turns(names: list[str], runs: int, folder: Path) -> dict[str, Figures]:
-    """Runs the sides in turn, and returns the median of each figure of each side."""
+def take_turns(names: list[str], runs: int, folder: Path) -> dict[str, list[Figures]]:
+    """Runs the sides in turn, and returns each side's figures from each round."""
     sides = {name: SIDES[name] for name in names}
     pythons = {name: python_of(name, folder / "environments") for name in {each.environment for each in sides.values()}}
     needs = dict.fromkeys(need for side in sides.values() for need in side.needs)
@@ -128,18 +143,27 @@ def take_turns(names: list[str], runs: int, folder: Path) -> dict[str, Figures]:
             rows[name].append(figures := measure(side, pythons, folder))
             shown = ", ".join(f"{key} {value:.4g}" for key, value in figures.items())
             print(f"Run {turn + 1} of {runs}, {name}: {shown}", file=sys.stderr, flush=True)
-    return {name: {key: statistics.median(row[key] for row in own) for key in own[0]} for name, own in rows.items()}
+    return rows
 
 
-def judge(benchmark: Benchmark, medians: dict[str, Figures]) -> tuple[float | None, str]:
-    """Returns the benchmark's ratio, and a description of the figures that it comes from."""
-    pairs = [(medians[ours], medians[theirs], theirs) for ours, theirs in benchmark.pairs]
-    for ours, theirs, _ in pairs:
+def medians_of(rounds: list[Figures]) -> Figures:
+    return {key: statistics.median(row[key] for row in rounds) for key in rounds[0]}
+
+
+def judge(benchmark: Benchmark, rows: dict[str, list[Figures]]) -> tuple[float | None, str]:
+    """Returns the benchmark's ratio of medians, and a description of its figures and of its spread over the rounds."""
+    results = []
+    for own, peer in benchmark.pairs:
+        ours, theirs = medians_of(rows[own]), medians_of(rows[peer])
         if cause := benchmark.objection(ours, theirs):
             return None, f"no fair comparison: {cause}"
-    costs = [(theirs[cost], ours[cost], cost, peer) for ours, theirs, peer in pairs for cost in benchmark.costs]
-    worst = min(costs, key=lambda each: each[0] / each[1])
-    return worst[0] / worst[1], f"{worst[2]}: kasr {worst[1]:.4g}, {worst[3]} {worst[0]:.4g}"
+        for cost in benchmark.costs:
+            ratios = [other[cost] / one[cost] for one, other in zip(rows[own], rows[peer], strict=True)]
+            spread = f"rounds from {min(ratios):.2f} to {max(ratios):.2f}"
+            results.append(
+                (theirs[cost] / ours[cost], f"{cost}: kasr {ours[cost]:.4g}, {peer} {theirs[cost]:.4g}; {spread}")
+            )
+    return min(results)
 
 
 def main(description: str | None) -> None:
@@ -157,11 +181,12 @@ def main(description: str | None) -> None:
     names = list(dict.fromkeys(side for each in chosen.values() for pair in each.pairs for side in pair))
     with contextlib.nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as place:
         Path(place).mkdir(parents=True, exist_ok=True)
-        medians = take_turns(names, options.runs, Path(place).resolve())
-    results = {name: judge(benchmark, medians) for name, benchmark in chosen.items()}
+        rows = take_turns(names, options.runs, Path(place).resolve())
+    results = {name: judge(benchmark, rows) for name, benchmark in chosen.items()}
     for name, (ratio, detail) in results.items():
         shown = "none" if ratio is None else f"{ratio:.2f}"
-        print(f"{name:12} {shown:>6}  {detail}", file=sys.stderr if options.json else sys.stdout)
+        print(f"{name:13} {shown:>6}  {detail}", file=sys.stderr if options.json else sys.stdout)
     if options.json:
+        medians = {name: medians_of(rounds) for name, rounds in rows.items()}
         print(json.dumps({"ratios": {name: ratio for name, (ratio, _) in results.items()}, "medians": medians}))
     sys.exit(any(ratio is None for ratio, _ in results.values()))

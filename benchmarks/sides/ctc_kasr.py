@@ -7,7 +7,7 @@ import work
 from kasr.nn.ctc import ctc_loss
 
 
-def measure(classes: int) -> dict[str, float]:
+def measure(classes: int) -> tuple[float, tf.Tensor, tf.Tensor]:
     @tf.function(input_signature=[tf.TensorSpec((None, None, classes)), tf.TensorSpec((None, None), tf.int32)])
     def run(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         lengths, counts = (tf.fill(tf.shape(each)[:1], tf.shape(each)[1]) for each in (logits, labels))
@@ -19,8 +19,8 @@ def measure(classes: int) -> dict[str, float]:
     logits, labels = map(tf.constant, work.ctc_batch(classes))
     loss, gradient = run(logits, labels)
     seconds = work.median_seconds(lambda: run(logits, labels), work.CTC_REPEATS)
-    return {f"seconds_{classes}": seconds, f"loss_{classes}": float(loss), f"norm_{classes}": float(tf.norm(gradient))}
+    return seconds, loss, tf.norm(gradient)
 
 
 if __name__ == "__main__":
-    work.report(**{key: value for classes in work.CTC_CLASSES for key, value in measure(classes).items()})
+    work.report_losses(measure)

@@ -4,7 +4,7 @@ import torch
 import work
 
 
-def measure(classes: int) -> dict[str, float]:
+def measure(classes: int) -> tuple[float, torch.Tensor, torch.Tensor]:
     logits, labels = map(torch.from_numpy, work.ctc_batch(classes))
     lengths, counts = (torch.full((len(each),), each.shape[1]) for each in (logits, labels))
     logits = logits.transpose(0, 1).contiguous().requires_grad_()  # time first, as PyTorch expects
@@ -15,8 +15,8 @@ def measure(classes: int) -> dict[str, float]:
 
     loss, gradient = run()
     seconds = work.median_seconds(run, work.CTC_REPEATS)
-    return {f"seconds_{classes}": seconds, f"loss_{classes}": loss.item(), f"norm_{classes}": gradient.norm().item()}
+    return seconds, loss.detach(), gradient.norm()
 
 
 if __name__ == "__main__":
-    work.report(**{key: value for classes in work.CTC_CLASSES for key, value in measure(classes).items()})
+    work.report_losses(measure)

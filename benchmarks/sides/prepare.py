@@ -1,4 +1,4 @@
-"""Makes the input files that a benchmark needs and its folder lacks. Arguments: the folder, then keys of `MAKERS`."""
+"""Makes the input files that a benchmark needs and its folder lacks. Arguments: the folder, then their names."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import kasr
 from kasr.data.audio import read_audio
 from kasr.data.splits import read_sets
 
-WAV2VEC2, CLIPS = "facebook/wav2vec2-base-960h", 50
+CLIPS = 50
 
 
 def clips(path: Path) -> None:
@@ -23,12 +23,14 @@ def clips(path: Path) -> None:
 
 
 def export(path: Path) -> None:
-    kasr.export(f"hf:{WAV2VEC2}", "onnx", int8=True, data="librispeech:dev-clean", out=path)
+    """The file's name is the model's and then the format's."""
+    model = {"wav2vec2": work.WAV2VEC2, "parakeet": work.PARAKEET}[path.stem]
+    kasr.export(f"hf:{model}", path.suffix[1:], int8=True, data="librispeech:dev-clean", out=path)
 
 
 def frames(path: Path) -> None:
     """Saves the published model's log-probabilities, computed in float32."""
-    model = kasr.load(f"hf:{WAV2VEC2}")
+    model = kasr.load(f"hf:{work.WAV2VEC2}")
     path.with_name("labels.json").write_text(json.dumps([piece.decode() for piece in model.decoder.token_bytes] + [""]))
     with np.load(path.with_name("clips.npz")) as file:
         np.savez(path, *(model.log_probs([file[name]])[0] for name in file.files))
@@ -47,9 +49,9 @@ def demo_clip(path: Path) -> None:
     soundfile.write(path, samples[: 3 * work.RATE], work.RATE)
 
 
-MAKERS = {"clips.npz": clips, "wav2vec2": export, "frames.npz": frames, "lm.arpa": trigram, "demo.wav": demo_clip}
+MAKERS = {"clips.npz": clips, "frames.npz": frames, "lm.arpa": trigram, "demo.wav": demo_clip}
 
 if __name__ == "__main__":
     for name in sys.argv[2:]:
         if not (path := Path(sys.argv[1], name)).exists():
-            MAKERS[name](path)
+            MAKERS.get(name, export)(path)

@@ -1,5 +1,6 @@
-"""Conformer-S steps in eager PyTorch."""
+"""Conformer-S steps in PyTorch, eager unless the argument is `compiled`."""
 
+import sys
 import time
 
 import torch
@@ -13,6 +14,9 @@ def main() -> None:
     clips, labels = map(torch.from_numpy, work.batch())
     lengths, counts = (torch.full((work.CLIPS,), each.shape[1]) for each in (clips, labels))
     model, ends = Conformer(work.WIDTH, work.HEADS, work.BLOCKS, work.CLASSES), []
+    if sys.argv[1:] == ["compiled"]:  # One block at a time, as PyTorch advises for repeated ones.
+        for module in (model.subsampling, *model.blocks):
+            module.compile()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     for _ in range(work.WARM_STEPS + work.TIMED_STEPS):
         logits, frames = model(clips, lengths)

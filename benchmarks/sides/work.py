@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -17,9 +18,13 @@ WIDTH, HEADS, BLOCKS, KERNEL, BANDS, DROPOUT = 144, 4, 16, 32, 80, 0.1
 #: The first step builds the graph and the second grows the allocator's pool, so neither is timed.
 WARM_STEPS, TIMED_STEPS = 2, 3
 
-CTC_ROWS, CTC_FRAMES, CTC_LABELS, CTC_CLASSES = 16, 300, 150, (29, 1024)
-CTC_REPEATS = 15
+LOSS_CLASSES = 29, 1024
+CTC_ROWS, CTC_FRAMES, CTC_LABELS, CTC_REPEATS = 16, 300, 150, 15
+#: Ten seconds of speech have so many characters, or subwords.
+TRANSDUCER_LABELS = {29: 120, 1024: 40}
+JOINT, TRANSDUCER_REPEATS = 320, 3
 BEAM = 100
+WAV2VEC2, PARAKEET = "facebook/wav2vec2-base-960h", "nvidia/parakeet-tdt-0.6b-v3"
 
 
 def batch(seconds: int = SECONDS) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +40,14 @@ def ctc_batch(classes: int) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(CTC_ROWS, CTC_FRAMES, classes)).astype(np.float32)
     return logits, rng.integers(0, classes - 1, (CTC_ROWS, CTC_LABELS), np.int32)
+
+
+def transducer_batch(classes: int) -> list[np.ndarray]:
+    """Labels [B, U]; what the encoder [B, T, J] and the predictor [B, U + 1, J] give; the joint's kernel and bias."""
+    rng, count = np.random.default_rng(0), TRANSDUCER_LABELS[classes]
+    shapes = (CLIPS, 25 * SECONDS, JOINT), (CLIPS, count + 1, JOINT), (JOINT, classes), (classes,)
+    floats = [rng.normal(0, 0.3, shape).astype(np.float32) for shape in shapes]
+    return [rng.integers(0, classes - 1, (CLIPS, count), np.int32), *floats]
 
 
 def median_seconds(function: Callable[[], object], repeats: int) -> float:
@@ -53,6 +66,12 @@ def peak_megabytes() -> float:
 
 def report(**figures: object) -> None:
     print(json.dumps(figures), flush=True)
+
+
+def report_losses(measure: Callable[[int], tuple[float, SupportsFloat, SupportsFloat]]) -> None:
+    """`measure` returns the seconds, the loss and the norm of its gradient, for a number of classes."""
+    names = "seconds", "loss", "norm"
+    report(**{f"{name}_{n}": float(x) for n in LOSS_CLASSES for name, x in zip(names, measure(n), strict=True)})
 
 
 def report_steps(ends: list[float], parameters: int, loss: float, **more: object) -> None:
