@@ -6,7 +6,7 @@
 chapter:  long/chapter.opus with its text as one paragraph; then with a passage deleted and a foreign one added.
 tenfold:  time and memory for that recording once, and ten times over, with a quick model that is fitted to it.
 meetings: missed speech and false alarms in long/meetings.
-coffee:   small models from TEACHER's drafts of coffee/untranscribed, alone and with the data of `commands.py train`.
+coffee:   small models from TEACHER's drafts of coffee/untranscribed, alone and with its grammar's synthetic speech.
 mboshi:   the ten-minute model of `whisper.py mboshi` drafts the other 80 minutes, and a new model learns from both.
 """
 
@@ -118,11 +118,11 @@ def coffee() -> None:
     label(TEACHER, DATA / "coffee/untranscribed", folder := fresh("coffee"))
     grammar, drafts = DATA / "coffee/grammar.yaml", folder / "drafts.jsonl"
     kasr("init", drafts, "--from", "hf:openai/whisper-tiny", "--out", folder / "drafts.yaml")
-    synthetic = Path("runs/benchmark-commands/coffee.yaml")
-    both = [synthetic.parent / yaml12.parse(synthetic.read_text(), "")["data"]["train"], drafts]
     kasr("train", folder / "drafts.yaml", "train.build_lm=false", "--out", folder / "drafts")
-    kasr("train", synthetic, f"data.train={json.dumps(list(map(str, both)))}", "--out", folder / "both")
-    for run in (folder / "drafts", synthetic.parent / "run", folder / "both"):
+    kasr("init", grammar, "--out", recipe := folder / "both.yaml")
+    both = [folder / yaml12.parse(recipe.read_text(), "")["data"]["train"], drafts]
+    kasr("train", recipe, f"data.train={json.dumps(list(map(str, both)))}", "--out", folder / "both")
+    for run in (folder / "drafts", folder / "both"):
         scores = json.loads(
             kasr("evaluate", run / "exports/tflite-int8", DATA / "coffee/test.jsonl", "--grammar", grammar, "--json")
         )

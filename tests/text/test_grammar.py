@@ -79,7 +79,7 @@ def test_values_keep_their_types_and_a_spoken_slot_replaces_a_fixed_one():
 
 
 def test_a_list_of_phrases_is_a_grammar_in_any_script():
-    graph = graph_of("language: zh\n# lights\n打开[客厅]灯\n\nStop, now!\n", "phrases.txt")
+    graph = graph_of("language: ZH\n# lights\n打开[客厅]灯\n\nStop, now!\n", "phrases.txt")
     assert graph.language == "zh" and graph.words == sorted([*"打开客厅灯", "stop", "now"])
     assert [graph.meaning(text).intent for text in ("打开灯", "stop now")] == ["打开[客厅]灯", "Stop, now!"]
     assert graph_of(["yes", "no"]).meaning("no").intent == "no"

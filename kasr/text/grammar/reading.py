@@ -72,7 +72,7 @@ class _Compiler:
 
     def compile(self, grammar: Any, rules: Normalization) -> WordGraph:
         graph, grammar = self._graph, self._mapping(grammar, "a grammar", "", _TOP_KEYS)
-        self._language = language = str(grammar.get("language") or "")
+        self._language = language = re.sub("^[A-Z]+", lambda code: code[0].lower(), str(grammar.get("language") or ""))
         if not re.fullmatch(LANGUAGE_CODE, language):
             raise self._error(
                 grammar.get("language"), "expected the code of the grammar's language, as in `language: en`."
