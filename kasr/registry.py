@@ -35,8 +35,13 @@ _decorated: dict[tuple[str, str, str], Entry] = {}
 @functools.cache
 def _installed() -> list[Entry]:
     points = metadata.entry_points()
+
+    @functools.cache
+    def owner(package: metadata.Distribution) -> tuple[str, str]:
+        return package.name, package.version  # Each reading parses the package's whole README.
+
     return [
-        Entry(kind, point.name, point.dist.name, point.dist.version, point.load)
+        Entry(kind, point.name, *owner(point.dist), point.load)
         for kind in KINDS
         for point in points.select(group=f"kasr.{kind}")
         if point.dist
