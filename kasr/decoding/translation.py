@@ -16,6 +16,9 @@ from kasr.errors import UsageError, require_packages
 from kasr.io import storage
 from kasr.text import CONTINUATION
 
+#: Signing starts and ends at these fractions of its greatest distance from rest. They were chosen on Boston-104.
+RISEN, DROPPED = 0.2, 0.5
+
 
 @dataclass(frozen=True)
 class SignedWord(Word):
@@ -77,21 +80,29 @@ def attended_spans(attention: np.ndarray) -> list[tuple[int, int]]:
     return spans
 
 
-def aligned_spans(log_probs: np.ndarray, tokens: Sequence[int], words: Sequence[slice]) -> list[tuple[float, float]]:
+def signing_stretch(features: np.ndarray) -> tuple[int, int]:
+    """The frames from where a signer leaves the pose of the clip's two ends, to where they drop back towards it."""
+    x = np.nan_to_num(features.astype(np.float32))
+    away = np.linalg.norm(x - (x[0] + x[-1]) / 2, axis=1)
+    return int(np.argmax(away >= RISEN * away.max())), len(x) - int(np.argmax(away[::-1] >= DROPPED * away.max()))
+
+
+def aligned_spans(
+    log_probs: np.ndarray, tokens: Sequence[int], words: Sequence[slice], stretch: Sequence[float]
+) -> list[tuple[float, float]]:
     """Each gloss's span from CTC's log-probabilities [frames, V], or none if the tokens do not fit in the frames.
 
-    CTC marks a moment of each sign, and not always its middle. So the marks move halfway to even spacing, and the
-    spans meet between them.
+    CTC marks a moment of each sign, and not always its middle. So the marks move halfway to even spacing over the
+    `stretch` of signing, and the spans meet between them.
     """
     (aligner := Aligner(tokens, [b" "] * (log_probs.shape[1] - 1))).feed(log_probs)
     if not (found := aligner.finish()):
         return []
     marks = np.array([(found[word.start][0] + found[word.stop - 1][1]) / 2 for word in words])
-    even = np.linspace(found[0][0], found[-1][1], 2 * len(words) + 1)[1::2]
-    centres = (marks + even) / 2
-    reach = np.median(np.diff(centres)) / 2 if len(words) > 1 else len(log_probs)
-    edges = np.r_[centres[0] - reach, (centres[1:] + centres[:-1]) / 2, centres[-1] + reach]
-    return list(itertools.pairwise(edges.clip(0, len(log_probs)).tolist()))
+    start, end = min(stretch[0], found[0][1] - 1), max(stretch[1], found[-1][0] + 1)
+    centres = (marks + np.linspace(start, end, 2 * len(words) + 1)[1::2]) / 2
+    inner = ((centres[1:] + centres[:-1]) / 2).clip(start, end)
+    return list(itertools.pairwise([start, *inner.tolist(), end]))
 
 
 def ordered_spans(attention: np.ndarray) -> list[tuple[int, int]]:

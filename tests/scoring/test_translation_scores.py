@@ -7,7 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, python
 
-from kasr.decoding.translation import SignedWord, Translation, aligned_spans, attended_spans, ordered_spans
+from kasr.decoding.translation import (
+    SignedWord,
+    Translation,
+    aligned_spans,
+    attended_spans,
+    ordered_spans,
+    signing_stretch,
+)
 from kasr.scoring import Scores
 from kasr.scoring.translation import TranslationScores, compare_all, overlap
 
@@ -92,9 +99,17 @@ def test_ctcs_marks_move_halfway_to_even_spacing_and_the_spans_meet_between_them
     classes = np.full(30, 3)
     classes[[6, 8, 23]] = 0, 1, 2
     log_probs, words = np.log(np.eye(4)[classes] + 1e-6), [slice(0, 1), slice(1, 2), slice(2, 3)]
-    # The marks at 6.5, 8.5 and 23.5 move towards 9, 15 and 21.
-    assert aligned_spans(log_probs, [0, 1, 2], words) == [(4.125, 9.75), (9.75, 17), (17, 25.875)]
-    assert aligned_spans(log_probs[:2], [0, 1, 2], words) == []
+    # The marks at 6.5, 8.5 and 23.5 move towards 7, 15 and 23.
+    assert aligned_spans(log_probs, [0, 1, 2], words, (3, 27)) == [(3, 9.25), (9.25, 17.5), (17.5, 27)]
+    # A stretch that misses a mark grows to hold it.
+    assert aligned_spans(log_probs, [0, 1, 2], words, (10, 12)) == [(6, 9.75), (9.75, 17), (17, 24)]
+    assert aligned_spans(log_probs[:2], [0, 1, 2], words, (0, 2)) == []
+
+
+def test_signing_lasts_from_leaving_the_rest_to_dropping_back():
+    heights = np.array([0, 0, 1, 3, 10, 2, 8, 6, 4, 1, 0.0])
+    assert signing_stretch(np.c_[heights, np.full(11, np.nan)]) == (3, 8)
+    assert signing_stretch(np.ones((5, 2))) == (0, 5)
 
 
 def test_iou_and_coverage_by_hand():

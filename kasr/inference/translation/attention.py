@@ -8,7 +8,7 @@ import numpy as np
 from kasr.data.signs.contracts import TASKS
 from kasr.decoding import SignedWord, Translation
 from kasr.decoding.sequence import CtcPrefixScorer, Hypothesis, Mixture, Scorer, beam_search
-from kasr.decoding.translation import aligned_spans, attended_spans, ordered_spans, word_slices
+from kasr.decoding.translation import aligned_spans, attended_spans, ordered_spans, signing_stretch, word_slices
 from kasr.errors import UsageError
 from kasr.inference.model import probe_values
 from kasr.inference.translation.features import FeatureTranslator
@@ -83,7 +83,8 @@ class AttentionTranslator(FeatureTranslator):
             spans: Sequence[tuple[float, float]] = ()
             if ctc and places:
                 log_probs = ctc["ctc_log_probs"][row, 1 : ctc["length"][row]]
-                spans = aligned_spans(log_probs, forced.tokens[:-1], places)
+                stretch = [frame / stride for frame in signing_stretch(x)]
+                spans = aligned_spans(log_probs, forced.tokens[:-1], places, stretch)
             if places and x.ndim > 1 and not spans:
                 spans = (ordered_spans if glosses else attended_spans)(attention)
             yield [(int(start * stride + 0.5), min(int(end * stride + 0.5), len(x))) for start, end in spans]
