@@ -21,7 +21,6 @@ import soundfile
 from parakeet import DATA, kasr, plain
 from rapidfuzz.distance import Levenshtein
 
-from kasr.data import Audio, read_audio
 from kasr.recipe import yaml12
 
 OUT, TEACHER = Path("runs", "benchmark-labelling"), "".join(sys.argv[2:3])
@@ -81,17 +80,15 @@ def chapter() -> None:
 
 
 def tenfold() -> None:
-    audio, texts = (
-        read_audio(Audio(DATA / "long/chapter.opus"), 16000),
-        [row["text"] for row in read(DATA / "long/chapter.jsonl")],
-    )
-    quick = fresh("quick")
+    texts, quick = [row["text"] for row in read(DATA / "long/chapter.jsonl")], fresh("quick")
     kasr("init", DATA / "long/chapter.jsonl", "--from", "hf:openai/whisper-tiny", "--out", quick / "quick.yaml")
     kasr("train", quick / "quick.yaml", "train.epochs=5", "train.build_lm=false", "--out", quick / "run")
     for times in (1, 10):
         with soundfile.SoundFile((folder := fresh(f"times-{times}")) / "long.wav", "w", 16000, 1) as file:
             for _ in range(times):
-                file.write(audio)
+                # In blocks, since a child process starts with this one's peak memory.
+                for block in soundfile.blocks(DATA / "long/chapter.opus", 2**16):
+                    file.write(block)
         (folder / "long.txt").write_text(paragraph(texts * times))
         rows = label(quick / "run/exports/tflite-int8", folder / "long.wav", folder)
         print(f"  {times} times: {sum(len(row['text'].split()) for row in rows):,} words")

@@ -15,17 +15,14 @@ model:
   relu_dropout: 0.0
   residual_dropout: 0.25
   loss_per: token
-decode: {beam: 5, length_penalty: 2.0}
+decode: {beam: 5, length_penalty: 4.0} # its sentences are otherwise a tenth too short
 train:
   epochs: 30
-  batch_tokens: 1200
+  batch_tokens: 800
   learning_rate: 1.5e-3
   weight_decay: 0.05
-  warmup_steps: 300
+  warmup_steps: 400
   clip_norm: 1.0
   op_threads: 1
-  eval_first: true
-  eval_epochs: 2
-  keep_best: 5
-  prefer_average: true
+  eval_epochs: 10
   log_steps: 50

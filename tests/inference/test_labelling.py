@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -196,3 +198,15 @@ def test_drafts_are_scored_only_when_asked_and_the_score_says_so(recipe, mixed, 
             kasr.build(recipe, {"data": data})
     cli("init", "rows.jsonl")
     assert load_recipe("rows.yaml").data.score_drafts and "only measure agreement" in Path("rows.yaml").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It counts threads in /proc.")
+def test_the_voice_activity_detector_starts_no_threads_and_leaves_the_environment_alone():
+    program = """
+import os, numpy as np
+from kasr.inference.voice_activity import VoiceActivity
+before = len(os.listdir("/proc/self/task")), dict(os.environ)
+assert len(list(VoiceActivity(16000, 16000).feed(np.zeros(5120, np.float32)))) == 10
+assert (len(os.listdir("/proc/self/task")), dict(os.environ)) == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
