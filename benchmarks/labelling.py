@@ -115,14 +115,12 @@ def coffee() -> None:
     label(TEACHER, DATA / "coffee/untranscribed", folder := fresh("coffee"))
     grammar, drafts = DATA / "coffee/grammar.yaml", folder / "drafts.jsonl"
     kasr("init", drafts, "--from", "hf:openai/whisper-tiny", "--out", folder / "drafts.yaml")
-    kasr("train", folder / "drafts.yaml", "train.build_lm=false", "--out", folder / "drafts")
+    kasr("train", folder / "drafts.yaml", "train.build_lm=false", "export=[]", "--out", folder / "drafts")
     kasr("init", grammar, "--out", recipe := folder / "both.yaml")
     both = [folder / yaml12.parse(recipe.read_text(), "")["data"]["train"], drafts]
-    kasr("train", recipe, f"data.train={json.dumps(list(map(str, both)))}", "--out", folder / "both")
+    kasr("train", recipe, f"data.train={json.dumps(list(map(str, both)))}", "export=[]", "--out", folder / "both")
     for run in (folder / "drafts", folder / "both"):
-        scores = json.loads(
-            kasr("evaluate", run / "exports/tflite-int8", DATA / "coffee/test.jsonl", "--grammar", grammar, "--json")
-        )
+        scores = json.loads(kasr("evaluate", run, DATA / "coffee/test.jsonl", "--grammar", grammar, "--json"))
         print(f"  {run}: {scores['command_accuracy']:.1%} of the commands")
 
 

@@ -86,7 +86,7 @@ class Subsampling(Module):
             else:
                 self.convolutions.append(Conv2D(channels, 3, kernel_initializer="he_uniform", **shared))
 
-    def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = mask_padding(x, lengths)
         if not self.convolutions:
             return x, lengths
@@ -95,7 +95,7 @@ class Subsampling(Module):
             lengths = (lengths + convolution.strides[0] - 1) // convolution.strides[0]
             if convolution is self.convolutions[-1]:
                 x = convolution(x)
-            elif training and not index and convolution.built:
+            elif not index and convolution.built:
                 x = _bordered_product(convolution, x, lengths)
             else:
                 x = _bordered(convolution(x), lengths)
