@@ -32,6 +32,7 @@ from websockets.exceptions import WebSocketException
 import kasr
 from kasr.data import read_audio, read_source
 from kasr.data.audio import wav_bytes
+from kasr.scoring import Scores, compare
 
 KASR, CLIENTS, CLIPS, RATE = [sys.executable, "-m", "kasr"], 16, 100, 16000
 
@@ -145,7 +146,10 @@ def browser(export: str, data: str) -> None:
         run = timed % "(await model.transcribe(Float32Array.from(JSON.parse(given)), 16000)).text"
         spent, texts = zip(*(page.evaluate(run, json.dumps(clip.tolist())) for clip in clips), strict=True)
         server.shutdown()
-    same = sum(text == each.text for text, each in zip(texts, kasr.load(export).transcribe(clips, RATE), strict=True))
+    pythons = [each.text for each in kasr.load(export).transcribe(clips, RATE)]
+    same, said = sum(map(str.__eq__, texts, pythons)), read_source(data, "test").records[:CLIPS]
+    rates = [Scores([compare("", a.text, b) for a, b in zip(said, side, strict=True)]).cer for side in (texts, pythons)]
+    print("CER {:.2%} in the browser, and {:.2%} in Python".format(*rates))
     speed = sum(map(len, clips)) / RATE / sum(spent) * 1000
     print(f"Loads in {loading / 1000:.1f} s; {speed:.1f} x real time; {same} of {len(clips)} transcripts are Python's")
 
