@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 REQUIREMENTS = {
-    "kasr": ["--editable", f"{ROOT}[onnx]"],
+    "kasr": ["--editable", f"{ROOT}[onnx]", "soundfile", "jiwer"],
     "tensorflowasr": ["TensorFlowASR==3.1.1", "keras==3.15.1"],
     "torch": [TORCH, "torchaudio==2.11.0", "numpy"],
     "transformers": [TORCH, "transformers", "librosa"],
@@ -34,7 +34,7 @@ def python_of(name: str, folder: Path) -> str:
 
 
 def _has_this_kasr() -> bool:
-    kasr, *extra = map(importlib.util.find_spec, ("kasr", "tf2onnx", "onnxruntime"))
+    kasr, *extra = map(importlib.util.find_spec, ("kasr", "tf2onnx", "onnxruntime", "soundfile", "jiwer"))
     return bool(kasr and ROOT in Path(kasr.origin or "").parents and all(extra))
 
 

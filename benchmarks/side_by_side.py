@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from environments import python_of
-from sides.work import PARAKEET, WAV2VEC2
+from sides.pretrained import PARAKEET, WAV2VEC2
 
 SCRIPTS = Path(__file__).resolve().parent / "sides"
 Figures = dict[str, float]

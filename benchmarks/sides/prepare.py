@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import work
+from pretrained import PARAKEET, WAV2VEC2
 
 import kasr
 from kasr.data.audio import read_audio
@@ -24,13 +25,13 @@ def clips(path: Path) -> None:
 
 def export(path: Path) -> None:
     """The file's name is the model's and then the format's."""
-    model = {"wav2vec2": work.WAV2VEC2, "parakeet": work.PARAKEET}[path.stem]
+    model = {"wav2vec2": WAV2VEC2, "parakeet": PARAKEET}[path.stem]
     kasr.export(f"hf:{model}", path.suffix[1:], int8=True, data="librispeech:dev-clean", out=path)
 
 
 def frames(path: Path) -> None:
     """Saves the published model's log-probabilities, computed in float32."""
-    model = kasr.load(f"hf:{work.WAV2VEC2}")
+    model = kasr.load(f"hf:{WAV2VEC2}")
     path.with_name("labels.json").write_text(json.dumps([piece.decode() for piece in model.decoder.token_bytes] + [""]))
     with np.load(path.with_name("clips.npz")) as file:
         np.savez(path, *(model.log_probs([file[name]])[0] for name in file.files))

@@ -24,7 +24,6 @@ CTC_ROWS, CTC_FRAMES, CTC_LABELS, CTC_REPEATS = 16, 300, 150, 15
 TRANSDUCER_LABELS = {29: 120, 1024: 40}
 JOINT, TRANSDUCER_REPEATS = 320, 3
 BEAM = 100
-WAV2VEC2, PARAKEET = "facebook/wav2vec2-base-960h", "nvidia/parakeet-tdt-0.6b-v3"
 
 
 def batch(seconds: int = SECONDS) -> tuple[np.ndarray, np.ndarray]:
