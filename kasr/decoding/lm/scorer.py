@@ -18,7 +18,7 @@ SPACE = WORD_START.encode()
 _SAMPLE = 300
 #: Past this many letters an unknown word's cost grows with its length, or words run together would pay only once.
 TYPICAL_WORD = 6
-_CACHED = 4096
+_CACHED = 16384
 _LIMIT = 120.0  # Keeps the product of a few factors within a float's range.
 
 
@@ -28,7 +28,7 @@ class Vocabulary:
     def __init__(self, log_probs: dict[bytes, float]) -> None:
         self.log_probs = log_probs
         self._words = sorted(log_probs)
-        self._values = np.array([log_probs[word] for word in self._words])
+        self._values = np.array([log_probs[word] for word in self._words], np.float64).data
 
     @functools.cached_property
     def by_character(self) -> bool:
@@ -38,8 +38,10 @@ class Vocabulary:
     def best_from(self, start: bytes) -> float | None:
         """Returns the log-probability of the likeliest word with the prefix `start`, if there is one."""
         first = bisect.bisect_left(self._words, start)
+        if first == len(self._words) or not self._words[first].startswith(start):
+            return None
         after = bisect.bisect_left(self._words, start + b"\xff", first)  # UTF-8 never has that byte
-        return float(self._values[first:after].max()) if after > first else None
+        return max(self._values[first:after]) if after - first < 64 else float(np.max(self._values[first:after]))
 
 
 class MatchedModel:
@@ -248,7 +250,8 @@ class LanguageModelScorer:
         if self._phrases:
             tails = (b" ".join((*recent[skipped:], partial)) for skipped in range(len(recent) + 1))
             score += max(self._partial_bonuses.get(tail, 0.0) for tail in tails)
-        if partial:
+        listed = False
+        if partial and (self.closed or self.boosts):
             listed = any(words and words.best_from(partial) is not None for words in (self._allowed, self._hotwords))
             if self._allowed and not listed:
                 return 0.0
