@@ -85,6 +85,11 @@ class Model(Plugin):
         """The names of the layer outputs that its network passes to `kasr.nn.expose`, which exports can include."""
         return ()
 
+    @property
+    def halves_batches(self) -> bool:
+        """Whether two cores train it fastest with half of a batch each, as `kasr.nn.shared` can give them."""
+        return False
+
     def check(self, recipe: Any) -> None:
         """Raises `UsageError` if the rest of the recipe does not suit this model."""
         if recipe.train.batch_tokens:

@@ -23,6 +23,7 @@ from kasr.data.signs.inputs import measure_features
 from kasr.data.signs.video import measure_video
 from kasr.errors import DataError, KasrError
 from kasr.io import console, storage
+from kasr.io.cores import usable_cores
 from kasr.io.remote import Url
 
 #: A clip whose samples all lie within this of each other is silent: -80 dBFS, or three steps of 16 bits, either way.
@@ -128,8 +129,7 @@ def scan_records(name: str, records: Sequence[Record]) -> Iterator[Record | Prob
     file = records[0].file
     cache = _MeasurementCache(file if "://" in file else os.path.abspath(file))
     remote = "audio" in records[0].inputs and isinstance(records[0].audio.path, Url)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = REMOTE_THREADS if remote else min(16, cores)
+    threads = REMOTE_THREADS if remote else min(16, usable_cores())
     with contextlib.ExitStack() as stack:
         stack.callback(cache.save)
         update = stack.enter_context(console.progress(f"Checking {name}", len(records)))

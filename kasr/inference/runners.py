@@ -2,7 +2,6 @@
 
 import contextlib
 import mmap
-import os
 import struct
 import threading
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ import numpy as np
 
 from kasr.errors import KasrError, require_packages
 from kasr.io import console
+from kasr.io.cores import usable_cores
 from kasr.runs import Bundle
 
 if TYPE_CHECKING:
@@ -137,5 +137,4 @@ def onnx_files(signatures: Iterable[str]) -> dict[str, str]:
 
 def thread_count() -> int:
     """How many threads an export's runtime gets: one for each core that this process may use, up to a few."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(MAX_THREADS, cores or 1)
+    return min(MAX_THREADS, usable_cores())

@@ -13,12 +13,17 @@ from kasr.nn import backend, step
 Function = Callable[..., Sequence[Tensor]]
 
 
-def shared(key: Hashable, function: Function, layers: Sequence[Any], *inputs: Tensor) -> Sequence[Tensor]:
+def shared(
+    key: Hashable, function: Function, layers: Sequence[Any], *inputs: Tensor, by_clip: int = 0
+) -> Sequence[Tensor]:
     """`function(*inputs)`, a list of float tensors. In a step on TensorFlow, calls with one key share one trace.
 
     So they must compute the same from the weights of their `layers`, and use no other tensors. The function may
-    have dropout, but no batch norm, which communicates with the other replicas, and no regularisers.
-    With `train.recompute`, its inner values are not kept for the gradient, but computed again.
+    have dropout, but no regularisers, and nothing that communicates with the other replicas, as a batch norm's `call`
+    does. With `train.recompute`, its inner values are not kept for the gradient, but computed again.
+
+    If it treats each clip alone, `by_clip` says how many inputs have the clips along their first axis, as all outputs
+    must. The first is [B, ...], and the others may be [B * T, ...]. Each half of a batch can then have a core.
     """
     scope = step.current()
     if scope is None or scope.seed is None or not backend.is_traced(inputs[0]):
@@ -29,7 +34,7 @@ def shared(key: Hashable, function: Function, layers: Sequence[Any], *inputs: Te
         scope.traces[key] = True
         return (recomputed(function, everything=True) if scope.recompute else function)(*inputs)
     weights = [weight for layer in layers for weight in layer.weights]
-    arguments = [scope.fork(), *inputs, *map(ops.convert_to_tensor, weights)]
+    arguments = [scope.fork(), *inputs], [*map(ops.convert_to_tensor, weights)]
 
     def pure(seed: Tensor, *tensors: Tensor) -> Sequence[Tensor]:
         values = list(zip(weights, tensors[len(inputs) :], strict=True))
@@ -37,7 +42,7 @@ def shared(key: Hashable, function: Function, layers: Sequence[Any], *inputs: Te
             return function(*tensors[: len(inputs)])
 
     if key not in scope.traces:
-        scope.traces[key] = backend.traced_once(pure, arguments, scope.recompute)
+        scope.traces[key] = backend.traced_once(pure, *arguments, scope.recompute, by_clip * scope.halves)
     return scope.traces[key](*arguments)
 
 

@@ -99,25 +99,46 @@ class MaskedBatchNorm(keras.layers.Layer):
         self.updates = self.add_weight((), "zeros", trainable=False, autocast=False, name="updates")
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
-        x, valid = ops.cast(x, "float32"), ops.cast(valid, "float32")
-        centred, variance = x - self.mean, self.variance
-        if training and self.trainable:
-            # One all-reduce carries all sums. Centring them on the moving mean keeps the variance accurate.
-            axes, real = list(range(len(x.shape) - 1)), centred * valid
-            # Without `keepdims`, TensorFlow's gradient of a sum makes the host wait for a GPU.
-            sums = [ops.reshape(ops.sum(each, axes, keepdims=True), (x.shape[-1],)) for each in (real, real * centred)]
-            sums.append(ops.sum(valid) * ops.ones(x.shape[-1:]))
-            total, squares, count = ops.unstack(backend.sum_over_replicas(ops.stack(sums)))
-            count = ops.maximum(count, 1.0)
-            shift = total / count
-            centred, mean, variance = centred - shift, self.mean + shift, ops.relu(squares / count - ops.square(shift))
-            # The averages look back over about a tenth of the run so far, until they reach `momentum`.
-            momentum = ops.minimum(self.updates / (self.updates + 10), self.momentum)
-            for moving, value in ((self.mean, mean), (self.variance, variance)):
-                step.update(moving, moving * momentum + value * (1 - momentum))
-            step.update(self.updates, self.updates + 1)
-        scale = self.gamma * ops.rsqrt(variance + self.epsilon)
-        return ops.cast(centred * scale + self.beta, self.compute_dtype)
+        if not (training and self.trainable):
+            return self._scaled(ops.cast(x, "float32") - self.mean, self.variance)
+        x, averages = self.normalized(x, self.total(self.sums(x, valid)))
+        self.keep(averages)
+        return x
+
+    # The four parts of a training call. `sums` and `normalized` may run inside `shared`, and the others outside it.
+
+    def sums(self, x: Tensor, valid: Tensor) -> Tensor:
+        """[1, 3, C]. Centring the sums on the moving mean keeps the variance accurate."""
+        centred, valid = ops.cast(x, "float32") - self.mean, ops.cast(valid, "float32")
+        axes, real, shape = list(range(len(x.shape) - 1)), centred * valid, (1, 1, x.shape[-1])
+        # Without `keepdims`, TensorFlow's gradient of a sum makes the host wait for a GPU.
+        sums = [ops.reshape(ops.sum(each, axes, keepdims=True), shape) for each in (real, real * centred)]
+        return ops.concatenate([*sums, ops.sum(valid) * ops.ones(shape)], 1)
+
+    @staticmethod
+    def total(sums: Tensor) -> Tensor:
+        """Adds up the sums [N, 3, C] of all replicas, in one all-reduce."""
+        return backend.sum_over_replicas(ops.sum(sums, 0, keepdims=True))
+
+    def normalized(self, x: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """x normalised by the `total`, and the next moving averages [1, 2, C]."""
+        total, squares, count = ops.unstack(ops.reshape(sums, (3, x.shape[-1])))
+        count = ops.maximum(count, 1.0)
+        shift = total / count
+        mean, variance = self.mean + shift, ops.relu(squares / count - ops.square(shift))
+        # The averages look back over about a tenth of the run so far, until they reach `momentum`.
+        momentum = ops.minimum(self.updates / (self.updates + 10), self.momentum)
+        pairs = (self.mean, mean), (self.variance, variance)
+        averages = ops.stack([moving * momentum + value * (1 - momentum) for moving, value in pairs])
+        return self._scaled(ops.cast(x, "float32") - mean, variance), ops.stop_gradient(ops.expand_dims(averages, 0))
+
+    def keep(self, averages: Tensor) -> None:
+        mean, variance = ops.unstack(ops.stop_gradient(averages)[0])
+        for weight, value in ((self.mean, mean), (self.variance, variance), (self.updates, self.updates + 1)):
+            step.update(weight, value)
+
+    def _scaled(self, centred: Tensor, variance: Tensor) -> Tensor:
+        return ops.cast(centred * (self.gamma * ops.rsqrt(variance + self.epsilon)) + self.beta, self.compute_dtype)
 
 
 def _avoids_onednn() -> bool:

@@ -16,9 +16,9 @@ _current = threading.local()  # Each replica is traced in a thread of its own.
 class StepScope:
     """One replica's forward pass. `seed` is int32 [2], or None for a pass in which dropout drops nothing."""
 
-    def __init__(self, seed: Tensor, traces: dict[Any, Any] | None = None, recompute: bool = False) -> None:
+    def __init__(self, seed: Tensor, traces: dict[Any, Any] | None, recompute: bool, halves: bool) -> None:
         self.updates: list[tuple[Any, Tensor]] = []
-        self.seed, self.recompute = seed, recompute
+        self.seed, self.recompute, self.halves = seed, recompute, halves
         #: The functions that `shared` has traced. All the replicas of a step share them.
         self.traces = {} if traces is None else traces
         self._draws = 0
@@ -42,8 +42,10 @@ def current() -> StepScope | None:
 
 
 @contextlib.contextmanager
-def step_scope(seed: Tensor, traces: dict[Any, Any] | None = None, recompute: bool = False) -> Iterator[StepScope]:
-    outer, _current.scope = current(), StepScope(seed, traces, recompute)
+def step_scope(
+    seed: Tensor, traces: dict[Any, Any] | None = None, recompute: bool = False, halves: bool = False
+) -> Iterator[StepScope]:
+    outer, _current.scope = current(), StepScope(seed, traces, recompute, halves)
     try:
         yield _current.scope
     finally:

@@ -48,7 +48,7 @@ class Devices(ABC):
 
     @abstractmethod
     def step(self, network: Network, loader: Batches, optimizer: Any) -> Step:
-        """Builds the optimiser on the network's weights, and returns the back end's training step."""
+        """The back end's training step, with an optimiser that is not built yet."""
 
     @abstractmethod
     def is_out_of_memory(self, error: Exception) -> bool: ...

@@ -11,6 +11,7 @@ from kasr.data import Prepared
 from kasr.errors import ExportError, Interrupted, KasrError, UsageError, some_of
 from kasr.inference.loading import load_model
 from kasr.io import console, storage
+from kasr.io.cores import usable_cores
 from kasr.nn import backend
 from kasr.recipe import Recipe, Train, cluster, dump_recipe
 from kasr.recipe.schema import BATCH_KEYS
@@ -36,7 +37,8 @@ class Job:
         self.refusal: UsageError | None = None
         self._data, self._reset_learning_rate = data, reset_learning_rate
         place = cluster.current()
-        self.devices = devices = _open_devices(recipe.train, place)
+        options = _on_cores(recipe)
+        self.devices = devices = _open_devices(options, place)
         self._workers = workers = Workers(devices, place)
         if workers.many:
             settings = recipe.model_dump_json(include={"model", "train"})
@@ -45,7 +47,7 @@ class Job:
         resuming, planned_for = workers.gather(bool(checkpoints(run.folder)), run.state.get("batch_devices", 0))[0]
         # A run keeps its batches, and so its steps, when it resumes on more or fewer devices.
         self._batch_devices = int(planned_for) if resuming and planned_for else devices.replicas
-        options = _on_devices(recipe.train, devices.precision(recipe.train.precision), self._batch_devices)
+        options = _on_devices(options, devices.precision(recipe.train.precision), self._batch_devices)
         task, resolved = task_of(recipe.task), recipe.model_copy(update={**data.derived, "train": options})
         with devices.explaining_errors(), devices.scope():
             bundle = Bundle.of_recipe(resolved, data.tokenizer.blank_id)
@@ -215,6 +217,14 @@ def _origin(source: Any, run: Run) -> dict[str, Any] | None:
             if origin := Bundle.read(model_folder(model)).origin:
                 return origin
     return None
+
+
+def _on_cores(recipe: Recipe) -> Train:
+    """Where the halves of a batch keep both cores busy, threads within an operation would only be in their way."""
+    options = recipe.train
+    if recipe.model.halves_batches and recipe.task.name == "ctc" and usable_cores() <= 2:
+        return options.model_copy(update={"op_threads": options.op_threads or 1})
+    return options
 
 
 def _open_devices(options: Train, place: cluster.Cluster) -> Devices:

@@ -35,6 +35,9 @@ class Totals(TypedDict):
 class Step(ABC):
     """`accumulate` for each batch of an update, then `apply`. Both may return before the device has finished."""
 
+    #: Whether layers that can, run the two halves of a batch at once.
+    halves = False
+
     def __init__(self, network: Network, loader: Batches, optimizer: Any) -> None:
         self.network, self.loader, self.optimizer = network, loader, optimizer
         self.options = loader.recipe.train
@@ -44,6 +47,11 @@ class Step(ABC):
         self.moving_averages: list[Any] = []
         self._sums: list[str] = []
         self._traces: dict[Any, Any] = {}
+
+    def build_optimizer(self) -> None:
+        """Creates the optimiser's variables, unless it has them."""
+        if not self.optimizer.built:
+            self.optimizer.build(self.variables)
 
     def prepare(self) -> None:  # noqa: B027
         """Does any slow preparation, such as compiling, before the first step."""
@@ -77,7 +85,7 @@ class Step(ABC):
 
     def forward(self, batch: dict[str, Tensor], seed: Tensor, scale: Tensor) -> tuple[Tensor, Totals]:
         """One replica's objective, and its totals without the gradients."""
-        with step_scope(seed, self._traces, self.options.recompute) as scope:
+        with step_scope(seed, self._traces, self.options.recompute, self.halves) as scope:
             losses = self.network.batch_losses(batch, self.loader)
         if self.options.recompute and not self._traces:
             self._traces["warned"] = True

@@ -117,6 +117,7 @@ class Updater:
 
     def _slots(self) -> dict[str, Any]:
         """The optimiser's variables by name. Keras uses their weights' paths, with `_` for `/`, so names may clash."""
+        self.device_step.build_optimizer()
         slots: dict[str, Any] = {}
         for variable in self.optimizer.variables:
             name = f"optimizer/{variable.name}"

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import TINY_CONFORMER, assert_same_weights, fit, write_recipe
 
+import kasr
 from kasr.nn import Dropout, LayerNorm, backend, shared
 from kasr.nn.layers import Conv2D, DepthwiseConv1D
 from kasr.nn.network import get_weights
@@ -17,29 +18,58 @@ from kasr_plugins.conformer import Conformer
 SEED = tf.constant([1, 2], tf.int32)
 
 
-def test_a_conformer_with_shared_traces_has_the_gradients_of_a_plain_one():
+@pytest.mark.parametrize("halves", [False, True])
+def test_a_conformer_with_shared_traces_has_the_gradients_and_averages_of_a_plain_one(halves):
     network = Conformer(**Conformer.tiny | {"blocks": 3, "dropout": 0}).build(12, 5)
-    rng, lengths = np.random.default_rng(0), tf.constant([30, 17])
-    x = tf.constant(rng.normal(size=(2, 30, 12)), tf.float32)
+    rng, lengths = np.random.default_rng(0), tf.constant([30, 17, 0, 23, 9])
+    x = tf.constant(rng.normal(size=(5, 30, 12)), tf.float32)
     network(x, lengths)
     for weight in network.trainable_weights:
         weight.assign(weight + rng.normal(0, 0.1, weight.shape).astype(np.float32))
 
-    def gradients(x):
-        with tf.GradientTape() as tape:
+    def gradients(x, lengths, *scope_arguments):
+        with tf.GradientTape() as tape, step_scope(*scope_arguments) as scope:
+            tape.watch(x)
             loss = tf.reduce_sum(tf.sin(network(x, lengths, training=True)[0]))
-        return [loss, *tape.gradient(loss, [weight.value for weight in network.trainable_weights])]
+        found = tape.gradient(loss, [x, *(weight.value for weight in network.trainable_weights)])
+        return [loss, *found, *(value for _, value in scope.updates)]
 
-    traces = {}
+    traces, specs = {}, [tf.TensorSpec((None, None, 12)), tf.TensorSpec((None,), tf.int32)]
+    in_a_step = tf.function(lambda *batch: gradients(*batch, SEED, traces, False, halves), specs, autograph=False)
+    for clips in (5, 2):
+        batch = x[:clips], lengths[:clips]
+        for found, expected in zip(in_a_step(*batch), gradients(*batch, None), strict=True):
+            np.testing.assert_allclose(found, expected, atol=3e-4, rtol=1e-3)
+    assert len(traces) == 3
 
-    @tf.function(input_signature=[tf.TensorSpec((None, None, 12))], autograph=False)
-    def in_a_step(x):
-        with step_scope(SEED, traces):
-            return gradients(x)
 
-    for found, expected in zip(in_a_step(x), gradients(x), strict=True):
-        np.testing.assert_allclose(found, expected, atol=2e-4, rtol=1e-3)
-    assert len(traces) == 2
+def test_the_halves_of_a_batch_draw_different_dropout():
+    dropout = Dropout(0.5)
+
+    @tf.function(autograph=False)
+    def run(x):
+        with step_scope(SEED, halves=True):
+            return shared("key", lambda x: [dropout(x, training=True)], [], x, by_clip=1)[0]
+
+    assert abs(np.corrcoef(*run(tf.ones((2, 20001))))[0, 1]) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("cores", "changes", "halves"),
+    [
+        (2, {}, True),
+        (8, {}, False),
+        (8, {"train.op_threads": 1}, True),
+        (2, {"train.op_threads": 2}, False),
+        (2, {"model.width": 32}, False),
+    ],
+)
+def test_a_job_halves_its_batches_where_that_is_faster(tmp_path, tones, monkeypatch, cores, changes, halves):
+    monkeypatch.setattr("kasr.training.job.usable_cores", lambda: cores)
+    recipe = write_recipe(tmp_path / "r.yaml", tones, model=TINY_CONFORMER | {"width": 128})
+    job = kasr.build(recipe, changes, out=tmp_path / "run")
+    assert job.model.updater.device_step.halves == halves
+    assert job.recipe.train.op_threads == changes.get("train.op_threads")
 
 
 @pytest.mark.parametrize("recompute", [False, True])
@@ -56,6 +86,20 @@ def test_each_call_draws_its_own_dropout_and_its_gradient_has_the_same_mask(reco
     (first, second), gradients = run(tf.ones(20001))
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
     np.testing.assert_array_equal(gradients, [first, second])
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "variant"), [(1, {}), (3, {"norm": "group", "subsampling_kind": "separable", "convolution": False})]
+)
+def test_halving_batches_changes_no_update(tmp_path, tones, monkeypatch, batch_size, variant):
+    train = {"max_steps": 2, "batch_size": batch_size, "optimizer": "sgd", "learning_rate": 0.01, "warmup_steps": 0}
+    model = TINY_CONFORMER | variant | {"dropout": 0}
+    recipe = write_recipe(tmp_path / "r.yaml", tones, model=model, train=train | {"op_threads": 1})
+    whole = get_weights(fit(recipe)[0].network)
+    monkeypatch.setattr(Conformer, "halves_batches", True)
+    halved = fit(recipe)[0]
+    assert halved.updater.device_step.halves
+    assert_same_weights(get_weights(halved.network), whole, atol=1e-5)
 
 
 def test_recomputing_changes_no_update(tmp_path, tones):

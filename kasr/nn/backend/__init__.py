@@ -49,6 +49,7 @@ try:
             import tensorflow as tf
 
             tf.config.list_physical_devices()  # CUDA reports here, whatever the log level.
+        gc.freeze()  # These million objects live as long as the process, and each collection would visit them.
 except ModuleNotFoundError as error:
     raise KasrError(f"This needs {error.name}, which is not installed. {_REMEDIES[NAME]}") from error
 

@@ -148,17 +148,8 @@ def random(shape: Any, seed: Tensor, normal: bool) -> Tensor:
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     """Dropout whose mask depends only on the seed and the size of x."""
     limit = max(0, round((1 - rate) * 2**16) - 1) - 2**15
-    mask, scale = tf.reshape(_uniform(tf.size(x), seed) <= limit, tf.shape(x)), 1 / (1 - rate)
-
-    @tf.custom_gradient
-    def drop(x: Tensor) -> tuple[Tensor, Any]:
-        def gradient(upstream: Tensor) -> Tensor:
-            with tf.control_dependencies([upstream]):  # so that the mask is stored as booleans, not as floats
-                return upstream * (tf.cast(mask, x.dtype) * scale)
-
-        return x * (tf.cast(mask, x.dtype) * scale), gradient
-
-    return drop(x)
+    mask = tf.reshape(_uniform(tf.size(x), seed) <= limit, tf.shape(x))
+    return x * (tf.cast(mask, x.dtype) * (1 / (1 - rate)))
 
 
 def _uniform(count: Tensor, seed: Tensor) -> Tensor:

@@ -63,8 +63,6 @@ class TensorFlowDevices(Devices):
     def step(self, network: Network, loader: Batches, optimizer: Any) -> TensorFlowStep:
         # Keras notes the strategy that an optimiser is made under, and a user's is made under none.
         optimizer._distribution_strategy = self.strategy
-        with self.scope():
-            optimizer.build(network.trainable_weights)
         return TensorFlowStep(network, loader, optimizer, self.strategy, self.own_shards)
 
     def is_out_of_memory(self, error: Exception) -> bool:

@@ -1,9 +1,10 @@
 """The step on TensorFlow. Each replica accumulates gradients; after one all-reduce, each updates its own weights."""
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,11 +15,14 @@ import tensorflow as tf
 from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
 from kasr.nn import Network, backend
+from kasr.nn.backend.tensorflow_tracing import pack, unpack
 from kasr.nn.step import step_scope
 from kasr.training.step import Step, Totals
 
 #: Gradients are all-reduced in vectors of about N values, since each message has a cost and each vector is a copy.
 VALUES_PER_MESSAGE = 1 << 22
+#: TensorFlow describes a pack in memory that grows with the square of this.
+TENSORS_PER_PACK = 48
 _GRADIENT_OPTIONS = ("clipnorm", "global_clipnorm", "clipvalue", "loss_scale_factor", "gradient_accumulation_steps")
 
 
@@ -52,11 +56,19 @@ class TensorFlowStep(Step):
         """`replicas` are the indices of this machine's replicas."""
         super().__init__(network, loader, optimizer)
         self._strategy, self._devices, self._replicas = strategy, strategy.extended.worker_devices, replicas
+        on_one_cpu = backend.has_cpu_kernels() and len(replicas) == 1
+        self.halves = on_one_cpu and self.options.op_threads == 1 and network.model_options.halves_batches
         #: The functions of a step, by name, once they have been traced.
         self.graphs: dict[str, Any] = {}
 
+    def build_optimizer(self) -> None:
+        with self._strategy.scope():
+            super().build_optimizer()
+
     def place(self, shard: Batch, replica: int) -> dict[str, Tensor]:
         """int32 tensors stay on the host, where TensorFlow's GPU kernels expect them."""
+        if self.halves and len(shard["lengths"]) == 1:  # Some kernels return junk for a half without rows.
+            shard = {name: np.concatenate([array, np.zeros_like(array)]) for name, array in shard.items()}
         with tf.device("CPU:0"):
             tensors = {name: tf.constant(array) for name, array in shard.items()}
         if "GPU" not in self._devices[replica]:
@@ -70,11 +82,12 @@ class TensorFlowStep(Step):
         if self.graphs:
             new = self._run(self._differentiate, *arguments)
             return new if totals is None else self._run(self._merge, totals, new)
-        # TensorFlow takes seconds to optimise the graph when it first runs. Python traces the others meanwhile.
+        # The graph's first run takes seconds. Meanwhile Python builds the optimiser and traces the other graphs.
         specs, scalar = {name: tf.TensorSpec(*spec) for name, spec in self.loader.specs.items()}, tf.TensorSpec(())
         graph = self._graph(self._differentiate, [(specs, tf.TensorSpec((2,), tf.int32))] * len(shards), scalar)
         with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(graph, *tf.nest.flatten(arguments))
+            running = pool.submit(self._run, self._differentiate, *arguments)
+            self.build_optimizer()
             if self.options.accumulate > 1:
                 self._graph(
                     self._update, _outputs(self._graph(self._reduce_and_check, _outputs(graph), scalar)), scalar
@@ -103,7 +116,9 @@ class TensorFlowStep(Step):
         return tf.linalg.global_norm(tensors)
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._graph(function, *arguments)(*tf.nest.flatten(arguments))
+        graph = self._graph(function, *arguments)
+        with _without_grappler() if backend.has_cpu_kernels() else contextlib.nullcontext():
+            return graph(*tf.nest.flatten(arguments))
 
     def _graph(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The graph of `function`, which is traced once for arguments like these."""
@@ -123,20 +138,19 @@ class TensorFlowStep(Step):
         return self._strategy.run(own)
 
     def _packed(self, totals: list[Any]) -> list[Any]:
-        """Packs each replica's lists into one tensor without a copy, since each argument costs Python time."""
+        """Packs each replica's lists into a few tensors without a copy, since each argument costs Python time."""
         packed = []
         for own, device in zip(totals, self._devices, strict=True):
             with tf.device(device):
-                lists = tf.raw_ops.OptionalFromValue(components=[*own["gradients"], *own["statistics"]])
+                lists = tuple(map(pack, _groups([*own["gradients"], *own["statistics"]])))
             packed.append({name: x for name, x in own.items() if not isinstance(x, list)} | {"lists": lists})
         return packed
 
     def _unpacked(self, packed: list[Any]) -> list[Any]:
-        shapes, totals = [each.shape for each in (*self.variables, *self.moving_averages)], []
+        specs, totals = [tf.TensorSpec(each.shape) for each in (*self.variables, *self.moving_averages)], []
         for own, device in zip(packed, self._devices, strict=True):
             with tf.device(device):
-                types = [tf.float32] * len(shapes)
-                lists = tf.raw_ops.OptionalGetValue(optional=own["lists"], output_types=types, output_shapes=shapes)
+                lists = [x for group in map(unpack, own["lists"], _groups(specs)) for x in group]
             parts = {"gradients": lists[: len(self.variables)], "statistics": lists[len(self.variables) :]}
             totals.append({name: x for name, x in own.items() if name != "lists"} | parts)
         return totals
@@ -187,6 +201,21 @@ class TensorFlowStep(Step):
 
     def _local(self, values: Any) -> list[Any]:
         return list(self._strategy.experimental_local_results(values))
+
+
+@contextlib.contextmanager
+def _without_grappler() -> Iterator[None]:
+    """On a CPU, optimising the whole step takes longer than tracing it, and gains nothing."""
+    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
+
+
+def _groups(items: Sequence[Any]) -> list[Sequence[Any]]:
+    return [items[start : start + TENSORS_PER_PACK] for start in range(0, len(items), TENSORS_PER_PACK)]
 
 
 def _outputs(graph: Any) -> Any:

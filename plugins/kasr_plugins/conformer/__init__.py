@@ -96,6 +96,11 @@ class Conformer(Model):
     def activations(self) -> Sequence[str]:
         return [f"block_{index}" for index in range(self.blocks)]
 
+    @property
+    def halves_batches(self) -> bool:
+        """A narrower model has too little work to share, and the operations of a wider one share theirs well."""
+        return 128 <= self.width <= 256
+
     def chunk_inputs(self, wanted: int | None) -> int | None:
         if self.chunk_frames and wanted not in (None, self.chunk_frames):
             raise UsageError(

@@ -9,7 +9,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Conv2D, LayerNorm, mask_padding, valid_frames
+from kasr.nn import Carry, Conv2D, LayerNorm, mask_padding, shared, valid_frames
 from kasr_plugins.conformer import Conformer
 
 
@@ -78,18 +78,22 @@ class Subsampling(Module):
     def __init__(self, options: Conformer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         channels = options.subsampling_channels or options.width
-        self.convolutions = []
+        self.convolutions, self.factor = [], options.subsampling
         for index, stride in enumerate(options.strides):
-            shared = {"strides": (stride, 2), "activation": "relu", "name": f"conv_{index}"}
+            common = {"strides": (stride, 2), "activation": "relu", "name": f"conv_{index}"}
             if index and options.subsampling_kind == "separable":
-                self.convolutions.append(layers.SeparableConv2D(channels, 3, **shared))
+                self.convolutions.append(layers.SeparableConv2D(channels, 3, **common))
             else:
-                self.convolutions.append(Conv2D(channels, 3, kernel_initializer="he_uniform", **shared))
+                self.convolutions.append(Conv2D(channels, 3, kernel_initializer="he_uniform", **common))
 
     def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = mask_padding(x, lengths)
         if not self.convolutions:
             return x, lengths
+        (x,) = shared(self, self._convolved, self.convolutions, lengths, x, by_clip=2)
+        return x, (lengths + self.factor - 1) // self.factor
+
+    def _convolved(self, lengths: Tensor, x: Tensor) -> list[Tensor]:
         x = _bordered(ops.expand_dims(x, -1))
         for index, convolution in enumerate(self.convolutions):
             lengths = (lengths + convolution.strides[0] - 1) // convolution.strides[0]
@@ -99,7 +103,7 @@ class Subsampling(Module):
                 x = _bordered_product(convolution, x, lengths)
             else:
                 x = _bordered(convolution(x), lengths)
-        return ops.reshape(x, (*ops.shape(x)[:2], x.shape[2] * x.shape[3])), lengths
+        return [ops.reshape(x, (*ops.shape(x)[:2], x.shape[2] * x.shape[3]))]
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         x = ops.expand_dims(x, -1)

@@ -22,7 +22,8 @@ class FeedForward(Module):
         self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, valid: Tensor, training: bool = False) -> Tensor:
-        return self.down(self.dropout(ops.swish(self.up(self.norm(x, valid))), training=training))
+        x = self.up(self.norm(x, valid))
+        return self.down(x * self.dropout(ops.sigmoid(x), training=training))  # a swish, and dropout after it
 
 
 class Convolution(Module):
@@ -47,7 +48,7 @@ class Convolution(Module):
         self.down = branch_end(options.width, "down")
 
     def call(self, x: Tensor, *, frames: Frames) -> Tensor:
-        """The first of three parts. Its output [B, T, D] goes through `normalize`, and then through `finish`."""
+        """The part before the batch norm. Its output [B, T, D] goes through `finish`."""
         valid = frames.valid
         signal, gate = ops.split(self.up(self.norm(x, valid)), 2, axis=-1)
         x = ops.reshape(signal * ops.sigmoid(gate), (*ops.shape(valid)[:2], self.width)) * valid
@@ -57,13 +58,11 @@ class Convolution(Module):
             x = ops.pad(x, [[0, 0], [self.past, 0], [0, 0]])
         return self.depthwise(x)
 
-    def normalize(self, x: Tensor, valid: Tensor, training: bool) -> Tensor:
+    def finish(self, x: Tensor, valid: Tensor, *sums: Tensor) -> tuple[Tensor, ...]:
+        """Given the batch's sums, the batch norm uses them, and its next averages follow the output."""
         with keras.name_scope(self.name):
-            return self.batch_norm(x, valid, training=training)
-
-    def finish(self, x: Tensor) -> Tensor:
-        with keras.name_scope(self.name):
-            return self.down(ops.swish(ops.reshape(x, (-1, self.width))))
+            x, *averages = self.batch_norm.normalized(x, *sums) if sums else [self.batch_norm(x, valid)]
+            return self.down(ops.swish(ops.reshape(x, (-1, self.width)))), *averages
 
 
 class Block(Module):
@@ -80,29 +79,38 @@ class Block(Module):
         self.dropout = Dropout(options.dropout)
 
     def call(self, x: Tensor, *, frames: Frames, training: bool = False) -> Tensor:
-        # All blocks share one traced graph for the part before the batch norm, and one for the part after it.
-        def before(x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
-            seen = Frames(*map(ops.stop_gradient, tensors), carry=frames.carry)  # type: ignore[misc]
+        # All blocks share one traced graph for the part before the batch norm's total, and one for the part after it.
+        def before(valid: Tensor, x: Tensor, bias: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
+            seen = Frames(*map(ops.stop_gradient, (valid, bias, positions)), carry=frames.carry)  # type: ignore[misc]
             x += 0.5 * self.dropout(self.first_half(x, seen.valid, training=training), training=training)
             x += self.dropout(self.attention(x, frames=seen, training=training), training=training)
-            return (x,) if convolution is None else (x, convolution(x, frames=seen))
+            if convolution is None:
+                return (x,)
+            convolved = convolution(x, frames=seen)
+            return (x, convolved, convolution.batch_norm.sums(convolved, seen.valid)) if learns else (x, convolved)
 
-        def after(x: Tensor, valid: Tensor, *convolved: Tensor) -> tuple[Tensor]:
-            valid = ops.stop_gradient(valid)
+        def after(valid: Tensor, x: Tensor, *convolved: Tensor) -> tuple[Tensor, ...]:
+            valid, averages = ops.stop_gradient(valid), []
             if convolution is not None:
-                x += self.dropout(convolution.finish(*convolved), training=training)
+                branch, *averages = convolution.finish(convolved[0], valid, *convolved[1:])
+                x += self.dropout(branch, training=training)
             x += 0.5 * self.dropout(self.second_half(x, valid, training=training), training=training)
-            return (self.norm(x, valid),)
+            return self.norm(x, valid), *averages
 
-        convolution = self.convolution
+        convolution: Any = self.convolution
+        learns = training and convolution is not None and convolution.batch_norm.trainable
         early, late = [self.first_half, self.attention], [self.second_half, self.norm]
         if convolution is not None:
-            early, late = [*early, convolution.norm, convolution.up, convolution.depthwise], [*late, convolution.down]
-        key = self.options, training
-        x, *convolved = shared((*key, "before"), before, early, x, frames.valid, frames.bias, frames.positions)
-        if convolution is not None:
-            convolved = [convolution.normalize(convolved[0], frames.valid, training)]
-        return expose(self.name, shared((*key, "after"), after, late, x, frames.valid, *convolved)[0])
+            early += [convolution.norm, convolution.up, convolution.depthwise, convolution.batch_norm]
+            late += [convolution.batch_norm, convolution.down]
+        key, inputs = (self.options, training, learns), (frames.valid, x, frames.bias, frames.positions)
+        found = list(shared((*key, "before"), before, early, *inputs, by_clip=3))
+        if learns:
+            found[2] = MaskedBatchNorm.total(found[2])
+        x, *averages = shared((*key, "after"), after, late, frames.valid, *found, by_clip=1 + len(found[:2]))
+        if learns:
+            convolution.batch_norm.keep(*averages)
+        return expose(self.name, x)
 
 
 class ConformerNetwork(Stack):
