@@ -1,5 +1,7 @@
 """The `kasr` command. Subcommands come from the registry, and import heavy modules only when they run."""
 
+import atexit
+import gc
 import os
 import traceback
 from typing import Any
@@ -42,6 +44,7 @@ class _Commands(click.Group):
         return command
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        atexit.register(gc.freeze)  # Collecting every module at the exit would be a tenth of a short command's time.
         with console.command():
             return super().main(*args, **kwargs)
 

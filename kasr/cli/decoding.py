@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kasr.errors import UsageError, suggest
+from kasr.io.process import garbage_collection_paused
 
 if TYPE_CHECKING:
     from kasr.decoding import Transcript
@@ -41,8 +42,10 @@ def _with_flags(flags: Sequence[Any], command: Command) -> Command:
 
     @functools.wraps(command)
     def run(decode: tuple[str, ...], **rest: Any) -> None:
-        from kasr.recipe import parse_overrides
-        from kasr.recipe.schema import DECODE_KEYS
+        with garbage_collection_paused():
+            import kasr.inference  # noqa: F401
+            from kasr.recipe import parse_overrides
+            from kasr.recipe.schema import DECODE_KEYS
 
         changes = {key.removeprefix("decode."): value for key, value in parse_overrides(decode).items()}
         for key in changes.keys() - DECODE_KEYS.keys():

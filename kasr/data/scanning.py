@@ -23,7 +23,7 @@ from kasr.data.signs.inputs import measure_features
 from kasr.data.signs.video import measure_video
 from kasr.errors import DataError, KasrError
 from kasr.io import console, storage
-from kasr.io.cores import usable_cores
+from kasr.io.process import usable_cores
 from kasr.io.remote import Url
 
 #: A clip whose samples all lie within this of each other is silent: -80 dBFS, or three steps of 16 bits, either way.

@@ -13,7 +13,7 @@ import numpy as np
 
 from kasr.errors import KasrError, require_packages
 from kasr.io import console
-from kasr.io.cores import usable_cores
+from kasr.io.process import usable_cores
 from kasr.runs import Bundle
 
 if TYPE_CHECKING:

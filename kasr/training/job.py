@@ -11,7 +11,7 @@ from kasr.data import Prepared
 from kasr.errors import ExportError, Interrupted, KasrError, UsageError, some_of
 from kasr.inference.loading import load_model
 from kasr.io import console, storage
-from kasr.io.cores import usable_cores
+from kasr.io.process import usable_cores
 from kasr.nn import backend
 from kasr.recipe import Recipe, Train, cluster, dump_recipe
 from kasr.recipe.schema import BATCH_KEYS

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from kasr.errors import KasrError, UsageError
 from kasr.io import console
+from kasr.io.process import garbage_collection_paused
 from kasr.recipe import backends
 
 NAME = os.environ["KERAS_BACKEND"] = backends.chosen_backend()
@@ -19,18 +20,6 @@ _REMEDIES = {
     "tensorflow": "Install the full kasr (`pip install .` in its repository), or use an export, which runs without it.",
     "jax": "Install kasr's extra `jax`, or unset KERAS_BACKEND.",
 }
-
-
-@contextlib.contextmanager
-def garbage_collection_paused() -> Iterator[None]:
-    """Takes a quarter off importing TensorFlow or tracing a graph, which make many objects and little garbage."""
-    running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if running:
-            gc.enable()
 
 
 # Keeps freed tensors for the next step. The system's allocator would fault every large one in again, page by page.
