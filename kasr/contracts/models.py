@@ -53,6 +53,9 @@ class FineTuning:
         return {"epochs": epochs, "batch_seconds": batch_seconds, "warmup_steps": min(math.ceil(steps / 10), 1000)}
 
 
+WHOLE_SECONDS = 40.0
+
+
 class Model(Plugin):
     """The options of a network from features to logits. A subclass implements `output_length` and `build`."""
 
@@ -76,14 +79,19 @@ class Model(Plugin):
     embeddings: ClassVar[tuple[str, ...]] = ()
     #: If true, exports have only the `stream` signature, since a loop over a whole clip is slow in TFLite.
     recurrent: ClassVar[bool] = False
-    #: The longest recording that is transcribed whole, since attention's memory grows with the length squared.
-    #: A longer one is streamed, or cut into segments of up to 19 s.
-    whole_seconds: ClassVar[float] = 40.0
 
     @property
     def activations(self) -> Sequence[str]:
         """The names of the layer outputs that its network passes to `kasr.nn.expose`, which exports can include."""
         return ()
+
+    @property
+    def whole_seconds(self) -> float:
+        """The longest recording that is transcribed whole, since attention's memory grows with the length squared.
+
+        A longer one is streamed, or cut into segments of up to 19 s.
+        """
+        return WHOLE_SECONDS
 
     @property
     def halves_batches(self) -> bool:

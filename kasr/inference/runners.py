@@ -106,6 +106,7 @@ class OnnxRunner(Runner):
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 2 if console.verbose() else 4
         options.intra_op_num_threads = thread_count()
+        options.enable_mem_pattern = False  # It would hold a second copy of the working memory.
         self._sessions = {}
         for name, file in onnx_files(Bundle.read(folder).signatures or ()).items():
             try:

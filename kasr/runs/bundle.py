@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from kasr import registry
 from kasr.contracts import Imported, Inputs, Model, Text
+from kasr.contracts.models import WHOLE_SECONDS
 from kasr.errors import KasrError, UsageError
 from kasr.io import storage
 from kasr.recipe import Recipe, choose
@@ -36,7 +37,7 @@ class Bundle:
     frame_seconds: float
     blank_id: int
     task_options: dict[str, Any] = field(default_factory=dict)
-    whole_seconds: float = Model.whole_seconds
+    whole_seconds: float = WHOLE_SECONDS
     decode: dict[str, Any] = field(default_factory=dict)
     data: dict[str, list[str]] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)

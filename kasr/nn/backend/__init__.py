@@ -3,11 +3,9 @@
 Import this package before Keras: it loads the back end without its start-up noise.
 """
 
-import contextlib
 import gc
 import logging
 import os
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kasr.errors import KasrError, UsageError

@@ -93,6 +93,10 @@ class Conformer(Model):
         return self
 
     @property
+    def whole_seconds(self) -> float:
+        return 30.0 if self.subsampling <= 4 else super().whole_seconds
+
+    @property
     def activations(self) -> Sequence[str]:
         return [f"block_{index}" for index in range(self.blocks)]
 

@@ -97,6 +97,10 @@ class Wav2Vec2(Model):
         return window, hop
 
     @property
+    def whole_seconds(self) -> float:
+        return 25.0
+
+    @property
     def activations(self) -> Sequence[str]:
         return [f"block_{index}" for index in range(self.blocks)]
 

@@ -3,13 +3,17 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import LayerNorm, at_least, convolve, gelu, keep_float, mask_padding, sum_over_time
+from kasr.nn import LayerNorm, as_clips, as_rows, at_least, convolve, gelu, keep_float, mask_padding, sum_over_time
 from kasr_plugins.wav2vec2 import Wav2Vec2
 
 EPSILON = 1e-5  # The published models' `norm_epsilon` does not apply to these norms.
+#: The feature encoder takes a clip in so many pieces, since its inner values are 45 MB for each second.
+PIECES = 8
+_BLOCK = 256  # Long sums go in two rounds, as in `sum_over_time`.
 
 
 class Samples(layers.Layer):
@@ -43,18 +47,23 @@ class Convolution(layers.Layer):
         self.bias = self.add_weight(self.shape[-1:], "zeros", name="bias") if self.use_bias else None
 
     def call(self, x: Tensor) -> Tensor:
-        return self.finish(ops.matmul(self.windows(x), ops.reshape(self.kernel, (-1, self.shape[2]))))
+        return self.apply(x, ops.reshape(self.kernel, (-1, self.shape[2])))
+
+    def apply(self, x: Tensor, kernel: Tensor) -> Tensor:
+        rows = ops.matmul(as_rows(windows := self.windows(x)), kernel)
+        rows = rows if self.bias is None else rows + self.bias
+        return as_clips(gelu(rows if self.norm is None else self.norm(rows)), windows)
 
     def windows(self, x: Tensor) -> Tensor:
-        """[B, T, C] to [B, T', size * C]."""
-        size, inputs, _ = self.shape
-        starts = ops.arange(0, ops.shape(x)[1] - size + 1, self.stride, dtype="int32")
-        windows = ops.take(x, starts[:, None] + ops.arange(size, dtype="int32"), axis=1)
-        return ops.reshape(windows, (ops.shape(x)[0], -1, size * inputs))
+        """[B, T, C] to [B, T', size * C], where the last window must end at T.
 
-    def finish(self, x: Tensor) -> Tensor:
-        x = x if self.bias is None else x + self.bias
-        return gelu(x if self.norm is None else self.norm(x))
+        The slices have constant bounds, without which LiteRT cannot plan its memory.
+        """
+        (size, inputs, _), stride, batch = self.shape, self.stride, ops.shape(x)[0]
+        whole = size // stride * stride
+        parts = [x[:, at : at + stride - size or None] for at in range(0, whole, stride)]
+        parts = [ops.reshape(each, (batch, -1, stride * inputs)) for each in parts]
+        return ops.concatenate(parts + [x[:, at : at + 1 - size or None : stride] for at in range(whole, size)], -1)
 
 
 class FirstConvolution(Convolution):
@@ -73,21 +82,39 @@ class FirstConvolution(Convolution):
         if self.group_norm:
             self.gamma = self.add_weight(self.shape[-1:], "ones", name="gamma")
             self.beta = self.add_weight(self.shape[-1:], "zeros", name="beta")
+        if self.norm is not None:  # `apply` runs outside this layer's name scope.
+            self.norm.build(self.shape)
 
-    def call(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
+    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        """What `apply` needs to know of the whole clips: the kernel, and with a group norm the windows' mean."""
         size, windows = self.shape[0], self.windows(x)
         kernel = keep_float(ops.reshape(self.kernel, (size, -1)), windows)
         if not self.group_norm:
-            return self.finish(ops.matmul(windows, kernel))
+            return (kernel,)
 
-        # The convolution is linear, so centring and masking the narrow windows also centres and masks its wide output.
+        # The convolution is linear, so the statistics of its wide output follow from those of the narrow windows.
+        # Their covariance is taken between frequencies, or rounding errors of the loud ones would swamp the quiet.
         lengths = (lengths - size) // self.stride + 1
         count = ops.cast(lengths, "float32")[:, None, None]
         mean = sum_over_time(mask_padding(windows, lengths)) / count
-        windows = mask_padding(windows - mean, lengths)
-        variance = sum_over_time(ops.square(ops.matmul(windows, kernel))) / count
-        x = ops.matmul(windows, kernel * (self.gamma * ops.rsqrt(variance + EPSILON)))
-        return gelu(x + self.beta)
+        x, cosines = mask_padding(windows - mean, lengths), _cosines(size)
+        rows = as_rows(ops.pad(x, [[0, 0], [0, _BLOCK - ops.shape(x)[1] % _BLOCK], [0, 0]]))
+        bands = ops.reshape(ops.matmul(rows, keep_float(cosines, rows)), (ops.shape(x)[0], -1, _BLOCK, size))
+        covariance = ops.sum(ops.matmul(ops.swapaxes(bands, 2, 3), bands), 1) / count
+        gains = ops.matmul(keep_float(cosines.T, windows), kernel)
+        variance = ops.sum(gains * ops.matmul(covariance, gains), 1, keepdims=True)
+        return kernel * (self.gamma * ops.rsqrt(ops.relu(variance) + EPSILON)), mean
+
+    def apply(self, x: Tensor, kernel: Tensor, mean: Tensor = None) -> Tensor:
+        if mean is None:
+            return super().apply(x, kernel)
+        return gelu(ops.matmul(self.windows(x) - mean, kernel) + self.beta)
+
+
+def _cosines(size: int) -> np.ndarray:
+    """The orthonormal DCT, [sample, frequency]."""
+    basis = np.cos(np.outer(np.arange(size) + 0.5, np.arange(size)) * np.pi / size)
+    return (basis / np.linalg.norm(basis, axis=0)).astype(np.float32)
 
 
 class FeatureEncoder(layers.Layer):
@@ -104,12 +131,20 @@ class FeatureEncoder(layers.Layer):
 
     def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         # A clip shorter than one window is padded with silence.
-        missing = at_least(self.window - ops.shape(x)[1], 0)
-        filled = ops.maximum(lengths, self.window)
-        x = self.first(ops.pad(mask_padding(x, lengths), [[0, 0], [0, missing], [0, 0]]), filled)
-        for convolution in self.others:
-            x = convolution(x)
-        return x, (filled - self.window) // self.hop + ops.minimum(lengths, 1)
+        samples, filled = ops.shape(x)[1], ops.maximum(lengths, self.window)
+        frames, overlap = at_least(samples - self.window, 0) // self.hop + 1, self.window - self.hop
+        step = (frames + PIECES - 1) // PIECES * self.hop
+        x = ops.pad(mask_padding(x, lengths), [[0, 0], [0, PIECES * self.hop + self.window], [0, 0]])
+        whole = self.first(x[:, : PIECES * step + overlap + self.hop], filled)
+        pieces: list[Tensor] = []
+        for index in range(PIECES):
+            y = x[:, index * step : (index + 1) * step + overlap]
+            # Reading one value of the last piece makes a runtime finish that first, and reuse its memory.
+            y = self.first.apply(keep_float(y, ops.cast(pieces[-1], y.dtype)) if pieces else y, *whole)
+            for convolution in self.others:
+                y = convolution(y)
+            pieces.append(y)
+        return ops.concatenate(pieces, 1)[:, :frames], (filled - self.window) // self.hop + ops.minimum(lengths, 1)
 
 
 class Positions(layers.Layer):

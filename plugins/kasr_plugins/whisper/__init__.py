@@ -36,7 +36,6 @@ class Whisper(Model):
 
     tiny: ClassVar[Mapping[str, Any]] = {"width": 32, "heads": 2, "blocks": 1, "pool_after": 0}
     tiny_features: ClassVar[Mapping[str, Any]] = {"name": "whisper_mel", "bands": 16, "floor": "fixed"}
-    whole_seconds: ClassVar[float] = 20.0
 
     size: Literal["tiny", "base", "small"] = "tiny"
     width: PositiveInt
@@ -68,6 +67,10 @@ class Whisper(Model):
     @property
     def subsampling(self) -> int:
         return 2 if self.pool_after is None else 4
+
+    @property
+    def whole_seconds(self) -> float:
+        return 20.0
 
     @property
     def activations(self) -> Sequence[str]:
