@@ -37,7 +37,7 @@ def step() -> None:
     matrix = np.ones((2048, 2048), np.float32)
     flops = 2 * len(matrix) ** 3 / min(work.median_seconds(lambda: matrix @ matrix, 3) for _ in range(5))
     print(f"NumPy multiplies matrices at {flops / 1e9:.0f} GFLOPS; the step has {step_operations() / 1e9:.0f} GFLOP")
-    for arguments in ("10", "10 train.devices=2 train.op_threads=1", "10 train.recompute=true", "2", "20"):
+    for arguments in ("10", "10 train.op_threads=2", "10 train.recompute=true", "2", "20"):
         began, command = time.time(), [sys.executable, Path(__file__).with_name("sides") / "step_kasr.py"]
         found = json.loads(subprocess.run([*command, *arguments.split()], check=True, capture_output=True).stdout)
         usage = f", {step_operations() / found['step'] / flops:.0%} of that rate" if arguments.startswith("10") else ""

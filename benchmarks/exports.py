@@ -3,17 +3,21 @@
     python benchmarks/exports.py EXPORT...
 
 Each export is measured in a new process, on one core. Speech models transcribe 3 and 30 s of LibriSpeech's test-other.
-A translator translates the first 100 of PHOENIX's test glosses, with its own beam size.
+A translator translates the first 100 of PHOENIX's test glosses, with its own beam size. A recogniser of
+isolated signs takes 100 random clips of 64 frames, and an embedder a rendered video.
 """
 
 import multiprocessing
 import os
 import sys
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sides import work
+from stand_ins import render_videos
 
 import kasr
 from kasr.data.splits import read_sets
@@ -44,11 +48,26 @@ def glosses(model: Any) -> list[str]:
     ]
 
 
+def signs(model: Any) -> list[str]:
+    clips = np.random.default_rng(0).uniform(size=(100, 64, model.bundle.features["size"])).astype(np.float32)
+    taken = work.median_seconds(lambda: [model.translate(clip) for clip in clips], 3)
+    return [f"{len(clips) / taken:.0f} clips a second", f"{work.peak_megabytes():.0f} MB"]
+
+
+def video(model: Any) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        render_videos(Path(scratch), {"test": 1})
+        frames = model.read(clip := next(Path(scratch).rglob("*.mp4")))
+        taken = work.median_seconds(lambda: model.embed(clip), 3)
+    return [f"{len(frames) / taken:.1f} frames a second, of {len(frames)}", f"{work.peak_megabytes():.0f} MB"]
+
+
 def row(folder: str) -> None:
     model = kasr.load(folder)
     export = model.bundle.export
-    name = f"{model.bundle.plugin['name']}, {export['format']}, {'int8' if export['int8'] else 'float'}"
-    cells = speech(model) if model.bundle.sample_rate else glosses(model)
+    family = model.bundle.plugin["name"]
+    name = f"{folder}: {family}, {export['format']}, {'int8' if export['int8'] else 'float'}"
+    cells = {"sltunet": glosses, "sign_convnet": signs, "smkd": video}.get(family, speech)(model)
     print("|", " | ".join([name, f"{export['bytes'] / 1e6:.3g} MB", *cells]), "|", flush=True)
 
 
