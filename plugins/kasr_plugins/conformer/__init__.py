@@ -94,7 +94,8 @@ class Conformer(Model):
 
     @property
     def whole_seconds(self) -> float:
-        return 30.0 if self.subsampling <= 4 else super().whole_seconds
+        """The shorter limit keeps the exports of Conformer-S under 300 MB."""
+        return 20.0 if self.width >= 128 and self.subsampling <= 4 else super().whole_seconds
 
     @property
     def activations(self) -> Sequence[str]:
