@@ -4,20 +4,17 @@
 
 Each export is measured in a new process, on one core. Speech models transcribe 3 and 30 s of LibriSpeech's test-other.
 A translator translates the first 100 of PHOENIX's test glosses, with its own beam size. A recogniser of
-isolated signs takes 100 random clips of 64 frames, and an embedder a rendered video.
+isolated signs takes 100 random clips of 64 frames.
 """
 
 import multiprocessing
 import os
 import sys
-import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sides import work
-from stand_ins import render_videos
 
 import kasr
 from kasr.data.splits import read_sets
@@ -54,20 +51,12 @@ def signs(model: Any) -> list[str]:
     return [f"{len(clips) / taken:.0f} clips a second", f"{work.peak_megabytes():.0f} MB"]
 
 
-def video(model: Any) -> list[str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        render_videos(Path(scratch), {"test": 1})
-        frames = model.read(clip := next(Path(scratch).rglob("*.mp4")))
-        taken = work.median_seconds(lambda: model.embed(clip), 3)
-    return [f"{len(frames) / taken:.1f} frames a second, of {len(frames)}", f"{work.peak_megabytes():.0f} MB"]
-
-
 def row(folder: str) -> None:
     model = kasr.load(folder)
     export = model.bundle.export
     family = model.bundle.plugin["name"]
     name = f"{folder}: {family}, {export['format']}, {'int8' if export['int8'] else 'float'}"
-    cells = {"sltunet": glosses, "sign_convnet": signs, "smkd": video}.get(family, speech)(model)
+    cells = {"sltunet": glosses, "sign_convnet": signs}.get(family, speech)(model)
     print("|", " | ".join([name, f"{export['bytes'] / 1e6:.3g} MB", *cells]), "|", flush=True)
 
 
