@@ -113,6 +113,8 @@ class Batches(ABC):
         self.recipe, self.examples = recipe, examples
         self.plan = BatchPlan(sizes, recipe.train, stretch)
         self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
+        #: By step, the indices of the examples that `load` left out.
+        self.skipped: dict[int, set[int]] = {}
 
     @abstractmethod
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> Batch:
@@ -121,9 +123,13 @@ class Batches(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Computes anything that depends on the weights that `fit` starts from."""
 
+    def prepare_to_fork(self) -> bool:
+        """Whether `load` may run in forked processes, which must not call the back end. Fills what they share."""
+        return False
+
     def take_skipped(self, step: int) -> list[Record]:
         """The examples that augmentation left too short for their text in this step."""
-        return []
+        return [self.examples[index].record for index in sorted(self.skipped.pop(step, ()))]
 
     def shard(self, step: int, part: int, replica: int, replicas: int) -> list[int]:
         """The indices of the examples in one replica's shard of a batch."""

@@ -11,7 +11,9 @@ import numpy as np
 from kasr.contracts import Stage, TensorAugmentation, Timeline, WaveformAugmentation
 from kasr.data.batching import Batches, Stretch
 from kasr.data.preparation import Example, output_frames
-from kasr.data.records import Audio, Record
+from kasr.data.records import Audio
+from kasr.io import console
+from kasr.io.remote import Url
 from kasr.recipe import Recipe
 
 
@@ -67,7 +69,6 @@ class Loader(Batches):
             for index, augmentation in enumerate(recipe.augment)
             if isinstance(augmentation, TensorAugmentation)
         }
-        self._skipped: dict[int, set[int]] = {}
         self.specs = {
             "inputs": ((None, None, *self.frame_shape), "float32"),
             "lengths": ((None,), "int32"),
@@ -80,8 +81,17 @@ class Loader(Batches):
     def prepare(self) -> None:
         self._fill_cache()
 
-    def take_skipped(self, step: int) -> list[Record]:
-        return [self.examples[index].record for index in sorted(self._skipped.pop(step, ()))]
+    def prepare_to_fork(self) -> bool:
+        clips = [example.record.audio for example in self.examples]
+        # Later stages come from the back end, and a store is best read by many threads.
+        if self.stage != "samples" or any(isinstance(clip.path, Url) for clip in clips):
+            return False
+        if self.recipe.data.cache == "memory":
+            with console.progress("Caching audio", len(clips)) as update:
+                for done, clip in enumerate(clips):
+                    self.read(clip)
+                    update(done)
+        return True
 
     def load(self, step: int, part: int = 0, replica: int = 0, replicas: int = 1) -> dict[str, np.ndarray]:
         indices = self.shard(step, part, replica, replicas)
@@ -91,7 +101,7 @@ class Loader(Batches):
             if row.fits:
                 rows.append((row.clip, row.labels, row.draws, self.examples[index].record.seconds))
             else:
-                self._skipped.setdefault(step, set()).add(index)
+                self.skipped.setdefault(step, set()).add(index)
         empty: Any = (np.zeros((0, *self.frame_shape), np.float32), [], np.zeros(sum(self.draw_counts.values())), 0.0)
         clips, labels, draws, seconds = zip(*(rows or [empty]), strict=True)
         inputs, lengths = pad_rows(clips)

@@ -88,7 +88,7 @@ class Url:
     @contextlib.contextmanager
     def store(self) -> Iterator[Any]:
         """Yields fsspec's file system, and translates each back end's own exceptions into kasr's."""
-        store = _file_system(self.text.partition(":")[0])
+        store = _file_system(self.text.partition(":")[0], os.getpid())
         try:
             yield store
         except FileNotFoundError as error:
@@ -154,7 +154,8 @@ def _version(details: dict[str, Any]) -> str:
 
 
 @functools.cache
-def _file_system(scheme: str) -> Any:
+def _file_system(scheme: str, process: int) -> Any:
+    """One for each process, since a connection does not survive a fork."""
     try:
         import fsspec
 

@@ -3,23 +3,21 @@
 import collections
 import contextlib
 import itertools
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 
-from kasr.data.batching import Batch, Batches
+from kasr.data.batching import Batches
+from kasr.data.readers import PROCESSES, in_parallel
 from kasr.errors import KasrError, UsageError
 from kasr.nn import Network
 from kasr.recipe import gpu_name
 from kasr.training.step import Step
 
-#: How many clips are read and augmented at once. Reading from a store mostly waits, so a small machine has more.
-THREADS = max(8, os.cpu_count() or 1)
 BATCHES_AHEAD = 8
 
 
@@ -98,31 +96,29 @@ def too_late_to_split(count: int, library: str) -> UsageError:
 
 
 @contextlib.contextmanager
-def loading(
-    loader: Batches, steps: range, devices: Devices, place: Callable[[Batch, int], Any]
-) -> Iterator[Iterator[list[Any]]]:
-    """Yields an iterator over those steps' batches, each as this machine's shards after `place`."""
-    shards, own = devices.shards, devices.own_shards
-    clips, joining = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(BATCHES_AHEAD * len(own))
+def loading(step: Step, steps: range, devices: Devices) -> Iterator[Iterator[list[Any]]]:
+    """Prepares the step, and yields an iterator over those steps' batches, each as this machine's placed shards."""
+    loader, shards, own = step.loader, devices.shards, devices.own_shards
+    ahead = max(BATCHES_AHEAD, -(-PROCESSES // len(own)) if devices.accelerated else 0)
 
-    def load(step: int, part: int, shard: int) -> Any:
-        return place(loader.load(step, part, shard, shards), shard - own.start)
+    def placed(number: int, part: int, shard: int) -> Any:
+        return step.place(load(number, part, shard, shards), shard - own.start)
 
     def batches() -> Iterator[list[Any]]:
-        places = ((step, part) for step in steps for part in range(loader.recipe.train.accumulate))
-        begun = ([joining.submit(load, *each, shard) for shard in own] for each in places)
-        waiting: collections.deque[list[Future[Any]]] = collections.deque(itertools.islice(begun, BATCHES_AHEAD))
+        places = ((number, part) for number in steps for part in range(loader.recipe.train.accumulate))
+        begun = ([threads.submit(placed, *each, shard) for shard in own] for each in places)
+        waiting: collections.deque[list[Future[Any]]] = collections.deque(itertools.islice(begun, ahead))
         while waiting:
             ready = [future.result() for future in waiting.popleft()]
             waiting.extend(itertools.islice(begun, 1))
             yield ready
 
-    if devices.accelerated:  # On a CPU, the extra threads would only compete with the training step.
-        loader.each = clips.map
-    try:
-        yield batches()
-    finally:
-        joining.shutdown(wait=False, cancel_futures=True)
-        clips.shutdown(cancel_futures=True)
-        joining.shutdown()
-        loader.each = map
+    loader.prepare()
+    # On a CPU, more threads or processes would only compete with the training step.
+    with in_parallel(loader) if devices.accelerated else contextlib.nullcontext(loader.load) as load:
+        step.prepare(load)
+        threads = ThreadPoolExecutor(ahead * len(own))
+        try:
+            yield batches()
+        finally:
+            threads.shutdown(cancel_futures=True)

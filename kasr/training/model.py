@@ -153,11 +153,8 @@ class TrainingModel(keras.Model):
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[None]:
-        devices, device_step, steps = self.devices, self.updater.device_step, range(self.step, self.last_step)
-        self.loader.prepare()
-        device_step.prepare()
-        self._memory_checked = not devices.accelerated
-        with loading(self.loader, steps, devices, device_step.place) as self._batches:
+        self._memory_checked = not self.devices.accelerated
+        with loading(self.updater.device_step, range(self.step, self.last_step), self.devices) as self._batches:
             yield
 
     def _follow_chief(self, *_: Any, **__: Any) -> None:

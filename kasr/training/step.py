@@ -11,6 +11,7 @@ from keras import ops
 
 from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
+from kasr.data.readers import Load
 from kasr.io import console
 from kasr.nn import Network, backend
 from kasr.nn.step import step_scope
@@ -53,8 +54,8 @@ class Step(ABC):
         if not self.optimizer.built:
             self.optimizer.build(self.variables)
 
-    def prepare(self) -> None:  # noqa: B027
-        """Does any slow preparation, such as compiling, before the first step."""
+    def prepare(self, load: Load) -> None:  # noqa: B027
+        """Does any slow preparation, such as compiling, before the first step. `load` gives batches."""
 
     @abstractmethod
     def place(self, shard: Batch, replica: int) -> Any:

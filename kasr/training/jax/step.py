@@ -14,9 +14,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from kasr.contracts import Tensor
 from kasr.data.batching import Batch, Batches
+from kasr.data.readers import THREADS, Load
 from kasr.io import console
 from kasr.nn import Network, backend
-from kasr.training.devices import THREADS
 from kasr.training.step import Step, Totals
 
 Shape = tuple[int, ...]
@@ -124,12 +124,12 @@ class JaxStep(Step):
         self._merge = jax.jit(self.merge, donate_argnums=0)
         self._apply: Any = None
 
-    def prepare(self) -> None:
+    def prepare(self, load: Load) -> None:
         if self._apply:
             return
         with ThreadPoolExecutor(THREADS) as pool, backend.garbage_collection_paused():
             places = self.loader.plan.sample(self.loader.total_steps)
-            batches = pool.map(lambda place: self.loader.load(*place), places)
+            batches = pool.map(lambda place: load(*place), places)
             self.shapes = Shapes(self.loader, zip(batches, places.values(), strict=True), self._replicas)
         count = len(self.shapes.planned)
         console.say(f"Compiling the step for {count} {'shape' if count == 1 else 'shapes'} of batch.")
