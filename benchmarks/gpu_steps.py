@@ -1,12 +1,13 @@
 """The implementation of `benchmarks/gpu`.
 
-For each model size, kasr and PyTorch warm up at the same time, and then take turns to run alone.
+For each model size, kasr compiles while PyTorch warms up, and then they take turns to run alone.
 """
 
 import argparse
 import dataclasses
 import json
 import os
+import select
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,7 @@ SIDES = Path(__file__).with_name("sides")
 #: The deciles of the clips' durations in seconds, which are close to those of LibriSpeech's training sets.
 DECILES = (1.4, 5.2, 9.9, 12.3, 13.3, 13.9, 14.4, 14.9, 15.3, 15.8, 17.2)
 WORDS, WORDS_A_SECOND, RECORDINGS, RECORDING_SECONDS = 255, 5, 50, 30
-ROUNDS = 3
+ROUNDS, WARM_UP_SECONDS = 3, 150
 HEADER = "| Model | Side | Audio hours a minute | kasr's lead | Memory | Of the matrix rate | First step | Waiting |"
 
 
@@ -36,16 +37,18 @@ HEADER = "| Model | Side | Audio hours a minute | kasr's lead | Memory | Of the 
 class Scale:
     clips: int
     batch_seconds: float
-    #: The timed steps in a round, and the untimed ones before them, which use up the batches prefetched during the
-    #: pause.
-    steps: int
+    #: The host waits for the device once in an execution of this many steps.
+    execution: int
+    #: The timed executions in a round, and the untimed ones before them, which use up the batches prefetched during
+    #: the pause.
+    timed: int
     lead_in: int
     precision: str
     sizes: dict[str, dict[str, int]]
 
 
-ON_A_GPU = Scale(5000, 600, 40, 12, "mixed_bfloat16", {name: SIZES[name] for name in ("small", "large")})
-ON_A_CPU = Scale(24, 40, 2, 1, "float32", {"tiny": {"width": 32, "heads": 2, "blocks": 2}})
+ON_A_GPU = Scale(5000, 600, 10, 4, 2, "mixed_bfloat16", {name: SIZES[name] for name in ("small", "large")})
+ON_A_CPU = Scale(24, 40, 2, 2, 1, "float32", {"tiny": {"width": 32, "heads": 2, "blocks": 2}})
 
 
 def write_corpus(folder: Path, clips: int) -> None:
@@ -53,6 +56,7 @@ def write_corpus(folder: Path, clips: int) -> None:
     for number in range(RECORDINGS + 1):
         samples = rng.normal(0, 0.1, RECORDING_SECONDS * work.RATE)
         (folder / f"{number}.wav").write_bytes(wav_bytes(samples, work.RATE))
+        os.utime(folder / f"{number}.wav", (0, time.time() - 60))  # kasr would check a new file again on each side.
     for index, seconds in enumerate(np.interp(rng.uniform(0, 10, clips + 1), range(11), DECILES).round(2)):
         words = rng.integers(WORDS, size=round(seconds * WORDS_A_SECOND))
         text = " ".join(chr(97 + word // 16) + chr(97 + word % 16) for word in words)
@@ -63,22 +67,23 @@ def write_corpus(folder: Path, clips: int) -> None:
 
 
 def write_recipe(path: Path, scale: Scale, model: dict[str, int]) -> Path:
-    """Writes a recipe like `librispeech_conformer`, with its clips cached in memory and no gradient accumulation."""
+    """Writes a recipe like `librispeech_conformer`, which reads and augments every clip anew, but has no accumulation."""
     recipe = {
-        "data": {"train": "train.jsonl", "dev": "dev.jsonl", "cache": "memory"},
+        "data": {"train": "train.jsonl", "dev": "dev.jsonl"},
         "text": {"name": "word"},
         "features": {"name": "log_mel", "bands": work.BANDS, "normalize": "utterance"},
         "augment": [{"name": "speed"}, {"name": "spec_augment", "time_masks": 5}],
         "model": {"name": "conformer", **model},
-        "train": {"max_steps": 65_000 if scale.steps > 2 else 100, "batch_seconds": scale.batch_seconds}
-        | {"precision": scale.precision, "devices": 1, "learning_rate": 1e-4, "log_steps": 50},
+        "train": {"max_steps": 65_000 if scale.execution > 2 else 100, "batch_seconds": scale.batch_seconds}
+        | {"precision": scale.precision, "devices": 1, "learning_rate": 1e-4, "log_steps": 50}
+        | {"steps_per_execution": scale.execution},
     }
     path.write_text(json.dumps(recipe))
     return path
 
 
 def plan_rounds(recipe_file: Path, scale: Scale) -> tuple[list[dict[str, Any]], int]:
-    """Plans the timed steps, which begin after one epoch has filled the cache.
+    """Plans the timed steps, which begin after one epoch has run each of kasr's shapes.
 
     Returns the rounds, with their clips' lengths, and the number of classes.
     """
@@ -86,9 +91,10 @@ def plan_rounds(recipe_file: Path, scale: Scale) -> tuple[list[dict[str, Any]], 
     data = prepare(recipe, None, None)
     loader = Loader(recipe, data.examples, lambda audio: np.zeros(0, np.float32), "samples")
     stretch, per_epoch, rounds = first_stretch(recipe), loader.plan.steps_per_epoch, []
-    for number in range(ROUNDS):
-        lead_in = per_epoch + number * (scale.lead_in + scale.steps)
-        steps, batches, seconds = range(lead_in + scale.lead_in, lead_in + scale.lead_in + scale.steps), [], []
+    starts = [step for step in range(per_epoch, 100 * per_epoch) if step % per_epoch % scale.execution == 0]
+    for first in range(0, ROUNDS * (scale.lead_in + scale.timed), scale.lead_in + scale.timed):
+        lead_in, batches, seconds = starts[first], [], []
+        steps = range(starts[first + scale.lead_in], starts[first + scale.lead_in + scale.timed])
         for step in steps:
             own = {index: data.examples[index] for index in loader.shard(step, 0, 0, 1)}
             seconds += [each.record.seconds for each in own.values()]
@@ -111,12 +117,25 @@ def start(script: str, *arguments: object, **variables: str) -> subprocess.Popen
 def answer(side: Any) -> dict[str, Any]:
     if not (line := side.stdout.readline()):
         sys.exit(f"{' '.join(side.args[1:])} failed.")
+    print(Path(side.args[1]).stem, Path(side.args[2]).stem, line, end="", file=sys.stderr)
     return json.loads(line)
 
 
-def take_turns(sides: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def take_turns(recipe: Path, plan: Path, demo: subprocess.Popen[str] | None) -> dict[str, dict[str, Any]]:
     """Returns what each side reported when it was ready, and its reports of the `rounds`."""
-    results = {name: answer(side) | {"rounds": []} for name, side in sides.items()}
+    # JAX never gives memory back, so it gets a fixed part of the card, and PyTorch's sides take turns with the rest.
+    memory = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.48"}
+    sides, ready = {"kasr": start("gpu_kasr.py", recipe, plan, **memory)}, {}
+    for mode in ("eager", "compiled"):
+        side = sides[name := f"PyTorch, {mode}"] = start("gpu_torch.py", mode, plan)
+        if select.select([side.stdout], [], [], WARM_UP_SECONDS)[0] or mode == "eager":
+            ready[name] = answer(side)
+        else:
+            print(f"{name} is left out, since it was not ready in {WARM_UP_SECONDS} s.", flush=True)
+            sides.pop(name).kill()
+    results = {name: each | {"rounds": []} for name, each in ({"kasr": answer(sides["kasr"])} | ready).items()}
+    if demo:
+        demo.wait()
     for _ in range(ROUNDS):
         for name, side in sides.items():
             print(file=side.stdin, flush=True)
@@ -176,14 +195,11 @@ def main(description: str) -> None:
         recipes = {size: write_recipe(folder / f"{size}.yaml", scale, model) for size, model in scale.sizes.items()}
         rounds, classes = plan_rounds(next(iter(recipes.values())), scale)
         for size, recipe in recipes.items():
-            plan, file = (
-                {"model": scale.sizes[size] | {"classes": classes}, "rounds": rounds},
-                recipe.with_suffix(".json"),
-            )
-            file.write_text(json.dumps(plan))
-            sides = {"kasr": start("gpu_kasr.py", recipe, file)}
-            sides |= {f"PyTorch, {mode}": start("gpu_torch.py", mode, file) for mode in ("eager", "compiled")}
-            if demo and demo.returncode is None:
-                lines.insert(0, next(each for each in demo.communicate()[0].splitlines() if each.startswith("Test on")))
-            lines += table(size, plan, take_turns(sides))
+            plan = {"model": scale.sizes[size] | {"classes": classes}, "rounds": rounds}
+            (file := recipe.with_suffix(".json")).write_text(json.dumps(plan))
+            lines += table(size, plan, take_turns(recipe, file, demo))
+        if demo:
+            if not (scores := [line for line in demo.communicate()[0].splitlines() if line.startswith("Test on")]):
+                sys.exit("The demo failed.")
+            lines[:0] = [*scores, ""]
     print("", *lines, f"All of it took {time.perf_counter() - began:.0f} s.", sep="\n")

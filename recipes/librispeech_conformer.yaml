@@ -25,5 +25,6 @@ train:
   keep_best: 10
   prefer_average: true
   checkpoint_minutes: 30
+  steps_per_execution: 10 # on JAX, the GPU never waits for the host between these
   log_steps: 50
 export: [{name: tflite}]

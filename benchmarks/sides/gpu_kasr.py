@@ -13,7 +13,7 @@ import kasr
 
 def main(recipe: Path, plan: Path) -> None:
     rounds = json.loads(plan.read_text())["rounds"]
-    job, turns, history = kasr.build(recipe, out=recipe.with_suffix(f".{os.getpid()}")), work.turns(), []
+    job, turns, history = kasr.build(recipe, out=recipe.with_suffix(f".{os.getpid()}")), work.turns(), {}
 
     import jax
     import keras
@@ -23,15 +23,15 @@ def main(recipe: Path, plan: Path) -> None:
     model, began = job.model, time.perf_counter()
 
     def after_step(batch: int, logs: dict[str, float]) -> None:
-        history.append((time.perf_counter(), logs))
+        history[model.step] = time.perf_counter(), logs
         if model.step == rounds[0]["lead_in"]:
             shapes = model.updater.device_step.shapes.planned
-            work.report(compile_seconds=history[0][0] - began, parameters=parameters, shapes=len(shapes))
+            work.report(compile_seconds=history[min(history)][0] - began, parameters=parameters, shapes=len(shapes))
             next(turns)
         for each in rounds:
             if model.step == each["stop"]:
-                timed = [logs for _, logs in history[each["start"] :]]
-                seconds = history[-1][0] - history[each["start"] - 1][0]
+                timed = [logs for step, (_, logs) in history.items() if step > each["start"]]
+                seconds = history[model.step][0] - history[each["start"]][0]
                 work.report(
                     seconds=seconds,
                     audio_seconds=sum(logs["audio_seconds"] for logs in timed),

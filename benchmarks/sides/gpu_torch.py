@@ -1,6 +1,6 @@
 """The steps of gpu_kasr.py, in PyTorch. Arguments: `eager` or `compiled`, and the plan of rounds.
 
-It is given every advantage: its batches wait on the device, padded only to their longest clip and with no
+It is given every advantage: its batches wait on the device, padded only to a multiple of 8 frames and with no
 augmentation; it has seen each shape before; and the host never waits for a step.
 """
 
@@ -33,7 +33,7 @@ def matrix_rate() -> float:
 
 def batch_of(clips: dict[str, list[int]], classes: int) -> tuple[Tensor, ...]:
     lengths, counts = torch.tensor(clips["samples"]), torch.tensor(clips["labels"])
-    samples = 0.1 * torch.randn(len(lengths), -(-int(lengths.max()) // HOP) * HOP, device=DEVICE)
+    samples = 0.1 * torch.randn(len(lengths), -(-int(lengths.max()) // (32 * HOP)) * 32 * HOP, device=DEVICE)
     labels = torch.randint(classes - 1, (len(counts), int(counts.max())), device=DEVICE)
     return samples, lengths.to(DEVICE), labels, -(-lengths // (4 * HOP)), counts
 
@@ -43,6 +43,7 @@ def main(mode: str, plan_file: str) -> None:
     classes, model = plan["model"]["classes"], Conformer(**plan["model"]).to(DEVICE)
     model.subsampling.to(memory_format=torch.channels_last)
     if mode == "compiled":  # One block at a time, as PyTorch advises for repeated ones.
+        torch._inductor.config.layout_optimization = False  # It would compile again for each length.
         for module in (model.subsampling, *model.blocks):
             module.compile(dynamic=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)

@@ -1,7 +1,6 @@
 """Chooses the utterances of each batch, as a pure function of the seed and the epoch."""
 
 import functools
-import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +15,7 @@ BUCKET_SPREAD = 1.15  # Clips whose lengths differ by a larger factor are batche
 BUCKET_BATCHES = 32  # This is enough for shuffling, and gives a large corpus narrow buckets with little padding.
 OUTLIER = 10  # times the median length
 SAMPLED_BATCHES = 128
+SEARCHED_EXAMPLES = 60_000  # Predicting how they are batched and stretched takes a few seconds.
 
 Batch = dict[str, np.ndarray]
 #: Maps an epoch and an example's index to the factor by which augmentation will lengthen the example.
@@ -25,10 +25,13 @@ Stretch = Callable[[int, int], float]
 class BatchPlan:
     """Every epoch uses each utterance once, and has the same number of batches."""
 
-    def __init__(self, sizes: Sequence[float], options: Train, stretch: Stretch | None = None) -> None:
-        """`sizes` are in the unit of the budget: seconds or tokens."""
+    def __init__(
+        self, sizes: Sequence[float], options: Train, stretch: Stretch | None = None, unpadded: Sequence[float] = ()
+    ) -> None:
+        """`sizes` are in the unit of the budget: seconds or tokens. If they include padding, `unpadded` lacks it."""
         self._options, self._stretch, self._lock = options, stretch, threading.Lock()
         self._lengths = lengths = np.asarray(sizes)
+        self._unpadded = np.asarray(unpadded) if len(unpadded) else lengths
         by_length = np.argsort(-lengths, kind="stable")
         if options.batch_size:
             self._buckets = [(by_length, options.batch_size)]
@@ -62,18 +65,29 @@ class BatchPlan:
         rows, longest = self._batch_shapes()
         order = np.lexsort([longest, -rows])
         groups = np.array_split(order, min(len(order), SAMPLED_BATCHES))
-        counts = {int(group[len(group) // 2]): float(len(group)) for group in groups}
-        # Rare batches need a shape too, so the largest batch is added for each approximate number of rows.
-        extremes = {round(8 * math.log2(rows[index])): int(index) for index in np.lexsort([longest, rows])}
-        counts = dict.fromkeys([*extremes.values(), int(order[-1])], 1.0) | counts
+        total_epochs = -(-steps // self.steps_per_epoch)
         # Augmentation differs between epochs, so several epochs are sampled if each has few batches.
-        epochs = min(max(1, 2 * SAMPLED_BATCHES // len(order)), -(-steps // self.steps_per_epoch))
-        parts, repeats = self._options.accumulate, steps / self.steps_per_epoch / epochs
-        return {
-            (epoch * self.steps_per_epoch + index // parts, index % parts): count * repeats
-            for epoch in range(epochs)
-            for index, count in counts.items()
+        epochs = min(max(1, 2 * SAMPLED_BATCHES // len(order)), total_epochs)
+        repeats = steps / self.steps_per_epoch / epochs
+        counts = dict.fromkeys(self._longest_batches(total_epochs), 1.0)  # Rare batches need a shape too.
+        counts |= {
+            (epoch, int(each[len(each) // 2])): len(each) * repeats for epoch in range(epochs) for each in groups
         }
+        parts = self._options.accumulate
+        return {
+            (epoch * self.steps_per_epoch + index // parts, index % parts): count
+            for (epoch, index), count in sorted(counts.items())
+        }
+
+    def _longest_batches(self, epochs: int) -> list[tuple[int, int]]:
+        """For each number of rows, the epoch and the index of the batch that augmentation is likely to make longest."""
+        longest: dict[int, tuple[float, int, int]] = {}
+        for epoch in range(min(epochs, max(1, SEARCHED_EXAMPLES // len(self._lengths)))):
+            for index, batch in enumerate(self.epoch(epoch)):
+                factors = [self._stretch(epoch, each) for each in batch.tolist()] if self._stretch else 1.0
+                found = float(np.max(self._unpadded[batch] * factors)), epoch, index
+                longest[len(batch)] = max(found, longest.get(len(batch), found))
+        return [(epoch, index) for _, epoch, index in longest.values()]
 
     def _batch_shapes(self) -> tuple[np.ndarray, np.ndarray]:
         batches = self.epoch(0)
@@ -107,11 +121,8 @@ class Batches(ABC):
     #: Maps a function over a batch's examples. Training replaces it with a thread pool's `map`.
     each: Callable[..., Iterable[Any]] = map
 
-    def __init__(
-        self, recipe: Recipe, examples: Sequence[Any], sizes: Sequence[float], stretch: Stretch | None = None
-    ) -> None:
-        self.recipe, self.examples = recipe, examples
-        self.plan = BatchPlan(sizes, recipe.train, stretch)
+    def __init__(self, recipe: Recipe, examples: Sequence[Any], plan: BatchPlan) -> None:
+        self.recipe, self.examples, self.plan = recipe, examples, plan
         self.total_steps = recipe.train.total_steps(self.plan.steps_per_epoch)
         #: By step, the indices of the examples that `load` left out.
         self.skipped: dict[int, set[int]] = {}
@@ -122,6 +133,10 @@ class Batches(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Computes anything that depends on the weights that `fit` starts from."""
+
+    def frame_sizes(self) -> dict[tuple[str, int], int]:
+        """For the name and time axis of an array, how many of its values make one of the model's frames."""
+        return {}
 
     def prepare_to_fork(self) -> bool:
         """Whether `load` may run in forked processes, which must not call the back end. Fills what they share."""

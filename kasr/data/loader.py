@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kasr.contracts import Stage, TensorAugmentation, Timeline, WaveformAugmentation
-from kasr.data.batching import Batches, Stretch
+from kasr.data.batching import Batches, BatchPlan, Stretch
 from kasr.data.preparation import Example, output_frames
 from kasr.data.records import Audio
 from kasr.io import console
@@ -59,8 +59,9 @@ class Loader(Batches):
     ) -> None:
         self.read, self.stage, self._fill_cache = read, stage, fill_cache
         rate = recipe.features.sample_rate
-        seconds = [padded_length(round(example.record.seconds * rate)) / rate for example in examples]
-        super().__init__(recipe, examples, seconds, first_stretch(recipe))
+        seconds = [example.record.seconds for example in examples]
+        padded = [padded_length(round(each * rate)) / rate for each in seconds]
+        super().__init__(recipe, examples, BatchPlan(padded, recipe.train, first_stretch(recipe), seconds))
         self.frame_shape = read(examples[0].record.audio).shape[1:]
         self._timeline = functools.cache(functools.partial(timeline, recipe))
         rng = np.random.default_rng(0)
@@ -80,6 +81,12 @@ class Loader(Batches):
 
     def prepare(self) -> None:
         self._fill_cache()
+
+    def frame_sizes(self) -> dict[tuple[str, int], int]:
+        if self.stage == "frozen":
+            return {("inputs", 1): 1}
+        shorter, longer = (self._timeline(self.stage, frames).shortest for frames in (100, 101))
+        return {("inputs", 1): max(1, longer - shorter)}
 
     def prepare_to_fork(self) -> bool:
         clips = [example.record.audio for example in self.examples]

@@ -32,7 +32,7 @@ def shared(
         from kasr.nn.backend.jax import recomputed
 
         scope.traces[key] = True
-        return (recomputed(function, everything=True) if scope.recompute else function)(*inputs)
+        return (recomputed(function) if scope.recompute else function)(*inputs)
     weights = [weight for layer in layers for weight in layer.weights]
     arguments = [scope.fork(), *inputs], [*map(ops.convert_to_tensor, weights)]
 
@@ -49,7 +49,7 @@ def shared(
 def in_turn(blocks: Sequence[Any], call: Callable[[Any, Tensor], Tensor], x: Tensor) -> Tensor:
     """`x = call(block, x)` for each block. They must differ only in their weights, and have no regularisers.
 
-    On JAX this is a loop over the stacked weights, so that a deep model compiles as fast as one block.
+    On JAX, only the first block is traced.
     """
     if backend.NAME == "jax" and backend.is_traced(x) and all(block.built for block in blocks):
         for _, alike in itertools.groupby(blocks, lambda block: [weight.trainable for weight in block.weights]):
@@ -61,12 +61,13 @@ def in_turn(blocks: Sequence[Any], call: Callable[[Any, Tensor], Tensor], x: Ten
 
 
 def _looped(blocks: Sequence[Any], call: Callable[[Any, Tensor], Tensor], x: Tensor) -> Tensor:
-    from kasr.nn.backend.jax import recomputed
+    from kasr.nn.backend.jax import repeated
 
     outer, first = step.current(), blocks[0]
-    columns = list(zip(*(block.weights for block in blocks), strict=True))
-    stacked = [ops.stack([weight.value for weight in column]) for column in columns]
-    seeds = ops.stack([outer.fork() for _ in blocks]) if outer and outer.seed is not None else None
+    rows = [
+        ([weight.value for weight in block.weights], outer.fork() if outer and outer.seed is not None else None)
+        for block in blocks
+    ]
     changed: list[int] = []
     if outer:
         outer.traces[type(first)] = True
@@ -82,10 +83,10 @@ def _looped(blocks: Sequence[Any], call: Callable[[Any, Tensor], Tensor], x: Ten
         changed[:] = [places[id(weight)] for weight, _ in scope.updates]
         return x, [value for _, value in scope.updates]
 
-    x, updates = ops.scan(recomputed(one, outer.recompute) if outer else one, x, (stacked, seeds))
-    for place, values in zip(changed, updates, strict=True):
-        for weight, value in zip(columns[place], values, strict=True):
-            step.update(weight, value)
+    x, updates = repeated(one, x, rows, outer is not None, bool(outer and outer.recompute))
+    for block, values in zip(blocks, updates, strict=True):
+        for place, value in zip(changed, values, strict=True):
+            step.update(block.weights[place], value)
     return x
 
 

@@ -144,4 +144,4 @@ def test_shapes_are_few_and_small_and_hold_any_batch(lengths, replicas, rows, le
 
 def test_a_short_run_compiles_fewer_shapes_than_a_long_one():
     counts = [len(Shapes(LOADER, [(batch(8, n), count) for n in range(100, 200)], 1).planned) for count in (1, 1e6)]
-    assert counts == [1, 8]
+    assert counts == [1, 12]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kasr.data.batching import Batches
+from kasr.data.batching import Batches, BatchPlan
 from kasr.data.loader import pad_rows
 from kasr.data.records import Record
 from kasr.data.signs.contracts import TASKS, Landmarks
@@ -35,7 +35,7 @@ class SignLoader(Batches):
         frame: np.ndarray,
     ) -> None:
         """`frame` has the shape and type of one frame that `read` gives."""
-        super().__init__(recipe, examples, [len(example.labels) + 1 for example in examples])
+        super().__init__(recipe, examples, BatchPlan([len(example.labels) + 1 for example in examples], recipe.train))
         self._tokenizer, self._read = tokenizer, read
         empty = {"sign": frame[None][:0], "text": _NO_TOKENS}
         groups = {_group(task) for example in examples for task in example.tasks}

@@ -1,5 +1,6 @@
 """JAX's side of `kasr.nn.backend`. The TensorFlow side says what each name is for."""
 
+import operator
 import random as python_random
 import threading
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ BUILDING = threading.RLock()
 CACHE_BYTES = 2 << 30
 _GOLDEN = 0x9E3779B1
 
+jax.config.update("jax_softmax_custom_jvp", True)  # Its gradient then keeps only the result.
 if not jax.config.jax_compilation_cache_dir:
     jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder("xla")))
     jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
@@ -26,6 +28,10 @@ if not jax.config.jax_compilation_cache_dir:
 
 def has_cpu_kernels() -> bool:
     return False
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
 
 
 def is_traced(x: Tensor) -> bool:
@@ -111,28 +117,18 @@ def _hash(x: Tensor) -> Tensor:
 
 
 def depthwise_conv(x: Tensor, kernel: Tensor, padding: tuple[int, int]) -> Tensor:
-    """x [B, T, C] and kernel [K, C, 1], as sums of shifted copies. On a CPU, XLA's own is far slower."""
-    return _correlate(jnp.pad(x, [(0, 0), padding, (0, 0)]), kernel[:, :, 0])
+    """x [B, T, C] and kernel [K, C, 1]. XLA's own convolution is far slower, on a CPU and with cuDNN.
 
-
-def _windows(x: Tensor, count: int) -> list[Tensor]:
-    return [x[:, start : start + x.shape[1] - count + 1].astype(jnp.float32) for start in range(count)]
-
-
-@jax.custom_vjp
-def _correlate(x: Tensor, kernel: Tensor) -> Tensor:
-    terms = zip(_windows(x, len(kernel)), kernel.astype(jnp.float32), strict=True)
-    return jnp.asarray(sum(window * weights for window, weights in terms), x.dtype)
-
-
-def _correlation_gradients(inputs: tuple[Tensor, Tensor], upstream: Tensor) -> tuple[Tensor, Tensor]:
-    (x, kernel), size = inputs, len(inputs[1])
-    by_x = _correlate(jnp.pad(upstream, [(0, 0), (size - 1, size - 1), (0, 0)]), kernel[::-1])
-    by_kernel = jnp.stack([jnp.sum(window * upstream.astype(jnp.float32), (0, 1)) for window in _windows(x, size)])
-    return by_x, by_kernel.astype(kernel.dtype)
-
-
-_correlate.defvjp(lambda x, kernel: (_correlate(x, kernel), (x, kernel)), _correlation_gradients)
+    Each channel is cut into windows that overlap by half, which are multiplied by a band matrix of its kernel.
+    """
+    (batch, frames, channels), size = x.shape, len(kernel)
+    count, hop = frames + sum(padding) - size + 1, -(-size // 16) * 16
+    hops = -(-count // hop) + 1
+    x = jnp.pad(x, [(0, 0), (padding[0], hops * hop - frames - padding[0]), (0, 0)]).reshape(batch, hops, hop, channels)
+    taps = jax.nn.one_hot(jnp.arange(2 * hop)[:, None] - jnp.arange(hop), size, dtype=x.dtype)
+    band = jnp.einsum("wtk,kc->cwt", taps, kernel[:, :, 0].astype(x.dtype))
+    y = jnp.einsum("bnwc,cwt->bntc", jnp.concatenate([x[:, :-1], x[:, 1:]], 2), band)
+    return y.reshape(batch, -1, channels)[:, :count]
 
 
 def keep_float(matrix: Tensor, x: Tensor) -> Tensor:
@@ -145,10 +141,30 @@ def spectrum(frames: Tensor, taper: np.ndarray, precise: bool) -> list[Tensor]:
     return [transformed.real, transformed.imag]
 
 
-def recomputed(function: Callable[..., Any], everything: bool) -> Callable[..., Any]:
-    """`function`, whose gradient keeps only its matrix products and convolutions, or nothing if `everything`."""
-    policy = None if everything else jax.checkpoint_policies.dots_saveable
-    return jax.checkpoint(function, policy=policy, prevent_cse=False)
+def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose gradient keeps none of its inner values."""
+    return jax.checkpoint(function)
+
+
+def repeated(
+    function: Callable[[Tensor, Any], tuple[Tensor, Any]], x: Tensor, rows: Sequence[Any], learns: bool, recompute: bool
+) -> tuple[Tensor, list[Any]]:
+    """`x, output = function(x, row)` for each row, traced once. Returns the last x and the outputs.
+
+    A loop compiles as fast as one call. But it copies whatever its gradient needs, so on a CPU it keeps only matrix
+    products and convolutions, and to train on an accelerator it is unrolled.
+    """
+    if learns and on_accelerator():
+        call, outputs = jax.jit(recomputed(function) if recompute else function), []
+        for row in rows:
+            x, output = call(x, row)
+            outputs.append(output)
+        return x, outputs
+    if learns:
+        policy = None if recompute else jax.checkpoint_policies.dots_saveable
+        function = jax.checkpoint(function, policy=policy, prevent_cse=False)
+    x, stacked = jax.lax.scan(function, x, jax.tree.map(lambda *column: jnp.stack(column), *rows))
+    return x, [jax.tree.map(operator.itemgetter(place), stacked) for place in range(len(rows))]
 
 
 def matmul(x: Tensor, y: Tensor, first: bool = False, second: bool = False) -> Tensor:

@@ -17,21 +17,26 @@ from kasr.data.batching import Batch, Batches
 from kasr.data.readers import THREADS, Load
 from kasr.io import console
 from kasr.nn import Network, backend
+from kasr.nn.backend.jax import on_accelerator
 from kasr.training.step import Step, Totals
 
 Shape = tuple[int, ...]
-MAX_SHAPES = 8
+MAX_SHAPES = 12
 #: A compilation costs as much as N batches, so a shape must save at least that much work.
 BATCHES_PER_COMPILATION = 300
 #: No planned shape exceeds the largest batch by more than this factor, even if that leaves more shapes.
 MAX_MEMORY_FACTOR = 1.6
 GROWTH = 1.25
+#: An accelerator's matrix units are fastest on multiples of this many frames.
+ALIGNMENT = 8
 
 
 class Shapes:
     """A shape has a size for each free axis of a batch. It depends only on the batch, the data and the recipe."""
 
-    def __init__(self, loader: Batches, sample: Iterable[tuple[Batch, float]], replicas: int) -> None:
+    def __init__(
+        self, loader: Batches, sample: Iterable[tuple[Batch, float]], replicas: int, aligned: bool = False
+    ) -> None:
         """`sample` pairs each batch with how many of the run's it represents. Rows divide evenly among `replicas`."""
         self._axes = [
             (name, axis) for name, (shape, _) in loader.specs.items() for axis, size in enumerate(shape) if size is None
@@ -41,7 +46,8 @@ class Shapes:
             ([place for place, (name, _) in enumerate(self._axes) if name == each], math.prod(filter(None, shape)))
             for each, (shape, _) in loader.specs.items()
         ]
-        self._unit = np.array([1 if axis else replicas for _, axis in self._axes])
+        units = {place: size * ALIGNMENT for place, size in loader.frame_sizes().items()} if aligned else {}
+        self._unit = np.array([units.get((name, axis), 1) if axis else replicas for name, axis in self._axes])
         shapes, counts = zip(*((self._of(batch), count) for batch, count in sample), strict=True)
         distinct, which = np.unique(shapes, axis=0, return_inverse=True)
         merged = self._merged(distinct, np.bincount(which, counts))
@@ -103,7 +109,7 @@ class Shapes:
             longer[place] = math.ceil(min(2 * shape[place], GROWTH * largest[place]))
             if axis and self._cost(longer) < 1.02 * self._cost(shape):
                 shape = longer
-        return tuple(shape.tolist())
+        return tuple(self._rounded(shape).tolist())
 
 
 class JaxStep(Step):
@@ -130,7 +136,8 @@ class JaxStep(Step):
         with ThreadPoolExecutor(THREADS) as pool, backend.garbage_collection_paused():
             places = self.loader.plan.sample(self.loader.total_steps)
             batches = pool.map(lambda place: load(*place), places)
-            self.shapes = Shapes(self.loader, zip(batches, places.values(), strict=True), self._replicas)
+            sample = zip(batches, places.values(), strict=True)
+            self.shapes = Shapes(self.loader, sample, self._replicas, aligned=on_accelerator())
         count = len(self.shapes.planned)
         console.say(f"Compiling the step for {count} {'shape' if count == 1 else 'shapes'} of batch.")
         with ThreadPoolExecutor(os.cpu_count()) as pool, backend.garbage_collection_paused():
