@@ -31,7 +31,7 @@ Load = Callable[..., Batch]
 @contextlib.contextmanager
 def in_parallel(loader: Batches) -> Iterator[Load]:
     """Uses processes where the loader allows it, since Python's lock limits any number of threads to about one core."""
-    if sys.platform == "linux" and loader.prepare_to_fork():
+    if sys.platform == "linux" and not multiprocessing.current_process().daemon and loader.prepare_to_fork():
         with contextlib.closing(_Processes(loader)) as processes:
             processes.start(PROCESSES)
             yield processes.load

@@ -5,6 +5,7 @@ from kasr.nn.blocks import Stack, in_turn, shared
 from kasr.nn.ctc import ctc_loss
 from kasr.nn.front_end import FrontEnd
 from kasr.nn.layers import (
+    LSTM,
     Conv2D,
     DepthwiseConv1D,
     Dropout,
@@ -25,6 +26,7 @@ from kasr.nn.streaming import Carry, Chunks, attention_bias, only_valid
 from kasr.nn.transformer import TransformerBlock, TransformerModule, TransformerShape, as_clips, as_rows, gelu
 
 __all__ = [
+    "LSTM",
     "Carry",
     "Chunks",
     "Conv2D",

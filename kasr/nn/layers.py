@@ -141,6 +141,13 @@ class MaskedBatchNorm(keras.layers.Layer):
         return ops.cast(centred * (self.gamma * ops.rsqrt(variance + self.epsilon)) + self.beta, self.compute_dtype)
 
 
+class LSTM(keras.layers.LSTM):
+    """Keras's LSTM, without cuDNN on JAX, which can neither compile it in 16 bits nor divide it among devices."""
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(units, **{"use_cudnn": "auto" if backend.NAME == "tensorflow" else False} | kwargs)
+
+
 def _avoids_onednn() -> bool:
     return step.current() is not None and backend.has_cpu_kernels()
 

@@ -117,3 +117,24 @@ def test_a_large_corpus_is_batched_by_its_lengths_after_the_speed_change(recipe,
     loader = Loader(options, prepare(options).examples, lambda audio: np.zeros(16000, np.float32), "samples")
     for index in range(8):
         assert len(loader.augment(index, 1, 0.0).clip) / 16000 == pytest.approx(stretch(1, index), abs=0.01)
+
+
+def test_the_sample_holds_the_longest_batch_of_each_size_over_many_epochs():
+    def stretch(epoch, index):
+        return np.random.default_rng([epoch, index]).uniform(0.9, 1.1)
+
+    seconds = np.random.default_rng(0).uniform(1, 9, 400)
+    plan = BatchPlan(np.ceil(seconds), Train(batch_seconds=20, epochs=1), stretch, seconds)
+
+    def longest(steps):
+        found = {}
+        for step in steps:
+            (batch,) = plan.step(step)
+            length = max(seconds[index] * stretch(step // plan.steps_per_epoch, index) for index in batch)
+            found[len(batch)] = max(length, found.get(len(batch), 0))
+        return found
+
+    steps = 12 * plan.steps_per_epoch
+    sample = plan.sample(steps)
+    assert longest(step for step, _ in sample) == longest(range(steps))
+    assert sum(sample.values()) == pytest.approx(steps, rel=0.02)

@@ -116,7 +116,8 @@ class RecordingFrames:
 
     def __init__(self, runner: Runner, emit: Emit, bundle: Bundle, joiner: "Joiner") -> None:
         self._runner, self._emit, self._bundle, self._joiner = runner, emit, bundle, joiner
-        self._limit = bundle.whole_seconds * bundle.sample_rate
+        # A stream gives the same frames in less memory, so it is preferred sooner than segments are.
+        self._limit = bundle.whole_seconds * bundle.sample_rate / (2 if runner.inputs("stream") else 1)
         self._blocks, self._size = list[np.ndarray](), 0
         self._long: FrameSource | None = None
 

@@ -11,7 +11,7 @@ from keras import layers, ops
 from kasr.contracts import Features, Model, Stage, Tensor
 from kasr.data.loader import Loader
 from kasr.errors import UsageError
-from kasr.nn import Carry, Dropout, Losses, Signature, Stack, Tensors, as_clips, as_rows, spec
+from kasr.nn import LSTM, Carry, Dropout, Losses, Signature, Stack, Tensors, as_clips, as_rows, spec
 from kasr.nn.front_end import Hook
 from kasr.nn.transducer import transducer_loss
 from kasr.recipe.objectives import Transducer
@@ -30,7 +30,7 @@ class Predictor(layers.Layer):
         count = options.predictor_layers if options.predictor == "lstm" else 0
         self.state_size = self.width * (2 * count or self.context)
         self.embedding = layers.Embedding(classes, self.width, keras.initializers.RandomNormal(0, 1), name="embedding")
-        self.lstms = [layers.LSTM(self.width, return_sequences=True, name=f"lstm_{index}") for index in range(count)]
+        self.lstms = [LSTM(self.width, return_sequences=True, name=f"lstm_{index}") for index in range(count)]
         self.dropout = Dropout(options.dropout)
         self.projection = layers.Dense(options.joint_width, name="projection")
 

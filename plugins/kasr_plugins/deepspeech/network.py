@@ -6,7 +6,7 @@ import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Dropout, expose, mask_padding
+from kasr.nn import LSTM, Carry, Dropout, expose, mask_padding
 from kasr_plugins.deepspeech import DeepSpeech
 
 NORM_EPSILON = 1e-12  # TensorFlow 1's value, with which Coqui's checkpoints were trained
@@ -38,7 +38,7 @@ class DeepSpeechNetwork(keras.Model):
         super().__init__()
         self.width, self.context, self.classes = options.width, options.context, classes
         self.lower = [Hidden(options, number) for number in (1, 2, 3)]
-        self.lstm = layers.LSTM(
+        self.lstm = LSTM(
             options.width,
             return_sequences=True,
             unit_forget_bias=False,
