@@ -46,7 +46,7 @@ def tiny_job(
         "model": {"name": name, **plugin.tiny, **(options or {})},
         "task": task,
         "train": {
-            "max_steps": LEARNING_STEPS * (2 if takes == "features" else 1),  # Attention is slower to learn.
+            "max_steps": LEARNING_STEPS * (3 if takes == "features" else 1),  # Attention is slower to learn.
             "batch_size": 8,
             "learning_rate": 0.01,
             "warmup_steps": 10,

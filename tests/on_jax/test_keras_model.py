@@ -33,4 +33,5 @@ def test_stock_fit_learns_and_its_file_reloads():
     model.save("mine.keras")
     assert kasr.evaluate(keras.saving.load_model("mine.keras"), tone_rows(), tokens="abc").wer == 0
     with pytest.raises(Exception, match="The last class, 3, is the blank"):
-        model.fit(inputs, labels + 1, verbose=0)
+        # JAX runs a step in the background, so its error may only come with the weights.
+        model.fit(inputs, labels + 1, verbose=0).model.get_weights()
