@@ -99,6 +99,30 @@ def test_an_hour_has_flat_memory_file_times_and_every_word_once(pauses, options)
     assert max(peak.values()) < 1.5e6  # The hour's samples are 11.5 MB, and its frames 1.8 MB.
 
 
+class Streamer(Runner):
+    """A stand-in network that can stream, hears nothing, and notes which signatures were called."""
+
+    def __init__(self):
+        self.called = set()
+
+    def inputs(self, signature):
+        stream = {"samples": ([1, 10 * HOP], "float32"), "length": ([1], "int32"), "final": ([1], "bool")}
+        found = {"transcribe": {"samples": ([1, None], "float32")}, "stream": stream}.get(signature)
+        return found and {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in found.items()}
+
+    def call(self, signature, samples, **_):
+        self.called.add(signature)
+        blanks = np.tile(np.float32([-12, -12, -12, -12, 0]), (1, samples.size // HOP, 1))
+        return {"log_probs": blanks, "length": [blanks.shape[1]]}
+
+
+@pytest.mark.parametrize(("seconds", "signature"), [(20, "transcribe"), (21, "stream")])
+def test_a_model_that_can_stream_does_so_from_half_of_its_longest_whole_clip(seconds, signature):
+    model = CtcRecognizer(level_model().bundle, Longest(TOKENS), Streamer())
+    assert model.transcribe(np.zeros(seconds * LEVEL_RATE, np.float32), LEVEL_RATE).text == ""
+    assert model.runner.called == {signature}
+
+
 def test_a_long_recording_is_scored_and_aligned_with_progress(capsys, monkeypatch):
     monkeypatch.setattr(console, "LOG_EVERY_SECONDS", 0)
     model, truth = level_model(), level_recording("long.wav", 900, True)
