@@ -46,7 +46,8 @@ def glosses(model: Any) -> list[str]:
 
 
 def signs(model: Any) -> list[str]:
-    clips = np.random.default_rng(0).uniform(size=(100, 64, model.bundle.features["size"])).astype(np.float32)
+    frame = model.bundle.features.get("shape") or [model.bundle.features["size"]]
+    clips = np.random.default_rng(0).uniform(size=(100, 64, *frame)).astype(np.float32)
     taken = work.median_seconds(lambda: [model.translate(clip) for clip in clips], 3)
     return [f"{len(clips) / taken:.0f} clips a second", f"{work.peak_megabytes():.0f} MB"]
 
