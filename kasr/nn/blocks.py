@@ -42,7 +42,8 @@ def shared(
             return function(*tensors[: len(inputs)])
 
     if key not in scope.traces:
-        scope.traces[key] = backend.traced_once(pure, *arguments, scope.recompute, by_clip * scope.halves)
+        halved, on_cpu = by_clip * scope.halves, backend.has_cpu_kernels()
+        scope.traces[key] = backend.traced_once(pure, *arguments, scope.recompute, halved, on_cpu)
     return scope.traces[key](*arguments)
 
 

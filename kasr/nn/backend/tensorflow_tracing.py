@@ -25,7 +25,7 @@ def unpack(packed: Tensor, like: Sequence[Any]) -> list[Tensor]:
 
 
 def traced_once(
-    function: Function, inputs: Sequence[Tensor], weights: Sequence[Tensor], recompute: bool, halved: int
+    function: Function, inputs: Sequence[Tensor], weights: Sequence[Tensor], recompute: bool, halved: int, on_cpu: bool
 ) -> Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]:
     """`function(*inputs, *weights)` and its gradient, for any arguments of these shapes. The first input is the seed.
 
@@ -34,7 +34,7 @@ def traced_once(
     """
     cut = range(1, 1 + halved)
     inputs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) if at in cut else x for at, x in enumerate(inputs)]
-    passes = _Passes(function, [*inputs, *weights], recompute)
+    passes = _Passes(function, [*inputs, *weights], recompute, on_cpu)
     learning = [place for place in passes.differentiable if place < len(inputs)]
 
     def parts(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
@@ -50,14 +50,16 @@ def traced_once(
         """The outputs, and then what the gradient needs."""
         outputs, saved = zip(*map(passes.forward, parts(tensors)), strict=True)
         sizes = tf.stack([tf.shape(x)[0] for x in outputs[0]] if halved else 0)
-        return [*(tf.concat(each, 0) for each in zip(*outputs, strict=True)), sizes, *map(pack, saved)]
+        return [*(tf.concat(each, 0) for each in zip(*outputs, strict=True)), sizes, *tf.nest.flatten(saved)]
 
     def backward(*tensors: Tensor) -> list[Tensor]:
         """Takes the arguments of `forward`, and then its results, with the outputs' gradients in their place."""
         own, results = parts(tensors[: len(inputs) + 1]), tensors[len(inputs) + 1 :]
         upstream, (sizes, *saved) = results[: passes.count], results[passes.count :]
         shares = zip(*(_cut(x, sizes[at]) if halved else [x] for at, x in enumerate(upstream)), strict=True)
-        found = [passes.backward(*each) for each in zip(own, saved, shares, strict=True)]
+        size = len(saved) // len(own)
+        by_part = [saved[start : start + size] for start in range(0, len(saved), size)]
+        found = [passes.backward(*each) for each in zip(own, by_part, shares, strict=True)]
         joined = {
             place: tf.concat(each, 0) if place in cut else tf.add_n(each)
             for place, *each in zip(passes.differentiable, *found, strict=True)
@@ -85,7 +87,7 @@ def traced_once(
 class _Passes:
     """The forward and backward passes of a function with `count` outputs, each as a function of its own."""
 
-    def __init__(self, function: Function, like: Sequence[Tensor], recompute: bool) -> None:
+    def __init__(self, function: Function, like: Sequence[Tensor], recompute: bool, on_cpu: bool) -> None:
         ends: list[list[Tensor]] = []
 
         def both_passes(*inputs: Tensor) -> None:
@@ -99,17 +101,20 @@ class _Passes:
         whole = tf.compat.v1.wrap_function(both_passes, _specs(like))
         inputs, outputs, upstream, gradients = ends
         self.count = len(outputs)
-        self._inner = [] if recompute else _saved_tensors(whole.graph, inputs, upstream, gradients)
-        self._forward = whole.prune(inputs, outputs + self._inner)
-        self._backward = whole.prune(inputs + self._inner + upstream, gradients)
+        inner = [] if recompute else _saved_tensors(whole.graph, inputs, upstream, gradients)
+        # A pack would move shapes to a GPU, and the host would have to wait for each to come back.
+        self._packed = [each for each in inner if on_cpu or each.dtype != tf.int32]
+        inner = self._packed + [each for each in inner if not on_cpu and each.dtype == tf.int32]
+        self._forward = whole.prune(inputs, outputs + inner)
+        self._backward = whole.prune(inputs + inner + upstream, gradients)
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """The outputs, and the tensors to save."""
-        results = _call(self._forward, inputs)
-        return results[: self.count], results[self.count :]
+        """The outputs, and the tensors to save, of which the first is a pack."""
+        results, end = _call(self._forward, inputs), self.count + len(self._packed)
+        return results[: self.count], [pack(results[self.count : end]), *results[end:]]
 
-    def backward(self, inputs: Sequence[Tensor], saved: Tensor, upstream: Sequence[Tensor]) -> list[Tensor]:
-        return _call(self._backward, [*inputs, *unpack(saved, self._inner), *upstream])
+    def backward(self, inputs: Sequence[Tensor], saved: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
+        return _call(self._backward, [*inputs, *unpack(saved[0], self._packed), *saved[1:], *upstream])
 
 
 def _saved_tensors(graph: Any, inputs: list[Tensor], upstream: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
@@ -143,7 +148,9 @@ def _is_cheap(operation: Any) -> bool:
     """The backward pass repeats such operations, whose results would be a third of all that is saved."""
     if operation.type == "MatMul":
         return operation.inputs[0].shape[1] in range(16)
-    return operation.type in ("AddV2", "Cast", "Mul", "Relu", "Reshape", "Sigmoid")
+    if operation.type == "Cast":  # Saving an int32 that a GPU has computed would make the host wait for it.
+        return operation.inputs[0].dtype != tf.int32
+    return operation.type in ("AddV2", "Mul", "Relu", "Reshape", "Sigmoid")
 
 
 def _cut(x: Tensor, rows: Tensor) -> list[Tensor]:
