@@ -142,7 +142,7 @@ class MaskedBatchNorm(keras.layers.Layer):
 
 
 class LSTM(keras.layers.LSTM):
-    """Keras's LSTM, without cuDNN on JAX, which can neither compile it in 16 bits nor divide it among devices."""
+    """Keras's LSTM, without cuDNN on JAX, which cannot compile that in 16 bits."""
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(units, **{"use_cudnn": "auto" if backend.NAME == "tensorflow" else False} | kwargs)
