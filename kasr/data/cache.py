@@ -52,7 +52,7 @@ class ClipCache:
 
         path = self._folder / key[:2] / f"{key[2:]}.npy"
         with contextlib.suppress(OSError, ValueError, EOFError):  # A damaged entry is recomputed.
-            return np.load(path, allow_pickle=False)
+            return storage.despite_parser_race(lambda: np.load(path, allow_pickle=False))
         array, buffer = self._compute(clip, *more), io.BytesIO()
         np.save(buffer, array)
         storage.write_bytes(path, buffer.getvalue(), durable=False)

@@ -37,7 +37,8 @@ class Clips:
         if not (run / FILE).exists():
             return None
         try:
-            arrays = np.load(io.BytesIO(storage.read_bytes(run / FILE)), allow_pickle=False)
+            saved = storage.read_bytes(run / FILE)
+            arrays = storage.despite_parser_race(lambda: dict(np.load(io.BytesIO(saved), allow_pickle=False)))
             return cls(*(arrays[each.name].astype(ROW) for each in fields(cls)[:-1]), bool(arrays["format_1"]))  # type: ignore[call-arg]
         except (ValueError, TypeError, EOFError, KeyError, zipfile.BadZipFile) as error:
             raise KasrError(f"{run / FILE}: the file is damaged. Restore it from a copy.") from error

@@ -88,7 +88,9 @@ class _MeasurementCache:
         self._known, self._new = np.zeros(0, _ENTRY), list[np.ndarray]()
         # The zip's checksum finds any damage, and then the clips are read again.
         with contextlib.suppress(OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile):
-            self._known = np.load(io.BytesIO(self._path.read_bytes()), allow_pickle=False)["clips"].astype(_ENTRY)
+            saved = self._path.read_bytes()
+            clips = storage.despite_parser_race(lambda: np.load(io.BytesIO(saved), allow_pickle=False)["clips"])
+            self._known = clips.astype(_ENTRY)
         self._keys = np.ascontiguousarray(self._known["key"])
 
     def key(self, record: Record) -> bytes:

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import platformdirs
@@ -22,6 +22,7 @@ from kasr.io.lines import numbered_lines
 from kasr.io.remote import require_local
 
 Arrays = Mapping[str, np.ndarray]
+Loaded = TypeVar("Loaded")
 MAX_ARRAYS_EXPANSION, MIN_ARRAYS_LIMIT = 50, 100_000_000
 
 
@@ -54,6 +55,19 @@ def read_json(path: Path) -> Any:
         return json.loads("\n".join(line for _, line in numbered_lines(path, any_bytes=True)))
     except (ValueError, RecursionError) as error:
         raise KasrError(f"{path}: the file is damaged ({error}). Restore it from a copy.") from error
+
+
+def despite_parser_race(read: Callable[[], Loaded]) -> Loaded:
+    """Calls `read`, which loads a NumPy file, and again if another thread made the parse of its header fail.
+
+    Before 3.11.8, all threads share the state of Python's parser: https://github.com/python/cpython/issues/106905.
+    """
+    while True:
+        try:
+            return read()
+        except SystemError as error:
+            if "AST constructor" not in str(error):
+                raise
 
 
 class LazyArrays(Mapping[str, np.ndarray]):

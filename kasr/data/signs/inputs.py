@@ -15,6 +15,7 @@ from kasr.data.records import Dataset, Record, digest_of
 from kasr.data.signs import poses
 from kasr.data.signs.video import natural_order
 from kasr.errors import DataError, require_packages, some_of
+from kasr.io import storage
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 FEATURE_SUFFIXES = (".npy", poses.SUFFIX, *HDF5_SUFFIXES)
@@ -93,7 +94,7 @@ def _copies(features: FeatureFile | np.ndarray) -> list[Any]:
         if path.suffix.lower() in HDF5_SUFFIXES:
             raise DataError(f"{path}: an HDF5 file holds many sentences. Give the row a key.")
         try:
-            return [np.lib.format.open_memmap(path, "r")]
+            return [storage.despite_parser_race(lambda: np.lib.format.open_memmap(path, "r"))]
         except OSError as error:
             raise DataError(f"{path}: cannot be read: {error.strerror}.") from error
         except (ValueError, EOFError) as error:
