@@ -14,7 +14,14 @@ from kasr.data.preparation import output_frames
 from kasr.nn import backend
 from kasr.nn.network import get_weights
 from kasr.nn.step import step_scope
-from kasr.training.jax.step import Shapes
+from kasr.training.jax.step import GPU_OPTIONS, Shapes
+
+
+def test_xla_knows_the_compiler_options_for_gpus():
+    lowered = jax.jit(lambda x: x @ x).lower(np.eye(2, dtype=np.float32))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="No such compile option"):
+        lowered.compile({"xla_gpu_misspelt": False})
+    assert lowered.compile(GPU_OPTIONS)(np.ones((2, 2), np.float32)).sum() == 8
 
 
 @pytest.mark.parametrize("recompute", [False, True])

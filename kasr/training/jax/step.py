@@ -29,6 +29,8 @@ MAX_MEMORY_FACTOR = 1.6
 GROWTH = 1.25
 #: An accelerator's matrix units are fastest on multiples of this many frames.
 ALIGNMENT = 8
+#: XLA would otherwise compile and time many kernels for each matrix product of each shape. cuBLAS's are as fast.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
 
 class Shapes:
@@ -127,6 +129,7 @@ class JaxStep(Step):
             for each in (*self.network.variables, *optimizer.variables)
         }
         self._programs: dict[Shape, Future[Any]] = {}
+        self._compiler_options = GPU_OPTIONS if jax.default_backend() == "gpu" else None
         self._merge = jax.jit(self.merge, donate_argnums=0)
         self._apply: Any = None
 
@@ -143,7 +146,7 @@ class JaxStep(Step):
         with ThreadPoolExecutor(os.cpu_count()) as pool, backend.garbage_collection_paused():
             for shape in self.shapes.planned:
                 lowered = self._lowered(shape)
-                self._programs[shape] = pool.submit(lowered.compile)
+                self._programs[shape] = pool.submit(lowered.compile, self._compiler_options)
             totals = self._totals_layout(lowered.out_info[0])
             changing = self._layouts_of(self._changing)
             shardings = [each.sharding for each in changing], self._replicated
@@ -159,7 +162,7 @@ class JaxStep(Step):
         if shape not in self._programs:
             console.say("Compiling the step for a batch of an unforeseen shape.")
             self._programs[shape] = Future()
-            self._programs[shape].set_result(self._lowered(shape).compile())
+            self._programs[shape].set_result(self._lowered(shape).compile(self._compiler_options))
         program, seed = self._programs[shape].result(), self.seed(number)
         new, assigned = program(self._read(self.variables), self._read(self._fixed), batch, seed, np.float32(scale))
         self.values |= {id(self._fixed[place]): value for place, value in assigned.items()}
