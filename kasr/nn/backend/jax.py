@@ -168,7 +168,7 @@ def repeated(
 
 
 def matmul(x: Tensor, y: Tensor, first: bool = False, second: bool = False) -> Tensor:
-    return (x.T if first else x) @ (y.T if second else y)
+    return (x.mT if first else x) @ (y.mT if second else y)
 
 
 def relu_gradient(upstream: Tensor, output: Tensor) -> Tensor:

@@ -203,7 +203,7 @@ def _fft(frames: Tensor, runtime: Runtime) -> list[Tensor]:
 
 
 def matmul(x: Tensor, y: Tensor, first: bool = False, second: bool = False) -> Tensor:
-    """The product of two matrices, the `first` or the `second` of them transposed, without a copy of it."""
+    """The product of matrices, or of stacks of them, with the `first` or the `second` transposed without a copy."""
     return tf.matmul(x, y, transpose_a=first, transpose_b=second)
 
 

@@ -150,7 +150,9 @@ def _is_cheap(operation: Any) -> bool:
         return operation.inputs[0].shape[1] in range(16)
     if operation.type == "Cast":  # Saving an int32 that a GPU has computed would make the host wait for it.
         return operation.inputs[0].dtype != tf.int32
-    return operation.type in ("AddV2", "Mul", "Relu", "Reshape", "Sigmoid")
+    if operation.type == "Sub":  # The function's inputs are kept anyway.
+        return operation.inputs[0].op.type == "Placeholder"
+    return operation.type in ("AddV2", "ExpandDims", "Mul", "Relu", "Reshape", "Sigmoid")
 
 
 def _cut(x: Tensor, rows: Tensor) -> list[Tensor]:

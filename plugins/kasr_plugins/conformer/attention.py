@@ -7,7 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Chunks, Dropout, attention_bias, frame_indices, valid_frames
+from kasr.nn import Carry, Chunks, Dropout, attention_bias, backend, frame_indices, valid_frames
 from kasr_plugins.conformer import Conformer
 from kasr_plugins.conformer.layers import branch_end, norm
 
@@ -111,6 +111,9 @@ class Attention(layers.Layer):
             scores += ops.reshape(_shifted(queries, distances, time, keys, training), (heads, batch, time, keys))
 
         weights = self.dropout(ops.softmax(scores + frames.bias), training=training)
-        context = ops.matmul(weights, by_clip(value, keys))
+        if training:  # The gradient of this form transposes the values, which costs less than the weights would.
+            context = backend.matmul(weights, ops.swapaxes(by_clip(value, keys), 2, 3), second=True)
+        else:
+            context = ops.matmul(weights, by_clip(value, keys))
         context = ops.reshape(ops.transpose(ops.reshape(context, (heads, -1, depth)), (1, 0, 2)), (-1, width))
         return self.out(context if options.attention_scale == "scores" else context * GRAPHCORE_FRAMES**-0.5)

@@ -62,7 +62,8 @@ class Convolution(Module):
         """Given the batch's sums, the batch norm uses them, and its next averages follow the output."""
         with keras.name_scope(self.name):
             x, *averages = self.batch_norm.normalized(x, *sums) if sums else [self.batch_norm(x, valid)]
-            return self.down(ops.swish(ops.reshape(x, (-1, self.width)))), *averages
+            x = ops.reshape(x, (-1, self.width))
+            return self.down(x * ops.sigmoid(x)), *averages  # `ops.swish` would keep x for its gradient.
 
 
 class Block(Module):
