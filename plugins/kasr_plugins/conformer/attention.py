@@ -58,12 +58,19 @@ def _shifted(queries: Tensor, distances: Tensor, time: Tensor, keys: Tensor, tra
     On a CPU, `ops.slice` has a much faster gradient than indexing. But LiteRT plans no memory for its result, nor for
     a tensor whose size is a sum, so the sizes are read from shapes.
     """
-    heads, row = queries.shape[0], distances[0, 0]
+    row = distances[0, 0]
     span, shorter, start = (ops.shape(each)[0] for each in (row, row[1:], row[1:time]))
-    x = ops.reshape(ops.matmul(queries, distances), (heads, -1, span * time))
-    x = ops.slice(x, (0, 0, start), (heads, ops.shape(x)[1], time * shorter)) if training else x[:, :, start:-1]
-    x = ops.reshape(x, (heads, -1, shorter))
-    return ops.slice(x, (0, 0, 0), (heads, ops.shape(x)[1], keys)) if training else x[:, :, :keys]
+
+    def shift(x: Tensor, heads: int) -> Tensor:
+        x = ops.reshape(x, (heads, -1, span * time))
+        x = ops.slice(x, (0, 0, start), (heads, ops.shape(x)[1], time * shorter)) if training else x[:, :, start:-1]
+        x = ops.reshape(x, (heads, -1, shorter))
+        return ops.slice(x, (0, 0, 0), (heads, ops.shape(x)[1], keys)) if training else x[:, :, :keys]
+
+    if training and backend.has_cpu_kernels():  # Plain products have faster gradients there than batched ones.
+        pairs = zip(ops.unstack(queries), ops.unstack(distances), strict=True)
+        return ops.concatenate([shift(ops.matmul(*pair), 1) for pair in pairs])
+    return shift(ops.matmul(queries, distances), queries.shape[0])
 
 
 class Attention(layers.Layer):
