@@ -113,10 +113,11 @@ def test_dropout_depends_on_the_seed_and_the_call():
     assert [abs(np.corrcoef(first, other)[0, 1]) < 0.03 for other in (second, later)] == [True, True]
 
 
+@pytest.mark.parametrize("channels", [5, 6])
 @pytest.mark.parametrize("factor", [2, 4, 6, 8])
-def test_subsampling_in_training_has_the_values_and_gradients_of_its_convolutions(factor):
+def test_subsampling_in_training_has_the_values_and_gradients_of_its_convolutions(factor, channels):
     rng = np.random.default_rng(0)
-    layer = Subsampling(Conformer(name="conformer", subsampling=factor, subsampling_channels=5))
+    layer = Subsampling(Conformer(name="conformer", subsampling=factor, subsampling_channels=channels))
     x, lengths = tf.constant(rng.normal(size=(3, 29, 11)), tf.float32), tf.constant([29, 14, 1])
     layer(x, lengths)
     layer.set_weights([rng.normal(size=each.shape) for each in layer.weights])

@@ -3,13 +3,14 @@
 Frames pass between modules flattened to rows, [B * T, D], for which matrix products are fastest.
 """
 
+import functools
 from typing import Any
 
 import keras
 from keras import layers, ops
 
 from kasr.contracts import Tensor
-from kasr.nn import Carry, Conv2D, LayerNorm, mask_padding, shared, valid_frames
+from kasr.nn import Carry, Conv2D, LayerNorm, backend, mask_padding, shared, valid_frames
 from kasr_plugins.conformer import Conformer
 
 
@@ -60,16 +61,30 @@ def _bordered(x: Tensor, lengths: Tensor = None) -> Tensor:
     return ops.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
 
 
-def _bordered_product(convolution: Any, x: Tensor, lengths: Tensor) -> Tensor:
+def _bordered_product(convolution: Any, x: Tensor, lengths: Tensor, groups: int) -> list[Tensor]:
     """Computes `_bordered(convolution(x), lengths)` for one input channel, with two copies of the largest tensor fewer.
 
     It masks and pads each window's nine values, and a one for the bias, before it multiplies them by the kernel.
+    The result is in that many groups of channels.
     """
     windows = ops.conv(x, ops.reshape(ops.eye(9, 10, dtype=x.dtype), (3, 3, 1, 10)), convolution.strides)
     windows = _bordered(windows + ops.one_hot(9, 10, dtype=x.dtype), lengths)
     kernel = ops.concatenate([ops.reshape(convolution.kernel, (9, -1)), ops.expand_dims(convolution.bias, 0)])
-    rows = ops.relu(ops.matmul(ops.reshape(windows, (-1, 10)), ops.cast(kernel, x.dtype)))
-    return ops.reshape(rows, (*ops.shape(windows)[:3], convolution.filters))
+    rows, shape = ops.reshape(windows, (-1, 10)), (*ops.shape(windows)[:3], convolution.filters // groups)
+    return [ops.reshape(ops.relu(ops.matmul(rows, each)), shape) for each in _grouped(kernel, groups, 1, x.dtype)]
+
+
+def _grouped(kernel: Tensor, groups: int, axis: int, dtype: Any) -> list[Tensor]:
+    kernel = ops.cast(kernel, dtype)
+    return ops.split(kernel, groups, axis) if groups > 1 else [kernel]
+
+
+def _over_groups(convolution: Any, groups: list[Tensor]) -> Tensor:
+    """The convolution of the groups' channels together."""
+    if len(groups) == 1:
+        return convolution(groups[0])
+    kernels, bias = _grouped(convolution.kernel, len(groups), 2, groups[0].dtype), convolution.bias
+    return ops.relu(sum(map(convolution.convolution_op, groups, kernels), ops.cast(bias, groups[0].dtype)))
 
 
 class Subsampling(Module):
@@ -86,23 +101,28 @@ class Subsampling(Module):
             else:
                 self.convolutions.append(Conv2D(channels, 3, kernel_initializer="he_uniform", **common))
 
-    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         x = mask_padding(x, lengths)
         if not self.convolutions:
             return x, lengths
-        (x,) = shared(self, self._convolved, self.convolutions, lengths, x, by_clip=2)
+        # The first convolution's output is a step's largest tensor. Only its halves fit the gaps that the blocks'
+        # gradients leave in TensorFlow's pool of memory.
+        last = self.convolutions[-1]
+        halved = training and backend.has_cpu_kernels() and isinstance(last, Conv2D) and not last.filters % 2
+        convolved = functools.partial(self._convolved, 2 if halved and last.built else 1)
+        (x,) = shared((self, halved), convolved, self.convolutions, lengths, x, by_clip=2)
         return x, (lengths + self.factor - 1) // self.factor
 
-    def _convolved(self, lengths: Tensor, x: Tensor) -> list[Tensor]:
-        x = _bordered(ops.expand_dims(x, -1))
+    def _convolved(self, count: int, lengths: Tensor, x: Tensor) -> list[Tensor]:
+        groups = [_bordered(ops.expand_dims(x, -1))]
         for index, convolution in enumerate(self.convolutions):
             lengths = (lengths + convolution.strides[0] - 1) // convolution.strides[0]
             if convolution is self.convolutions[-1]:
-                x = convolution(x)
+                x = _over_groups(convolution, groups)
             elif not index and convolution.built:
-                x = _bordered_product(convolution, x, lengths)
+                groups = _bordered_product(convolution, groups[0], lengths, count)
             else:
-                x = _bordered(convolution(x), lengths)
+                groups = [_bordered(_over_groups(convolution, groups), lengths)]
         return [ops.reshape(x, (*ops.shape(x)[:2], x.shape[2] * x.shape[3]))]
 
     def stream(self, x: Tensor, valid: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
@@ -121,7 +141,7 @@ class WideSubsampling(Module):
         super().__init__(**kwargs)
         self.convolution = layers.Conv1D(options.subsampling_channels or inputs, 31, options.subsampling, name="conv")
 
-    def call(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def call(self, x: Tensor, lengths: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         (stride,) = self.convolution.strides
         x = self.convolution(ops.pad(mask_padding(x, lengths), [[0, 0], [15, 15], [0, 0]]))
         return x, (lengths + stride - 1) // stride

@@ -138,7 +138,7 @@ class ConformerNetwork(Stack):
         # Before the layers have weights they count as frozen, which matters only in training.
         frozen, stages = self.in_order()[: self.frozen], self.in_order()[start:stop]
         if self.subsampling in stages:
-            x, lengths = self.subsampling(x, lengths)
+            x, lengths = self.subsampling(x, lengths, training=training and self.subsampling not in frozen)
         if stages == [self.subsampling]:
             return x, lengths
         frames, rows = whole_clips(self.options, lengths, ops.shape(x)[1], self.compute_dtype), as_rows(x)
